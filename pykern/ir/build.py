@@ -1,0 +1,163 @@
+"""Constructors for expressions. They fold constants and drop identities, so passes need not."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from pykern.ir.nodes import Constant, Expression, Operation, Swizzle, Variable
+from pykern.ir.operations import OPERATIONS, evaluate, faults
+from pykern.ir.types import Type, bool_
+
+Operand = Expression | int | float
+
+
+def constant(value: Any, type: Type) -> Constant:
+    """`value` rounded or wrapped to `type`."""
+    if type.is_float:
+        with np.errstate(over="ignore"):
+            return Constant(type, (), float(type.dtype.type(value)), value)
+    if type.is_bool:
+        return Constant(type, (), bool(value))
+    return Constant(type, (), (int(value) - type.minimum) % (1 << type.bits) + type.minimum)
+
+
+TRUE, FALSE = constant(True, bool_), constant(False, bool_)
+
+
+def variable(name: str, type: Type) -> Variable:
+    return Variable(type, (), name)
+
+
+def is_constant(expression: Expression, value: Any) -> bool:
+    return isinstance(expression, Constant) and expression.value == value
+
+
+def apply(name: str, *operands: Operand, exact: bool = False) -> Expression:
+    """An operation whose result type follows from its operands. Python numbers take their neighbours' type."""
+    form = OPERATIONS[name].form
+    typed = operands[1:] if form == "choose" else operands
+    common = next(operand.type for operand in typed if isinstance(operand, Expression))
+    expressions = tuple(item if isinstance(item, Expression) else constant(item, common) for item in operands)
+    result = common.with_scalar(bool_) if form == "compare" else common.scalar if form == "dot" else common
+    return operation(name, result, expressions, exact)
+
+
+def operation(name: str, type: Type, operands: tuple[Expression, ...], exact: bool = False) -> Expression:
+    constants = [operand for operand in operands if isinstance(operand, Constant)]
+    if constants:
+        simpler = _fold(name, type, constants) if len(constants) == len(operands) else None
+        if simpler := simpler or _drop_identity(name, type, operands, exact):
+            return simpler
+    return Operation(type, operands, name, exact)
+
+
+def _fold(name: str, type: Type, operands: Sequence[Constant]) -> Expression | None:
+    if name == "vector":
+        first = operands[0]
+        alike = all(repr(operand.value) == repr(first.value) for operand in operands)
+        return Constant(type, (), first.value, first.literal) if alike else None
+    arrays = [np.full(operand.type.lanes, operand.value, operand.type.dtype) for operand in operands]
+    with np.errstate(all="ignore"):
+        value = evaluate(name, type, *arrays)
+        faulty = faults(name, value, *arrays)
+    return None if faulty is not None and faulty.any() else Constant(type, (), value[0].item())
+
+
+def _drop_identity(name: str, type: Type, operands: tuple[Expression, ...], exact: bool) -> Expression | None:
+    first, last = operands[0], operands[-1]
+    if name in ("select", "where") and isinstance(first, Constant):
+        return operands[1] if first.value else last
+    if name in ("logical_and", "logical_or"):
+        neutral = name == "logical_and"
+        if isinstance(first, Constant):
+            return last if first.value == neutral else first
+        return first if is_constant(last, neutral) else None
+    if name in ("mul", "div", "floordiv", "quotient") and is_constant(last, 1):
+        return None if name == "floordiv" and type.is_float else first
+    if name == "mul" and is_constant(first, 1):
+        return last
+    if not type.is_integer:
+        return None  # x + 0.0 and x * 0.0 depend on signed zeros and NaN
+    if name in ("add", "sub", "or", "xor", "lshift", "rshift", "shl", "shr") and is_constant(last, 0):
+        return first
+    if name in ("add", "or", "xor") and is_constant(first, 0):
+        return last
+    if name == "mul" and exact and (is_constant(first, 0) or is_constant(last, 0)):
+        return constant(0, type)
+    return None
+
+
+def cast(value: Expression, type: Type) -> Expression:
+    """`value` converted to `type`; a scalar is repeated into a vector's lanes."""
+    if value.type.scalar is not type.scalar:
+        value = operation("cast", value.type.with_scalar(type.scalar), (value,))
+    return value if value.type is type else operation("vector", type, (value,))
+
+
+def bitcast(value: Expression, scalar: Type) -> Expression:
+    type = value.type.with_scalar(scalar)
+    # Never folded: a Python float would not keep a NaN's bits.
+    return value if type is value.type else Operation(type, (value,), "bitcast")
+
+
+def vector(lanes: Sequence[Expression]) -> Expression:
+    if len(lanes) == 1:
+        return lanes[0]
+    return operation("vector", lanes[0].type.with_lanes(len(lanes)), tuple(lanes))
+
+
+def swizzle(value: Expression, *lanes: int) -> Expression:
+    type = value.type.with_lanes(len(lanes))
+    if lanes == tuple(range(value.type.lanes)):
+        return value
+    if isinstance(value, Constant):
+        return Constant(type, (), value.value, value.literal)
+    if isinstance(value, Swizzle):
+        return swizzle(value.operands[0], *(value.lanes[lane] for lane in lanes))
+    if isinstance(value, Operation) and value.name == "vector" and len(lanes) == 1:
+        return value.operands[lanes[0] % len(value.operands)]
+    return Swizzle(type, (value,), lanes)
+
+
+def lanes_of(value: Expression) -> list[Expression]:
+    return [swizzle(value, lane) for lane in range(value.type.lanes)]
+
+
+def choose(condition: Expression, if_true: Operand, if_false: Operand) -> Expression:
+    """`select` for a scalar condition, `where` for a vector."""
+    return apply("select" if condition.type.lanes == 1 else "where", condition, if_true, if_false)
+
+
+def all_of(conditions: Iterable[Expression]) -> Expression:
+    return reduce(lambda left, right: apply("logical_and", left, right), conditions, TRUE)
+
+
+def any_of(conditions: Iterable[Expression]) -> Expression:
+    return reduce(lambda left, right: apply("logical_or", left, right), conditions, FALSE)
+
+
+# Arithmetic on addresses and ids, which cannot overflow.
+
+
+def add(left: Operand, right: Operand) -> Expression:
+    return apply("add", left, right, exact=True)
+
+
+def subtract(left: Operand, right: Operand) -> Expression:
+    return apply("sub", left, right, exact=True)
+
+
+def multiply(left: Operand, right: Operand) -> Expression:
+    return apply("mul", left, right, exact=True)
+
+
+def flatten(indices: Sequence[Expression], sizes: Sequence[Operand]) -> Expression:
+    """The C-order position of `indices` in an array of shape `sizes`."""
+    position = indices[0]
+    for index, size in zip(indices[1:], sizes[1:]):
+        position = add(multiply(position, size), index)
+    return position

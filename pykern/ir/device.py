@@ -1,0 +1,64 @@
+"""What the compiler knows of a device, whether or not it is present."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class DeviceDescription:
+    """A device's vendor, limits and abilities. The defaults describe a plain OpenCL 1.2 GPU."""
+
+    name: str = "generic"
+    # nvidia, amd, intel, apple, adreno, mali, powervr or other
+    vendor: str = "other"
+    # opencl, metal, cuda, cpu or interpret
+    api: str = "opencl"
+    # The vendor's own count: Adreno 640 is 6, Apple family 7 is 7, NVIDIA's sm_90 is 90. Zero if unknown.
+    generation: int = 0
+    is_gpu: bool = True
+    compute_units: int = 8
+
+    max_group_size: int = 1024
+    max_group_shape: tuple[int, int, int] = (1024, 1024, 64)
+    local_memory: int = 32 * 1024
+    constant_memory: int = 64 * 1024
+    max_allocation: int = 1 << 40
+    # Buffers and images that one kernel can take.
+    max_buffers: int = 120
+    # A view into a buffer starts at a multiple of this many bytes.
+    view_alignment: int = 256
+
+    half_arithmetic: bool = False
+    float64: bool = True
+    round_to_nearest: bool = True
+    # Widths at which work items can exchange values directly, in the order of the linear local id.
+    subgroup_sizes: tuple[int, ...] = ()
+    extensions: frozenset[str] = frozenset()
+
+    # Image limits in texels; zero where the device lacks that kind.
+    max_image_buffer: int = 1 << 27
+    max_image_2d: tuple[int, int] = (16384, 16384)
+    max_image_3d: tuple[int, int, int] = (2048, 2048, 2048)
+    max_image_layers: int = 2048
+    # Channel counts that a texel may have.
+    image_channels: tuple[int, ...] = (4,)
+    read_write_images: bool = False
+    # Rows of a 2D image over a buffer are a multiple of this many texels; zero if there is no such image.
+    image_row_alignment: int = 0
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a back end asks of the passes, for one device."""
+
+    device: DeviceDescription
+    # Keep the program as written and add bounds checks, for the interpreter.
+    checked: bool = False
+    # Keep `Collective` statements, rather than building them from shuffles and local memory.
+    keeps_collectives: bool = False
+    # Operations to be built from simpler ones, beyond those that no back end has.
+    missing: frozenset[str] = frozenset()
+    # Whether reading an image outside its extent gives zero at no cost.
+    zero_sampler: bool = False
+    can_print: bool = False

@@ -1,0 +1,72 @@
+"""What a launch needs to know about a compiled kernel. It is plain data, so the disk cache can hold it."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+from pykern.ir.nodes import Source
+from pykern.ir.types import BY_NAME, Type
+
+
+class Slot(NamedTuple):
+    """One parameter of the lowered kernel."""
+
+    name: str
+    # "buffer", "image" or "scalar"
+    kind: str
+    # A scalar's type, or the memory's element.
+    type: Type
+    source: Source
+    read: bool = True
+    written: bool = False
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How the kernel, as written, uses its launch. Arguments are given by position."""
+
+    # Grid axes that it asks about.
+    axes: tuple[int, ...]
+    written: tuple[int, ...]
+    # It runs once for each batch element.
+    per_batch: bool
+    # Tensors that it reads, and that it writes, without b=.
+    batch_reads: tuple[int, ...]
+    batch_writes: tuple[int, ...]
+    # Arguments with a plain store that no batch element can tell from another's.
+    repeated_writes: tuple[int, ...]
+    # Tensors that it accesses without z=.
+    flat: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Interface:
+    # The entry point's name in the emitted code.
+    name: str
+    slots: tuple[Slot, ...]
+    usage: Usage
+    # As on `pykern.ir.nodes.Kernel`.
+    group: tuple[int, ...] | None
+    batching: str | None
+    subgroup_size: int
+    local_bytes: int
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {
+            "slots": [slot._replace(type=slot.type.name) for slot in self.slots],  # type: ignore[arg-type]
+            "usage": asdict(self.usage),
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Interface:
+        slots = tuple(
+            Slot(name, kind, BY_NAME[type], Source(*source), *access)
+            for name, kind, type, source, *access in data["slots"]
+        )
+        usage = Usage(**_with_tuples(data["usage"]))
+        return cls(**_with_tuples(data) | {"slots": slots, "usage": usage})
+
+
+def _with_tuples(data: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in data.items()}

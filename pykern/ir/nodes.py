@@ -1,0 +1,404 @@
+"""The IR: typed expression trees inside structured statements.
+
+Rules
+- Expressions compute and may read memory; only statements have effects. Expressions are never
+  changed once built, so they can be shared. Passes change statements and blocks in place.
+- Variables are mutable, have one type, and are assigned before they are read on every path that runs.
+- Operands are evaluated left to right. Only `select`, `logical_and` and `logical_or` skip any.
+- Nothing converts implicitly: the operands of an operation have the types that
+  `pykern.ir.operations` states, which also defines division, overflow and conversion.
+- Nodes marked "before lowering" are gone when a back end sees the kernel.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pykern.errors import Span
+from pykern.ir.precision import Precision
+from pykern.ir.signature import TensorType
+from pykern.ir.types import Type
+
+
+class Source(NamedTuple):
+    """Where a launch finds the value of a parameter.
+
+    With an `argument` (its position in the Python function), `field` is "data", "value", "shape" or
+    "stride" (in elements; both along `axis`), "size", or a tensor's "batch", "height", "width", "depth",
+    "channels" or "slices". Without one it is the launch's "grid" (along `axis`) or "batch".
+    """
+
+    argument: int | None
+    field: str
+    axis: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Expression:
+    type: Type
+    operands: tuple[Expression, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Constant(Expression):
+    """`value`, already rounded to the type, in every lane. `literal` keeps the digits that were written."""
+
+    value: Any
+    literal: Any = None
+
+
+@dataclass(eq=False, slots=True)
+class Variable(Expression):
+    name: str
+
+
+@dataclass(eq=False, slots=True)
+class Parameter(Variable):
+    """A scalar that the launch passes in. It is never assigned."""
+
+    source: Source
+
+
+@dataclass(eq=False, slots=True)
+class Operation(Expression):
+    """A row of `pykern.ir.operations`. `exact` promises that an integer result does not overflow."""
+
+    name: str
+    exact: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Swizzle(Expression):
+    """The `lanes` of the one operand: a scalar for one lane, else a vector."""
+
+    lanes: tuple[int, ...]
+
+
+@dataclass(eq=False, slots=True)
+class WorkItem(Expression):
+    """The hardware's "global_id", "local_id" or "group_id" along `axis`.
+
+    Before lowering these are the user's ids, and "grid_size" and "batch_id" occur too.
+    """
+
+    name: str
+    axis: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Function:
+    """A pure function that stands in for an operation: `bindings` in order, then `result`."""
+
+    name: str
+    parameters: tuple[Variable, ...]
+    bindings: list[tuple[Variable, Expression]]
+    result: Expression
+
+
+@dataclass(eq=False, slots=True)
+class Call(Expression):
+    function: Function
+
+
+@dataclass(eq=False, slots=True)
+class Bounded(Expression):
+    """Operands (index, length). The index, which must lie in [0, length). Checked targets only.
+
+    With `wraps` it may lie in [-length, 0) too, and then counts from the end. `width` elements must fit.
+    """
+
+    what: str  # such as "axis 0 of 'b'"
+    wraps: bool = False
+    width: int = 1
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """Addressable memory, in the space "global", "constant", "local", "private" or "table".
+
+    The first two come from the launch. A table holds `values`, fixed at compile time. Lowered indices
+    are flat and count elements, and a lowered element is never bool.
+    """
+
+    name: str
+    element: Type
+    space: str
+    shape: tuple[Expression, ...]
+    # None means C order.
+    strides: tuple[Expression, ...] | None = None
+    source: Source | None = None
+    # The start, and each row, lies at a multiple of four scalars.
+    aligned: bool = False
+    values: tuple[Any, ...] = ()
+    span: Span | None = None
+    # The tensor that this stores, so that a check can report coordinates.
+    tensor: Tensor | None = None
+
+    @property
+    def length(self) -> int:
+        """The number of elements of a local array, private array or table."""
+        length = 1
+        for size in self.shape:
+            assert isinstance(size, Constant)
+            length *= size.value
+        return length
+
+
+@dataclass(eq=False, slots=True)
+class Image:
+    """A texture of `kind` "buffer", "2d", "array" or "3d", whose texels have four lanes."""
+
+    name: str
+    element: Type
+    kind: str
+    source: Source
+    tensor: Tensor
+
+
+@dataclass(eq=False, slots=True)
+class Tensor:
+    """A tensor argument. `sizes` has an entry for each of the axes x, y, s, b, z, and c for channels."""
+
+    name: str
+    type: TensorType
+    argument: int
+    sizes: dict[str, Expression]
+
+
+@dataclass(eq=False, slots=True)
+class Load(Expression):
+    """Operands are the indices: one for each axis, or after lowering one in all.
+
+    A vector load from a buffer of scalars takes consecutive elements; `aligned` promises that their
+    address is a multiple of their size. A device without half arithmetic loads halves as float32.
+    """
+
+    buffer: Buffer
+    aligned: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class ImageRead(Expression):
+    """Operands are the int32 texel coordinates. With `zero_outside`, those beyond the extent give zero."""
+
+    image: Image
+    zero_outside: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class TensorRead(Expression):
+    """Before lowering. Operands (x, y, s, b, z, fill), each cheap to repeat.
+
+    `omitted` names those of "b" and "z" that the user left out; their operands are batch_id and zero.
+    """
+
+    tensor: Tensor
+    border: str | None
+    omitted: str
+
+
+@dataclass(eq=False, slots=True)
+class Statement:
+    operands: tuple[Expression, ...]
+    span: Span | None = field(default=None, kw_only=True)
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return ()
+
+
+Block = list[Statement]
+
+
+@dataclass(eq=False, slots=True)
+class Definition(Statement):
+    """A statement that sets a variable."""
+
+    target: Variable
+
+
+@dataclass(eq=False, slots=True)
+class Assign(Definition):
+    """Operands (value,)."""
+
+
+@dataclass(eq=False, slots=True)
+class Store(Statement):
+    """Operands (*indices, value); otherwise as `Load`."""
+
+    buffer: Buffer
+    aligned: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class ImageWrite(Statement):
+    """Operands (*coordinates, value)."""
+
+    image: Image
+
+
+@dataclass(eq=False, slots=True)
+class TensorWrite(Statement):
+    """Before lowering. Operands (x, y, s, b, z, value); otherwise as `TensorRead`."""
+
+    tensor: Tensor
+    omitted: str
+
+
+@dataclass(eq=False, slots=True)
+class Atomic(Definition):
+    """A relaxed read-modify-write of an int32, uint32 or float32; the target gets the old value.
+
+    `name` is "add", "min", "max", "and", "or", "xor" or "exchange" with operands (*indices, value), or
+    "cas" with (*indices, expected, value), which compares bits. Float min and max ignore NaN.
+    """
+
+    name: str
+    buffer: Buffer
+
+    @property
+    def value_count(self) -> int:
+        return 2 if self.name == "cas" else 1
+
+
+@dataclass(eq=False, slots=True)
+class Collective(Definition):
+    """An exchange among the work items of a "group", or of each "simd" run of `Kernel.simd` linear ids.
+
+    `name` is "sum", "max" or "min" with operands (value,), lane by lane for vectors and ignoring NaN
+    in the last two, or "shuffle" with (value, lane), where the lane is taken modulo the width.
+    It does not order memory. Only targets that keep collectives see it.
+    """
+
+    scope: str
+    name: str
+
+
+@dataclass(eq=False, slots=True)
+class Shuffle(Definition):
+    """Operands (value, lane): a 32-bit scalar from that int32 lane of the hardware's sub-group."""
+
+
+@dataclass(eq=False, slots=True)
+class Barrier(Statement):
+    """All of the group arrives, and sees what it wrote to local memory (and to global, if `fences_global`)."""
+
+    fences_global: bool = True
+
+
+@dataclass(eq=False, slots=True)
+class If(Statement):
+    """Operands (condition,)."""
+
+    then: Block
+    otherwise: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self.then, self.otherwise
+
+
+@dataclass(eq=False, slots=True)
+class For(Definition):
+    """Python's `range`: operands (start, stop, step), of the target's type.
+
+    The body changes neither the target nor anything that the operands read, and the target is not read
+    after the loop. Unless the target is checked, lowering leaves only steps that are negative constants
+    or known to be positive, and for which `target + step` cannot overflow.
+    """
+
+    body: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+
+@dataclass(eq=False, slots=True)
+class While(Statement):
+    """Operands (condition,)."""
+
+    body: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+
+@dataclass(eq=False, slots=True)
+class Region(Statement):
+    """Before lowering. The body of a helper or of an unrolled loop, which `Leave` can jump out of."""
+
+    body: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+
+@dataclass(eq=False, slots=True)
+class Jump(Statement):
+    """Always the last statement of its block."""
+
+
+@dataclass(eq=False, slots=True)
+class Break(Jump):
+    pass
+
+
+@dataclass(eq=False, slots=True)
+class Continue(Jump):
+    pass
+
+
+@dataclass(eq=False, slots=True)
+class Return(Jump):
+    """Ends the work item."""
+
+
+@dataclass(eq=False, slots=True)
+class Leave(Jump):
+    """Before lowering."""
+
+    region: Region
+
+
+@dataclass(eq=False, slots=True)
+class Print(Statement):
+    """Writes `texts[0]`, the first operand, `texts[1]` and so on. Only targets that can print see it."""
+
+    texts: tuple[str, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Assert(Statement):
+    """Operands (condition,). Only checked targets see it."""
+
+    message: str
+
+
+@dataclass(eq=False)
+class Kernel:
+    name: str
+    body: Block
+    precision: Precision
+    # The type of `int`, of ids and of sizes.
+    index: Type
+    # The group's shape, if the kernel can observe it; otherwise each launch picks one.
+    group: tuple[int, int, int] | None
+    simd: int
+    span: Span | None = None
+
+    # The rest is set by lowering.
+    # What a launch passes, in order: memory first, then scalars.
+    parameters: list[Buffer | Image | Parameter] = field(default_factory=list)
+    # Local arrays, private arrays and tables.
+    allocations: list[Buffer] = field(default_factory=list)
+    # Those of `parameters` that the kernel reads, and those that it writes.
+    read: set[Buffer | Image] = field(default_factory=set)
+    written: set[Buffer | Image] = field(default_factory=set)
+    # How a launch repeats the grid for each batch element along axis 0: "items", "groups" or not at all.
+    batching: str | None = None
+    # The sub-group width that `Shuffle` relies on; zero if there is none.
+    subgroup_size: int = 0

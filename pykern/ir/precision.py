@@ -1,0 +1,36 @@
+"""The three precisions."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, NoReturn
+
+from pykern.errors import LaunchError
+from pykern.ir.types import Type, float16, float32
+
+
+class Precision(enum.StrEnum):
+    """How floats are stored (`pk.flt`) and how they are summed (`pk.accum`)."""
+
+    F32 = "f32"
+    F32_F16 = "f32_f16"
+    F16 = "f16"
+
+    @property
+    def flt(self) -> Type:
+        return float32 if self is Precision.F32 else float16
+
+    @property
+    def accum(self) -> Type:
+        return float16 if self is Precision.F16 else float32
+
+    @classmethod
+    def select(cls, device: Any, allow_loss: bool) -> Precision:
+        """F32, or with loss allowed F16 where `device` rounds to nearest and F32_F16 where it does not."""
+        if not allow_loss:
+            return cls.F32
+        return cls.F16 if getattr(device, "description", device).round_to_nearest else cls.F32_F16
+
+    @classmethod
+    def _missing_(cls, value: object) -> NoReturn:
+        raise LaunchError(f"{value!r} is not a precision", "Use 'f32', 'f32_f16' or 'f16'.")

@@ -1,0 +1,60 @@
+"""What a compilation is specialised on: everything about a launch but its run-time values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pykern.ir.precision import Precision
+from pykern.ir.types import Type
+
+# A launch computes in 64-bit integers once a size or a grid axis reaches this. The spare bit lets
+# range analysis prove that a size plus a size, or plus a loop's step, fits in 32 bits.
+NARROW_SIZE_LIMIT = 1 << 30
+
+
+class TensorType(NamedTuple):
+    element: Type
+    storage: str
+    batched: bool
+    deep: bool
+    # The channels are a multiple of 4, so no lane is padding.
+    whole_slices: bool
+    # BHWDC, where the caller wants the shape compiled in.
+    shape: tuple[int, ...] | None = None
+
+
+class ArrayType(NamedTuple):
+    element: Type
+    rank: int
+    # "contiguous" (C order), "rows" (only the last stride is known to be 1) or "strided"
+    layout: str = "contiguous"
+    # Every row starts at an address that is a multiple of four elements.
+    aligned: bool = False
+    space: str = "global"
+    shape: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class ConstType:
+    """A `pk.Const` argument. `key` tells apart values that Python calls equal, such as 1 and 1.0."""
+
+    key: Any
+
+
+class Alias(NamedTuple):
+    """The very same tensor or array as an earlier argument."""
+
+    argument: int
+
+
+ArgumentType = TensorType | ArrayType | Type | ConstType | Alias
+
+
+class Signature(NamedTuple):
+    arguments: tuple[ArgumentType, ...]
+    precision: Precision
+    # What `int` means in this launch.
+    index: Type
+    group: tuple[int, int, int] | None
+    simd: int

@@ -1,0 +1,1 @@
+"""The op library, written in the language."""

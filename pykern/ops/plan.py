@@ -1,0 +1,51 @@
+"""Launch plans: what an op yields, and what eager calls and graphs both consume.
+
+A planner is a pure function `plan_x(device: DeviceDescription, *inputs: Value, **attributes) -> Plan`.
+It checks shapes, picks kernels and packs weights, and touches no device.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pykern.ir.tensor import TensorDescriptor
+
+if TYPE_CHECKING:
+    from pykern.runtime.kernel import Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor that whoever runs the plan provides: an input, an output or a temporary."""
+
+    descriptor: TensorDescriptor
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """Host data that is uploaded once: as a `pk.Tensor` if it has a descriptor, else as a `pk.Array`."""
+
+    data: np.ndarray
+    descriptor: TensorDescriptor | None = None
+    memory: str = "global"
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """`kernel[grid](*arguments, group=group)`, with `Value` and `Weights` standing for memory."""
+
+    kernel: Kernel
+    grid: tuple[int, ...]
+    arguments: tuple[Any, ...]
+    group: tuple[int, ...] | None = None
+    # Floating-point operations, for profiles.
+    flops: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    steps: tuple[Step, ...]
+    outputs: tuple[Value, ...]

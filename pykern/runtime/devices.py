@@ -1,0 +1,67 @@
+"""Finding devices by name."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import threading
+from functools import cache
+
+from pykern.errors import LaunchError
+from pykern.runtime.driver import Device
+
+# Each driver's module has `discover() -> list[Device]`, best first. Where it finds none, it raises a
+# LaunchError that says how to get one.
+_DRIVERS = {
+    "cuda": "cuda",
+    "metal": "metal",
+    "opencl": "opencl",
+    "cpu": "cpu",
+    "interpret": "interpret",
+    "metal-emu": "metal_emu",
+}
+_lock = threading.RLock()
+
+
+@cache
+def _discover(driver: str) -> list[Device]:
+    return importlib.import_module(f"pykern.runtime.{_DRIVERS[driver]}").discover()
+
+
+def _present(driver: str) -> list[Device]:
+    try:
+        with _lock:
+            return _discover(driver)
+    except LaunchError:
+        return []
+
+
+@cache
+def _default() -> Device:
+    gpus = (found for driver in ("metal", "opencl", "cuda") for found in _present(driver))
+    return next((found for found in gpus if found.description.is_gpu), None) or device("cpu")
+
+
+def devices() -> list[Device]:
+    """Every device that this machine can run."""
+    return [found for driver in _DRIVERS for found in _present(driver)]
+
+
+def device(name: str | Device | None = None) -> Device:
+    """The device called `name`. With none: the one in PYKERN_DEVICE, else a GPU, else "cpu"."""
+    if isinstance(name, Device):
+        return name
+    if name is None:
+        name = os.environ.get("PYKERN_DEVICE")
+        if not name:
+            return _default()
+    driver, colon, number = str(name).partition(":")
+    if driver not in _DRIVERS or (colon and not number.isdecimal()):
+        raise LaunchError(
+            f"{name!r} is not a device name", f"Use one of {', '.join(_DRIVERS)}, or 'opencl:1'."
+        )
+    with _lock:
+        found = _discover(driver)
+    if int(number or 0) >= len(found):
+        raise LaunchError(f"there is no device {name!r}", f"This machine has {', '.join(map(repr, found))}.")
+    return found[int(number or 0)]

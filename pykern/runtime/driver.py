@@ -1,0 +1,134 @@
+"""What a driver provides. Everything above this interface is the same on every device."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pykern.ir.device import DeviceDescription
+from pykern.ir.interface import Interface
+from pykern.ir.nodes import Kernel
+from pykern.ir.types import Type
+
+Triple = tuple[int, int, int]
+
+
+class Memory:
+    """A buffer or an image on a device. It is freed with its last reference, once queued work is done."""
+
+    _serials = itertools.count()
+
+    def __init__(self, handle: Any, nbytes: int, address: int = 0) -> None:
+        self.handle = handle
+        self.nbytes = nbytes
+        # What the driver passes to a kernel, where that is a pointer-sized integer.
+        self.address = address
+        # Never reused, unlike an address or an id().
+        self.serial = next(self._serials)
+
+
+class ImageFormat(NamedTuple):
+    # "buffer", "2d", "array" or "3d"
+    kind: str
+    # In texels, x first.
+    extent: tuple[int, ...]
+    scalar: Type
+    channels: int = 4
+
+
+class Code(NamedTuple):
+    """A compiled kernel, ready for its driver."""
+
+    interface: Interface
+    text: str
+    # The lowered IR; None when the code came from the disk cache.
+    kernel: Kernel | None
+
+
+class Program(ABC):
+    """A kernel that a device has built."""
+
+    # The largest group that this kernel can run with here.
+    max_group_size: int
+
+    @abstractmethod
+    def launcher(self, groups: Triple, group: Triple, values: Sequence[Any]) -> Callable[..., None]:
+        """A function that queues `groups` work groups of shape `group`. Threads may share it.
+
+        `values` has an entry for each slot of the interface: a `Memory`, a number that fits the slot's
+        type, or None. The function takes the values of the None slots, in order, and keeps none of them
+        alive. This is the hot path: whatever can be worked out ahead is worked out here.
+        """
+
+
+class Device(ABC):
+    """Somewhere to run kernels. Work runs in the order in which it was queued."""
+
+    # What `pk.device` calls it.
+    name: str
+    description: DeviceDescription
+    # Its back end in `pykern.codegen`.
+    language: str
+    # Whether kernels can work on NumPy arrays in place, through `wrap`.
+    shares_host_memory = False
+    # Whether `build` needs `Code.kernel`, so that the disk cache cannot serve it.
+    runs_ir = False
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Memory:
+        """An uninitialised buffer, aligned for any vector. `nbytes` may be 0."""
+
+    @abstractmethod
+    def view(self, buffer: Memory, offset: int, nbytes: int) -> Memory:
+        """Part of an allocated buffer, which it keeps alive. `offset` respects `view_alignment`."""
+
+    @abstractmethod
+    def allocate_image(self, format: ImageFormat, over: Memory | None = None) -> Memory:
+        """An uninitialised image. One of kind "buffer" or "2d" may lie `over` a buffer.
+
+        The rows of the latter are then padded to `image_row_alignment`.
+        """
+
+    @abstractmethod
+    def upload(self, memory: Memory, array: np.ndarray) -> None:
+        """Copies a contiguous array in, after the work queued so far. The caller may then change it."""
+
+    @abstractmethod
+    def download(self, memory: Memory, array: np.ndarray) -> None:
+        """Waits for queued work and fills a contiguous array."""
+
+    def wrap(self, array: np.ndarray) -> Memory:
+        """An aligned NumPy array's own memory. Index 0 is its first element, so indices may be negative."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def build(self, code: Code) -> Program: ...
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Waits for all queued work."""
+
+    def sequence(self, launches: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        """One function that queues fully bound `launches` in order, as cheaply as the driver allows."""
+
+        def run() -> None:
+            for launch in launches:
+                launch()
+
+        return run
+
+    def time(self, work: Callable[[], object]) -> float:
+        """Seconds that the device spends on what `work` queues."""
+        self.synchronize()
+        start = time.perf_counter()
+        work()
+        self.synchronize()
+        return time.perf_counter() - start
+
+    def __repr__(self) -> str:
+        return f"<device {self.name!r}: {self.description.name}>"
