@@ -1,0 +1,76 @@
+"""Running a plan outside a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pykern as pk
+from pykern.ops.plan import Plan, Value, Weights
+from pykern.runtime.driver import Device
+
+
+def upload(weights: Weights, device: Device) -> pk.Tensor | pk.Array:
+    descriptor = weights.descriptor
+    if descriptor is None:
+        return pk.array(weights.data, device=device, memory=weights.memory)
+    return pk.tensor(
+        weights.data.reshape(descriptor.shape),
+        precision=descriptor.precision,
+        dtype=descriptor.dtype,
+        storage=descriptor.storage,
+        device=device,
+    )
+
+
+def allocate(value: Value, device: Device) -> pk.Tensor:
+    descriptor = value.descriptor
+    return pk.empty(
+        descriptor.shape,
+        precision=descriptor.precision,
+        dtype=descriptor.dtype,
+        storage=descriptor.storage,
+        device=device,
+    )
+
+
+class Executable:
+    """A plan whose weights are on a device. Threads may share it: each run has its own temporaries."""
+
+    def __init__(self, plan: Plan, inputs: Sequence[Value], device: Device) -> None:
+        self.plan, self.inputs, self.device = plan, inputs, device
+        arguments = [argument for step in plan.steps for argument in step.arguments]
+        weights = dict.fromkeys(argument for argument in arguments if isinstance(argument, Weights))
+        values = dict.fromkeys(item for item in (*arguments, *plan.outputs) if isinstance(item, Value))
+        self.nbytes = sum(item.data.nbytes for item in weights)
+        self._uploaded = {item: upload(item, device) for item in weights}
+        self._produced = [value for value in values if value not in inputs]
+
+    def run(self, tensors: Sequence[pk.Tensor]) -> tuple[pk.Tensor, ...]:
+        memory = self._memory(tensors)
+        for step in self.plan.steps:
+            step.kernel[step.grid](*_resolved(step.arguments, memory), group=step.group, device=self.device)
+        return tuple(memory[value] for value in self.plan.outputs)
+
+    def bind(self, tensors: Sequence[pk.Tensor]) -> tuple[list[Callable[[], None]], tuple[pk.Tensor, ...]]:
+        """The launches as a graph would make them, with shapes compiled in, and the tensors they fill."""
+        memory = self._memory(tensors)
+        launches = [
+            step.kernel.bind(
+                step.grid,
+                *_resolved(step.arguments, memory),
+                group=step.group,
+                device=self.device,
+                static_shapes=True,
+            )
+            for step in self.plan.steps
+        ]
+        return launches, tuple(memory[value] for value in self.plan.outputs)
+
+    def _memory(self, tensors: Sequence[pk.Tensor]) -> dict[Value | Weights, Any]:
+        produced = {value: allocate(value, self.device) for value in self._produced}
+        return {**self._uploaded, **produced, **dict(zip(self.inputs, tensors))}
+
+
+def _resolved(arguments: tuple[Any, ...], memory: dict[Value | Weights, Any]) -> list[Any]:
+    return [memory[item] if isinstance(item, Value | Weights) else item for item in arguments]

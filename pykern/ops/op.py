@@ -1,0 +1,213 @@
+"""`@op`: one planner serves eager calls on tensors, graphs and tuning."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+import pykern as pk
+from pykern.errors import LaunchError
+from pykern.ir.device import DeviceDescription
+from pykern.ops.execution import Executable
+from pykern.ops.plan import Plan, Value
+from pykern.runtime.driver import Device
+
+# What a tunable planner takes as `parameters=`: plain data that JSON can hold.
+Choice = dict[str, Any]
+Candidates = Callable[..., Iterable[Choice]]
+
+# Eager calls keep this many plans, and this many bytes of weights, before the least recently used go.
+_KEPT_PLANS = 1024
+_KEPT_BYTES = 1 << 30
+
+
+class Symbol(ABC):
+    """A tensor that does not exist yet, such as a graph's value. An op that is given one does not run."""
+
+    @abstractmethod
+    def record(self, op: Op, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        """Takes over the call `op(*arguments, **keywords)`, and returns its result."""
+
+
+class Op:
+    """A planner `(device, *arguments) -> Plan`, made callable on tensors.
+
+    Tensors may stand anywhere among the arguments, in lists and tuples too; the planner sees a `Value`
+    for each. A call returns the plan's one output, or a tuple of several.
+    """
+
+    def __init__(self, planner: Callable[..., Plan], returns_tuple: bool = False) -> None:
+        functools.update_wrapper(self, planner)
+        self.name = planner.__name__
+        self.planner = planner
+        self.returns_tuple = returns_tuple
+        self._candidates: Candidates | None = None
+        signature = inspect.signature(planner)
+        self.__signature__ = inspect.Signature(list(signature.parameters.values())[1:])
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        found = list(_operands((arguments, tuple(keywords.values()))))
+        for operand in found:
+            if isinstance(operand, Symbol):
+                return operand.record(self, arguments, keywords)
+        device = self._device_of(found)
+        arrays: list[_Contents] = []
+        key = (self, device, _key((arguments, keywords), arrays))
+        executable = _recent.get(key)
+        if executable is None:
+            executable = self._prepare(device, arguments, keywords)
+            _recent.add(key, executable, sum(contents.detach() for contents in arrays) + executable.nbytes)
+        outputs = executable.run(found)
+        return outputs if self.returns_tuple or len(outputs) != 1 else outputs[0]
+
+    def plan(self, device: DeviceDescription, /, *arguments: Any, **keywords: Any) -> Plan:
+        """The plan for `Value`s in place of tensors. Its errors name the op."""
+        try:
+            return self.planner(device, *arguments, **keywords)
+        except LaunchError as error:
+            if not error.message.startswith(f"{self.name}:"):
+                error.message = f"{self.name}: {error.message}"
+            raise
+
+    def tunable(self, candidates: Candidates) -> Candidates:
+        """Decorates a function with the planner's arguments that yields values for its `parameters=`."""
+        self._candidates = candidates
+        return candidates
+
+    def tune(self, device: Device, /, *arguments: Any, **keywords: Any) -> Choice | None:
+        """The fastest `parameters=` for these `Value`s, or None if the op has nothing to choose.
+
+        The search runs on scratch memory, and its result is remembered on disk.
+        """
+        if self._candidates is None:
+            return None
+        from pykern.ops.search import search
+
+        return search(self, self._candidates, device, arguments, keywords)
+
+    def _prepare(self, device: Device, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Executable:
+        inputs: list[Value] = []
+
+        def stand_in(item: Any) -> Any:
+            if isinstance(item, pk.Tensor):
+                inputs.append(Value(item.descriptor))
+                return inputs[-1]
+            return type(item)(map(stand_in, item)) if type(item) in (list, tuple) else item
+
+        arguments = stand_in(arguments)
+        keywords = {name: stand_in(item) for name, item in keywords.items()}
+        if keywords.pop("tune", False) and (choice := self.tune(device, *arguments, **keywords)):
+            keywords["parameters"] = choice
+        return Executable(self.plan(device.description, *arguments, **keywords), inputs, device)
+
+    def _device_of(self, tensors: list[Any]) -> Device:
+        if not tensors:
+            raise LaunchError(f"{self.name}: no argument is a pk.Tensor", "Make one with pk.tensor(array).")
+        device = tensors[0].device
+        for tensor in tensors:
+            if tensor.device is not device:
+                raise LaunchError(f"{self.name}: its tensors are on {device!r} and on {tensor.device!r}")
+        return device
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}>"
+
+    def __reduce__(self) -> str:
+        return self.name
+
+
+def op(planner: Callable[..., Plan]) -> Op:
+    return Op(planner)
+
+
+def tuple_op(planner: Callable[..., Plan]) -> Op:
+    """`@op` for a planner whose callers get a tuple even when it has one output."""
+    return Op(planner, returns_tuple=True)
+
+
+def _operands(items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        if type(item) in (list, tuple):
+            yield from _operands(item)
+        elif isinstance(item, pk.Tensor | Symbol):
+            yield item
+
+
+class _Contents:
+    """A NumPy array as a key: equal to another only if every byte is, so a changed array never hits."""
+
+    def __init__(self, array: np.ndarray) -> None:
+        flat = array.reshape(-1)
+        self.data: Any = np.ascontiguousarray(flat).view(np.uint8).data
+        self.summary = (array.shape, array.dtype, flat[:: flat.size // 61 + 1].tobytes())
+
+    def detach(self) -> int:
+        """Takes a copy, which the array's owner cannot change, and returns its size."""
+        self.data = bytearray(self.data)
+        return len(self.data)
+
+    def __hash__(self) -> int:
+        return hash(self.summary)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _Contents) or self.summary != other.summary:
+            return False
+        # A bytearray on the left compares by memcmp; a memoryview there would go byte by byte.
+        return self.data == other.data if isinstance(self.data, bytearray) else other.data == self.data
+
+
+def _key(item: Any, arrays: list[_Contents]) -> Hashable:
+    """Equal for two arguments only if a planner cannot tell them apart."""
+    if isinstance(item, pk.Tensor):
+        return item.descriptor
+    if isinstance(item, list | tuple):
+        return type(item), *[_key(part, arrays) for part in item]
+    if isinstance(item, dict):
+        return dict, *[(name, _key(part, arrays)) for name, part in item.items()]
+    if isinstance(item, np.ndarray) and not item.dtype.hasobject:
+        arrays.append(_Contents(item))
+        return arrays[-1]
+    if isinstance(item, float | np.floating):
+        # NaN must equal itself, and -0.0 must differ from 0.0.
+        return type(item), float(item).hex()
+    if isinstance(item, slice):
+        return slice, item.start, item.stop, item.step
+    # What cannot be hashed might have changed since the last call, so it never hits.
+    return (type(item), item) if isinstance(item, Hashable) else object()
+
+
+class _Recent:
+    """The plans of recent eager calls, with their weights on the device."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[Hashable, tuple[Hashable, Executable, int]] = OrderedDict()
+        self._nbytes = 0
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> Executable | None:
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is None:
+                return None
+            # The stored key matches by identity, which spares a second look at the weights.
+            self._entries.move_to_end(entry[0])
+            return entry[1]
+
+    def add(self, key: Hashable, executable: Executable, nbytes: int) -> None:
+        with self._lock:
+            if key in self._entries:
+                return
+            self._entries[key] = key, executable, nbytes
+            self._nbytes += nbytes
+            while len(self._entries) > _KEPT_PLANS or (self._nbytes > _KEPT_BYTES and len(self._entries) > 1):
+                self._nbytes -= self._entries.popitem(last=False)[1][2]
+
+
+_recent = _Recent()
