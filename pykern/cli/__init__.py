@@ -1,0 +1,38 @@
+"""The `pykern` command.
+
+Each subcommand is a module here, named in `COMMANDS`. Its docstring is its help, `configure(parser)`
+declares its arguments, and `main(arguments)` does the work.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from pykern.errors import Error
+from pykern.version import __version__
+
+COMMANDS = ("devices",)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="pykern", description="Run, time and inspect kernels and models.")
+    parser.add_argument("--version", action="version", version=f"pykern {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(name, help=summary, description=module.__doc__)
+        module.configure(command)
+        command.set_defaults(main=module.main)
+    arguments = parser.parse_args(argv)
+    try:
+        arguments.main(arguments)
+    except (Error, OSError) as error:
+        print(f"pykern: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
