@@ -1,0 +1,1 @@
+"""Graphs of ops, and the inference context that runs them."""
