@@ -1,0 +1,1 @@
+"""Import of `.tflite` files."""
