@@ -49,7 +49,8 @@ class Executable:
     def run(self, tensors: Sequence[pk.Tensor]) -> tuple[pk.Tensor, ...]:
         memory = self._memory(tensors)
         for step in self.plan.steps:
-            step.kernel[step.grid](*_resolved(step.arguments, memory), group=step.group, device=self.device)
+            arguments = _resolved(step.arguments, memory)
+            step.kernel[step.grid](*arguments, group=step.group, precision=step.precision, device=self.device)
         return tuple(memory[value] for value in self.plan.outputs)
 
     def bind(self, tensors: Sequence[pk.Tensor]) -> tuple[list[Callable[[], None]], tuple[pk.Tensor, ...]]:
@@ -60,6 +61,7 @@ class Executable:
                 step.grid,
                 *_resolved(step.arguments, memory),
                 group=step.group,
+                precision=step.precision,
                 device=self.device,
                 static_shapes=True,
             )

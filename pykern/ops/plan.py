@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pykern.ir.precision import Precision
 from pykern.ir.tensor import TensorDescriptor
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ class Step:
     group: tuple[int, ...] | None = None
     # Floating-point operations, for profiles.
     flops: int = 0
+    # The launch's `precision=`. A step whose float tensors differ in theirs must state it.
+    precision: Precision | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,142 @@
+"""Elementwise ops over several tensors, and the broadcasting that they share.
+
+Each kernel here, in `unary` and in `binary` writes the texel that it read, so a graph can fuse it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import pykern as pk
+from pykern.errors import LaunchError
+from pykern.ir.device import DeviceDescription
+from pykern.ir.tensor import TensorDescriptor
+from pykern.ops.op import op
+from pykern.ops.operands import (
+    BOOLS,
+    NUMBERS,
+    Operand,
+    array,
+    as_tensor,
+    bhwc,
+    chained,
+    common,
+    converted,
+    described,
+    result,
+    shape_of,
+    single,
+)
+from pykern.ops.places import position
+from pykern.ops.plan import Plan, Value
+
+# Tensors that one launch of `add_tensors` takes: far inside every device's limit.
+_TERMS = 8
+
+
+def read_broadcast(operand: Any, repeated: str | None, fill: Any = 0) -> Any:
+    """This work item's texel of a tensor that is `repeated` along some of "yxc"; None marks a scalar.
+
+    A batch of 1 needs no mark, since reads broadcast it by themselves.
+    """
+    if repeated is None:
+        return operand
+    x, y, s = position()
+    column, row = 0 if "x" in repeated else x, 0 if "y" in repeated else y
+    if "c" in repeated:
+        return operand.Read(column, row, 0).xxxx
+    return operand.Read(column, row, s, fill=fill)
+
+
+def broadcast_shape(*operands: Operand) -> tuple[int, ...]:
+    shapes = [shape_of(operand) for operand in operands]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise LaunchError(f"shapes {' and '.join(map(str, shapes))} do not broadcast") from None
+
+
+def broadcast(operand: Operand, like: TensorDescriptor, shape: Sequence[int]) -> tuple[Any, str | None]:
+    """The two arguments of `read_broadcast` that stretch `operand` to `shape`."""
+    if not isinstance(operand, Value) and array(operand).size == 1:
+        # A float stays float32 beside half tensors, where 1e-9 or 1e6 would not survive.
+        return converted(operand, np.dtype(np.float32) if like.precision else like.dtype).flat[0], None
+    lengths = zip("yxc", bhwc(shape_of(operand))[1:], shape[-3:])
+    return as_tensor(operand, like), "".join(axis for axis, own, full in lengths if own != full)
+
+
+@pk.kernel
+def select_texels(condition: Any, if_true: Any, if_false: Any, dst: pk.Tensor, repeated: pk.Const) -> None:
+    mask, first, second = [read_broadcast(*pair) for pair in zip((condition, if_true, if_false), repeated)]
+    x, y, s = position()
+    dst.Write(pk.where(mask, first, second), x, y, s)
+
+
+@op
+def select(device: DeviceDescription, condition: Operand, if_true: Operand, if_false: Operand) -> Plan:
+    """`np.where`: all three broadcast. Two constant choices give f32, int32 or bool."""
+    if isinstance(if_true, Value) or isinstance(if_false, Value):
+        like = common([if_true, if_false])
+    else:
+        kind = np.result_type(array(if_true), array(if_false)).kind
+        like = described(condition).replace(dtype={"f": "float32", "b": "bool"}.get(kind, "int32"))
+    mask = (
+        described(condition, BOOLS)
+        if isinstance(condition, Value)
+        else TensorDescriptor(like.shape, dtype=bool)
+    )
+    shape = broadcast_shape(condition, if_true, if_false)
+    pairs = (
+        broadcast(condition, mask, shape),
+        broadcast(if_true, like, shape),
+        broadcast(if_false, like, shape),
+    )
+    operands, repeated = zip(*pairs)
+    dst = result(device, like, shape)
+    return single(select_texels, dst, *operands, dst, repeated)
+
+
+@pk.kernel
+def add_tensors(
+    dst: pk.Tensor,
+    narrow: pk.Const,
+    src0: pk.Tensor,
+    src1: pk.Tensor,
+    src2: pk.Tensor,
+    src3: pk.Tensor,
+    src4: pk.Tensor,
+    src5: pk.Tensor,
+    src6: pk.Tensor,
+    src7: pk.Tensor,
+) -> None:
+    """`narrow` has an entry for each source in use: whether it has fewer slices than `dst`."""
+    x, y, s = position()
+    total = pk.accum4(0) if dst.dtype.is_float else dst.dtype.with_lanes(4)(0)
+    for src, is_narrow in zip((src0, src1, src2, src3, src4, src5, src6, src7), narrow):
+        if not is_narrow or s < src.Slices():
+            total += src.Read(x, y, s)
+    dst.Write(total, x, y, s)
+
+
+@op
+def add_n(device: DeviceDescription, tensors: Sequence[Value]) -> Plan:
+    """The sum of tensors that differ at most in their channels. Missing channels count as zero."""
+    like = common(tensors, NUMBERS)
+    for shape in (described(x).shape for x in tensors):
+        if shape[:-1] != like.shape[:-1]:
+            raise LaunchError(f"shapes {like.shape} and {shape} differ in more than their channels")
+    shape = (*like.shape[:-1], max(x.descriptor.channels for x in tensors))
+    terms, plans = list(tensors), []
+    while terms:
+        part, terms = terms[:_TERMS], terms[_TERMS:]
+        # What one launch hands to the next is a partial sum, which half might not hold.
+        dst = result(device, like, shape, **{"precision": "f32"} if terms and like.precision else {})
+        narrow = tuple(x.descriptor.slices < dst.descriptor.slices for x in part)
+        sources = part + part[-1:] * (_TERMS - len(part))
+        plans.append(single(add_tensors, dst, dst, narrow, *sources, precision=like.precision))
+        if terms:
+            terms.insert(0, dst)
+    return chained(*plans)

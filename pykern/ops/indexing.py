@@ -1,0 +1,105 @@
+"""Ops that are steered by a tensor of indices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import pykern as pk
+from pykern.errors import LaunchError
+from pykern.ir.device import DeviceDescription
+from pykern.ir.tensor import TensorDescriptor
+from pykern.ops.op import op
+from pykern.ops.operands import (
+    INTEGERS,
+    array,
+    as_tensor,
+    axis_of,
+    bhwc,
+    described,
+    integer,
+    result,
+    scalar,
+    shape_of,
+    single,
+)
+from pykern.ops.places import CHANNELS, Place, assemble, fetch, position, replaced, shape
+from pykern.ops.plan import Plan, Value
+
+
+@pk.kernel
+def gather_along(
+    src: pk.Tensor, indices: pk.Tensor, dst: pk.Tensor, axis: pk.Const, index_axis: pk.Const
+) -> None:
+    whole = axis != CHANNELS
+    length = shape(src)[axis]
+
+    def element(place: Place) -> Any:
+        index = fetch(indices, replaced((0, 0, 0, 0), index_axis, place[axis]), whole=False)
+        if not -length <= index < length:
+            return src.dtype.with_lanes(4 if whole else 1)(0)
+        return fetch(src, replaced(place, axis, index + length if index < 0 else index), whole)
+
+    assemble(dst, element, whole)
+
+
+@op
+def gather(
+    device: DeviceDescription, x: Value, indices: Value | np.ndarray | Sequence[int], axis: int
+) -> Plan:
+    """`np.take` with one row of indices: constants, or an int32 tensor with one axis longer than 1.
+
+    Negative indices count from the end. One out of range is an error in a constant, and gives 0 in a tensor.
+    """
+    src = described(x)
+    along, sizes = axis_of(src, axis), bhwc(shape_of(indices))
+    count, length = math.prod(sizes), src.shape[axis]
+    if sizes.count(1) < 3:
+        raise LaunchError(f"indices into shape {src.shape} form one row, not shape {shape_of(indices)}")
+    if isinstance(indices, Value):
+        if described(indices).dtype != np.int32:
+            raise LaunchError(
+                f"indices are int32, not {indices.descriptor.dtype}", "Convert them with pk.ops.cast."
+            )
+    elif count:
+        data = array(indices)
+        if data.dtype.kind not in INTEGERS:
+            raise LaunchError(f"indices are integers, not {data.dtype}")
+        if (outside := data[(data < -length) | (data >= length)]).size:
+            raise LaunchError(f"index {outside[0]} is outside axis {axis} of shape {src.shape}")
+    dst = result(device, src, replaced(bhwc(src.shape), along, count)[-len(src.shape) :])
+    row = as_tensor(indices, TensorDescriptor(sizes, dtype=np.int32))
+    return single(gather_along, dst, x, row, dst, along, sizes.index(count))
+
+
+@pk.kernel
+def mark_channel(indices: pk.Tensor, dst: pk.Tensor, on_value: pk.Const, off_value: pk.Const) -> None:
+    x, y, s = position()
+    texel = dst.dtype.with_lanes(4)
+    is_hot = pk.int4(0, 1, 2, 3) + 4 * s == pk.int32(indices.ReadPerChannel(x, y, 0))
+    dst.Write(pk.where(is_hot, texel(on_value), texel(off_value)), x, y, s)
+
+
+@op
+def one_hot(
+    device: DeviceDescription,
+    indices: Value,
+    depth: int,
+    on_value: float = 1,
+    off_value: float = 0,
+    *,
+    dtype: Any = None,
+    precision: str | None = None,
+) -> Plan:
+    """One channel of indices becomes `depth` channels, f32 by default. An index out of range marks none."""
+    src = described(indices, INTEGERS)
+    sizes = (*src.shape[:-1], integer("depth", depth, least=1))
+    if src.channels != 1:
+        raise LaunchError(f"the indices for shape {sizes} have shape {(*sizes[:-1], 1)}, not {src.shape}")
+    dst = result(device, src, sizes, dtype=dtype, precision=precision)
+    element = dst.descriptor.dtype
+    values = scalar("on_value", on_value, element), scalar("off_value", off_value, element)
+    return single(mark_channel, dst, indices, dst, *values)

@@ -1,0 +1,118 @@
+"""Concatenation and splitting."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import pykern as pk
+from pykern.errors import LaunchError
+from pykern.ir.device import DeviceDescription
+from pykern.ir.tensor import TensorDescriptor
+from pykern.ops.op import op, tuple_op
+from pykern.ops.operands import (
+    as_tensor,
+    axis_of,
+    bhwc,
+    chained,
+    common,
+    described,
+    integer,
+    integers,
+    result,
+    shape_of,
+    single,
+)
+from pykern.ops.places import CHANNELS, Place, assemble, fetch, replaced, shape
+from pykern.ops.plan import Plan, Value
+from pykern.ops.rearrange import strided_slice
+
+# Tensors that one launch of `join` takes: far inside every device's limit. More are joined in stages.
+_PARTS = 8
+
+
+@pk.kernel
+def join(
+    dst: pk.Tensor,
+    axis: pk.Const,
+    count: pk.Const,
+    whole: pk.Const,
+    src0: pk.Tensor,
+    src1: pk.Tensor,
+    src2: pk.Tensor,
+    src3: pk.Tensor,
+    src4: pk.Tensor,
+    src5: pk.Tensor,
+    src6: pk.Tensor,
+    src7: pk.Tensor,
+) -> None:
+    sources = (src0, src1, src2, src3, src4, src5, src6, src7)[:count]
+
+    def element(place: Place) -> Any:
+        index = place[axis]
+        for src in sources[:-1]:
+            if index < shape(src)[axis]:
+                return fetch(src, replaced(place, axis, index), whole)
+            index -= shape(src)[axis]
+        return fetch(sources[-1], replaced(place, axis, index), whole)
+
+    assemble(dst, element, whole)
+
+
+@op
+def concat(device: DeviceDescription, tensors: Sequence[Value | np.ndarray], axis: int = -1) -> Plan:
+    """`np.concatenate`, of any number of tensors and NumPy arrays."""
+    like = common(tensors)
+    along = axis_of(like, axis)
+    for other in map(shape_of, tensors):
+        if len(other) != len(like.shape) or replaced(bhwc(other), along, 0) != replaced(
+            bhwc(like.shape), along, 0
+        ):
+            raise LaunchError(f"shapes {like.shape} and {other} differ on an axis other than {axis}")
+    parts: list[Any] = [as_tensor(part, like) for part in tensors if shape_of(part)[axis]] or [
+        as_tensor(tensors[0], like)
+    ]
+    plans = []
+    while len(parts) > _PARTS:
+        # Whatever a stage joins is copied again, so it takes the shortest run of parts that helps.
+        count = min(_PARTS, len(parts) - _PARTS + 1)
+        start = min(range(len(parts) - count + 1), key=lambda at: _length(parts[at : at + count], along))
+        plans.append(_joined(device, like, parts[start : start + count], along))
+        parts[start : start + count] = plans[-1].outputs
+    return chained(*plans, _joined(device, like, parts, along))
+
+
+def _length(parts: list[Any], axis: int) -> int:
+    return sum(bhwc(part.descriptor.shape)[axis] for part in parts)
+
+
+def _joined(device: DeviceDescription, like: TensorDescriptor, parts: list[Any], axis: int) -> Plan:
+    dst = result(device, like, replaced(bhwc(like.shape), axis, _length(parts, axis))[-len(like.shape) :])
+    whole = axis != CHANNELS or all(part.descriptor.channels % 4 == 0 for part in parts[:-1])
+    return single(join, dst, dst, axis, len(parts), whole, *parts, *parts[-1:] * (_PARTS - len(parts)))
+
+
+@tuple_op
+def split(device: DeviceDescription, x: Value, sizes: int | Sequence[int], axis: int = -1) -> Plan:
+    """A tuple of pieces: that many equal ones, or one of each length in `sizes`, where one may be -1."""
+    src = described(x)
+    length = bhwc(src.shape)[axis_of(src, axis)]
+    if np.iterable(sizes):
+        wanted = integers("sizes", sizes, least=-1)
+        lengths = [length - sum(wanted) - 1 if size == -1 else size for size in wanted]
+        fits = wanted.count(-1) <= 1 and min(lengths, default=-1) >= 0 and sum(lengths) == length
+    else:
+        count = integer("the number of pieces", sizes, least=1)
+        fits = length % count == 0 and count <= max(length, 1)
+        lengths = [length // count] * count if fits else []
+    if not fits:
+        raise LaunchError(f"axis {axis} of shape {src.shape} does not split into {sizes}")
+    plans = []
+    for start, end in itertools.pairwise([0, *itertools.accumulate(lengths)]):
+        starts, ends = [0] * len(src.shape), list(src.shape)
+        starts[axis], ends[axis] = start, end
+        plans.append(strided_slice.planner(device, x, starts, ends))
+    return Plan(chained(*plans).steps, tuple(plan.outputs[0] for plan in plans))

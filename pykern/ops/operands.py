@@ -1,0 +1,173 @@
+"""Checks that planners share, and the tensors that they make."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pykern.errors import LaunchError
+from pykern.ir.device import DeviceDescription
+from pykern.ir.tensor import IMAGE_KINDS, TensorDescriptor
+from pykern.ops.plan import Plan, Step, Value, Weights
+
+# A tensor, a number or a NumPy array.
+Operand = Value | float | np.ndarray
+
+# NumPy's kind letters for the dtypes that an op takes.
+FLOATS, SIGNED, NUMBERS, INTEGERS, BOOLS, ANY = "f", "fi", "fiu", "iu", "b", "fiub"
+_KIND_NAMES = {
+    FLOATS: "floats",
+    SIGNED: "floats or signed integers",
+    NUMBERS: "floats or integers",
+    INTEGERS: "integers",
+    BOOLS: "bools",
+}
+
+
+def described(x: Any, kinds: str = ANY) -> TensorDescriptor:
+    """The descriptor of `x`, which must be an HWC or BHWC tensor of one of those kinds."""
+    if not isinstance(x, Value):
+        raise LaunchError(f"expected a pk.Tensor, not {type(x).__name__}", "Make one with pk.tensor(array).")
+    src = x.descriptor
+    if len(src.shape) == 5:
+        raise LaunchError(
+            f"a tensor is HWC or BHWC here, not {src.shape}", "Fold the depth into another axis."
+        )
+    if src.dtype.kind not in kinds:
+        raise LaunchError(
+            f"expected {_KIND_NAMES[kinds]}, but the tensor of shape {src.shape} holds {src.dtype}",
+            "Convert it with pk.ops.cast.",
+        )
+    return src
+
+
+def common(operands: Any, kinds: str = ANY) -> TensorDescriptor:
+    """The first tensor among `operands`. Any others must have its dtype and precision."""
+    if not isinstance(operands, list | tuple):
+        raise LaunchError("expected a list of tensors", "Put them in one list, as in [a, b].")
+    tensors = [described(item, kinds) for item in operands if isinstance(item, Value)]
+    if not tensors:
+        raise LaunchError("no operand is a pk.Tensor", "Make one with pk.tensor(array).")
+    first = tensors[0]
+    for other in tensors:
+        if (other.dtype, other.precision) != (first.dtype, first.precision):
+            raise LaunchError(
+                f"the tensor of shape {first.shape} is {first.precision or first.dtype} "
+                f"and that of shape {other.shape} is {other.precision or other.dtype}",
+                "Convert one with pk.ops.cast.",
+            )
+    return first
+
+
+def shape_of(operand: Any) -> tuple[int, ...]:
+    return operand.descriptor.shape if isinstance(operand, Value) else array(operand).shape
+
+
+def bhwc(shape: Sequence[int]) -> tuple[int, ...]:
+    """`shape` with axes of length 1 in front, four axes in all."""
+    if len(shape) > 4:
+        raise LaunchError(f"a shape has at most four axes here, not {tuple(shape)}")
+    return (1,) * (4 - len(shape)) + tuple(shape)
+
+
+def axis_of(src: TensorDescriptor, axis: Any) -> int:
+    """An index into `src.shape`, as an index into BHWC."""
+    rank = len(src.shape)
+    if not -rank <= integer("an axis", axis) < rank:
+        raise LaunchError(f"shape {src.shape} has no axis {axis}")
+    return int(axis) % rank + 4 - rank
+
+
+def integer(name: str, value: Any, least: float = -math.inf) -> int:
+    try:
+        result = operator.index(value)
+    except TypeError:
+        raise LaunchError(f"{name} is an integer, not {value!r}") from None
+    if result < least:
+        raise LaunchError(f"{name} is at least {least}, not {result}")
+    return result
+
+
+def integers(name: str, values: Any, least: float = -math.inf) -> tuple[int, ...]:
+    if not np.iterable(values):
+        raise LaunchError(f"{name} is a sequence of integers, not {values!r}")
+    return tuple(integer(f"each entry of {name}", value, least) for value in values)
+
+
+def per_axis(name: str, values: Any, src: TensorDescriptor) -> tuple[Any, ...]:
+    if not np.iterable(values) or len(values) != len(src.shape):
+        raise LaunchError(f"{name} needs one entry for each axis of shape {src.shape}, and is {values!r}")
+    return tuple(values)
+
+
+def real(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real):
+        raise LaunchError(f"{name} is a number, not {value!r}")
+    return float(value)
+
+
+def scalar(name: str, value: Any, dtype: np.dtype[Any]) -> Any:
+    """`value` as a Python number that a tensor of `dtype` can hold."""
+    if isinstance(value, Value) or array(value).ndim:
+        raise LaunchError(f"{name} is one number, not something of shape {shape_of(value)}")
+    return real(name, array(value).item()) if dtype.kind == "f" else converted(value, dtype).item()
+
+
+def array(value: Any) -> np.ndarray:
+    """`value` as a NumPy array of numbers."""
+    try:
+        data = np.asarray(value)
+    except ValueError:
+        data = np.asarray(None)
+    if data.dtype.kind not in ANY:
+        found = "a tensor" if isinstance(value, Value) else type(value).__name__
+        raise LaunchError(f"expected a number or a NumPy array of numbers, not {found}")
+    return data
+
+
+def converted(value: Any, dtype: np.dtype[Any]) -> np.ndarray:
+    """A copy of `value` as `dtype`. Floats round; integers and bools must keep their value."""
+    data = array(value)
+    with np.errstate(all="ignore"):
+        result = data.astype(dtype)
+    if dtype.kind != "f" and not np.array_equal(result, data):
+        raise LaunchError(
+            f"{dtype} cannot hold the constant {data[result != data][0]}",
+            "Convert the tensor with pk.ops.cast.",
+        )
+    return result
+
+
+def as_tensor(operand: Any, like: TensorDescriptor) -> Value | Weights:
+    """A tensor as it is; a constant as a tensor with the dtype and precision of `like`."""
+    if isinstance(operand, Value):
+        return operand
+    data = converted(operand, like.dtype)
+    shape = bhwc(data.shape)
+    return Weights(data.reshape(shape), like.replace(shape=shape, storage="buffer"))
+
+
+def result(device: DeviceDescription, like: TensorDescriptor, shape: Sequence[int], **element: Any) -> Value:
+    """A new tensor in the storage of `like` if that can hold it. `element` sets a dtype or a precision."""
+    plain = like.replace(shape=shape, storage="buffer", **element)
+    storage = like.storage
+    if storage in IMAGE_KINDS and plain.dtype not in (np.float32, np.float16, np.int32):
+        storage = "buffer"
+    if storage == "single_texture_2d" and plain.channels > 4:
+        storage = "texture_2d"
+    return Value(plain.replace(storage=storage))
+
+
+def single(kernel: Any, dst: Value, *arguments: Any, **options: Any) -> Plan:
+    """The plan that runs `kernel` once, with a work item for each texel of `dst`."""
+    return Plan((Step(kernel, dst.descriptor.grid, arguments, **options),), (dst,))
+
+
+def chained(*plans: Plan) -> Plan:
+    """The plans one after another, with the outputs of the last."""
+    return Plan(tuple(step for plan in plans for step in plan.steps), plans[-1].outputs)

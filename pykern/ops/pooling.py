@@ -1,0 +1,181 @@
+"""Max pooling, average pooling and max unpooling."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import pykern as pk
+from pykern.errors import LaunchError
+from pykern.ir.device import DeviceDescription
+from pykern.ir.tensor import TensorDescriptor
+from pykern.ops.binary import larger
+from pykern.ops.op import op
+from pykern.ops.operands import FLOATS, NUMBERS, described, result, single
+from pykern.ops.places import position
+from pykern.ops.plan import Plan, Value
+from pykern.ops.reduction import reduce_max, reduce_mean
+from pykern.ops.window import Axis, Padding, Pair, Window, margins, pair, sliding_window
+
+
+@pk.kernel
+def max_pool(src: pk.Tensor, dst: pk.Tensor, window: pk.Const) -> None:
+    x, y, s = position()
+    # A tap in the padding is clamped onto another tap of its window, which leaves the maximum as it is.
+    border = "clamp" if window.border else None
+    best = src.Read(window.x.source(x, 0), window.y.source(y, 0), s, border=border)
+    for ky in range(window.y.size):
+        for kx in range(window.x.size):
+            best = larger(best, src.Read(window.x.source(x, kx), window.y.source(y, ky), s, border=border))
+    dst.Write(best, x, y, s)
+
+
+def _taps_inside(axis: Axis, output: Any, length: Any) -> tuple[Any, Any]:
+    """The start and stop of those taps of a window that miss the padding."""
+    if not axis.is_padded:
+        return 0, axis.size
+    origin = axis.source(output, 0)
+    return max(-origin, 0), min(length - origin, axis.size)
+
+
+@pk.kernel
+def max_pool_with_indices(src: pk.Tensor, dst: pk.Tensor, indices: pk.Tensor, window: pk.Const) -> None:
+    x, y, s = position()
+    top, bottom = _taps_inside(window.y, y, src.Height())
+    left, right = _taps_inside(window.x, x, src.Width())
+    best = src.Read(window.x.source(x, left), window.y.source(y, top), s)
+    winner = pk.int4(top * window.x.size + left)
+    for ky in range(top, bottom):
+        for kx in range(left, right):
+            value = src.Read(window.x.source(x, kx), window.y.source(y, ky), s)
+            # As in np.argmax, the first maximum wins, and NaN beats every number.
+            wins = ~(value <= best) & (best == best)
+            best, winner = pk.where(wins, value, best), pk.where(wins, ky * window.x.size + kx, winner)
+    dst.Write(best, x, y, s)
+    indices.Write(winner, x, y, s)
+
+
+@pk.kernel
+def average_pool(src: pk.Tensor, dst: pk.Tensor, window: pk.Const) -> None:
+    x, y, s = position()
+    total = pk.float4(0)
+    for ky in range(window.y.size):
+        for kx in range(window.x.size):
+            total += src.Read(window.x.source(x, kx), window.y.source(y, ky), s, border=window.border)
+    top, bottom = _taps_inside(window.y, y, src.Height())
+    left, right = _taps_inside(window.x, x, src.Width())
+    dst.Write(total * (1 / ((bottom - top) * (right - left))), x, y, s)
+
+
+def _pooling_window(src: TensorDescriptor, size: Pair, stride: Pair | None, padding: Padding) -> Window:
+    window = sliding_window(src, size, size if stride is None else stride, padding)
+    if not src.height or not src.width or any(max(axis.before, axis.after) >= axis.size for axis in window):
+        raise LaunchError(
+            f"with padding {padding!r}, a window of {size} would miss the input of shape {src.shape}"
+        )
+    return window
+
+
+def _is_global(src: TensorDescriptor, window: Window) -> bool:
+    """Whether there is one window, which covers everything: a reduction, which teams do faster."""
+    lengths = zip(window, (src.height, src.width))
+    return all(axis.outputs(length) == 1 and axis.size - axis.before >= length for axis, length in lengths)
+
+
+def _pooled(device: DeviceDescription, src: TensorDescriptor, window: Window, **element: Any) -> Value:
+    return result(device, src, window.output(src, src.channels).shape, **element)
+
+
+@op
+def max_pool2d(
+    device: DeviceDescription,
+    x: Value,
+    size: Pair,
+    *,
+    stride: Pair | None = None,
+    padding: Padding = "valid",
+    return_indices: bool = False,
+) -> Plan:
+    """The largest in each window. The stride defaults to the size, and padding never wins.
+
+    With `return_indices`, also an int32 tensor of `ky * window_width + kx` for each first maximum.
+    """
+    src = described(x, NUMBERS)
+    window = _pooling_window(src, size, stride, padding)
+    dst = _pooled(device, src, window)
+    flops = math.prod(dst.descriptor.shape) * window.taps
+    if return_indices:
+        indices = _pooled(device, src, window, dtype=np.int32)
+        return Plan(
+            single(max_pool_with_indices, dst, x, dst, indices, window, flops=flops).steps, (dst, indices)
+        )
+    if _is_global(src, window):
+        return reduce_max.planner(device, x, (-3, -2))
+    return single(max_pool, dst, x, dst, window, flops=flops)
+
+
+@op
+def avg_pool2d(
+    device: DeviceDescription, x: Value, size: Pair, *, stride: Pair | None = None, padding: Padding = "valid"
+) -> Plan:
+    """The mean of each window. The stride defaults to the size, and padding is not counted."""
+    src = described(x, FLOATS)
+    window = _pooling_window(src, size, stride, padding)
+    if _is_global(src, window):
+        return reduce_mean.planner(device, x, (-3, -2))
+    dst = _pooled(device, src, window)
+    return single(average_pool, dst, x, dst, window, flops=math.prod(dst.descriptor.shape) * window.taps)
+
+
+@pk.kernel
+def max_unpool(src: pk.Tensor, indices: pk.Tensor, dst: pk.Tensor, window: pk.Const) -> None:
+    """Each output asks the windows that cover it whether their maximum came from here."""
+    x, y, s = position()
+    down, across = window
+    value = src.dtype.with_lanes(4)(0)
+    for back_y in range(-(-down.size // down.stride)):
+        for back_x in range(-(-across.size // across.stride)):
+            row = (y + down.before) // down.stride - back_y
+            column = (x + across.before) // across.stride - back_x
+            ky, kx = y - down.source(row, 0), x - across.source(column, 0)
+            if 0 <= row < src.Height() and 0 <= column < src.Width() and ky < down.size and kx < across.size:
+                is_here = pk.int4(indices.Read(column, row, s)) == ky * across.size + kx
+                value = pk.where(is_here, src.Read(column, row, s), value)
+    dst.Write(value, x, y, s)
+
+
+@op
+def max_unpool2d(
+    device: DeviceDescription,
+    x: Value,
+    indices: Value,
+    size: Pair,
+    *,
+    stride: Pair | None = None,
+    padding: Padding = "valid",
+) -> Plan:
+    """Puts each value back where `max_pool2d` found it, among zeros.
+
+    An axis of length n becomes `(n - 1) * stride + size` less its padding, or `n * stride` for "same".
+    """
+    src = described(x, NUMBERS)
+    if described(indices, NUMBERS).shape != src.shape:
+        raise LaunchError(f"the values have shape {src.shape} and the indices {indices.descriptor.shape}")
+    sizes = pair("the window's size", size)
+    strides = sizes if stride is None else pair("stride", stride)
+    ends = margins(padding, [max(0, reach - step) for reach, step in zip(sizes, strides)])
+    window = Window(*(Axis(reach, step, 1, *both) for reach, step, both in zip(sizes, strides, ends)))
+    lengths = [
+        length * axis.stride
+        if isinstance(padding, str) and padding == "same"
+        else (length - 1) * axis.stride + axis.size - axis.before - axis.after
+        for axis, length in zip(window, (src.height, src.width))
+    ]
+    if min(lengths) < 1:
+        raise LaunchError(
+            f"padding {padding!r} leaves nothing of shape {src.shape} under a window of {sizes}"
+        )
+    dst = result(device, src, (*src.shape[:-3], *lengths, src.channels))
+    return single(max_unpool, dst, x, indices, dst, window, precision=src.precision)

@@ -1,0 +1,225 @@
+"""Ops that move the elements of one tensor. Each kernel says where an element of `dst` comes from."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pykern as pk
+from pykern.errors import LaunchError
+from pykern.ir.device import DeviceDescription
+from pykern.ir.tensor import TensorDescriptor
+from pykern.ops.op import op
+from pykern.ops.operands import axis_of, bhwc, described, integer, integers, per_axis, result, scalar, single
+from pykern.ops.places import BATCH, CHANNELS, HEIGHT, WIDTH, Place, assemble, fetch, shape, unravel
+from pykern.ops.plan import Plan, Value
+
+
+@pk.kernel
+def reshape_tensor(src: pk.Tensor, dst: pk.Tensor, whole: pk.Const) -> None:
+    def element(place: Place) -> Any:
+        b, y, x, c = place
+        index = ((b * dst.Height() + y) * dst.Width() + x) * dst.Channels() + c
+        return fetch(src, unravel(index, shape(src), (CHANNELS, WIDTH, HEIGHT, BATCH)), whole)
+
+    assemble(dst, element, whole)
+
+
+@op
+def reshape(device: DeviceDescription, x: Value, shape: Sequence[int]) -> Plan:
+    """The same elements in the same order, as HWC or BHWC. One length may be -1."""
+    src, wanted = described(x), integers("the shape", shape, least=-1)
+    size, known = math.prod(src.shape), math.prod(length for length in wanted if length != -1)
+    sizes = tuple(size // max(known, 1) if length == -1 else length for length in wanted)
+    if wanted.count(-1) > 1 or math.prod(sizes) != size or len(sizes) not in (3, 4):
+        raise LaunchError(
+            f"shape {src.shape} cannot become {wanted}", "Keep the size, in three or four axes."
+        )
+    dst = result(device, src, sizes)
+    whole = src.channels == sizes[-1] or src.channels % 4 == sizes[-1] % 4 == 0
+    return single(reshape_tensor, dst, x, dst, whole)
+
+
+@pk.kernel
+def transpose_tensor(src: pk.Tensor, dst: pk.Tensor, inverse: pk.Const) -> None:
+    """Axis `i` of `src` is axis `inverse[i]` of `dst`."""
+    whole = inverse[CHANNELS] == CHANNELS
+    assemble(dst, lambda place: fetch(src, tuple(place[axis] for axis in inverse), whole), whole)
+
+
+@op
+def transpose(device: DeviceDescription, x: Value, axes: Sequence[int]) -> Plan:
+    """`np.transpose`: axis `i` of the result is axis `axes[i]` of `x`."""
+    src = described(x)
+    order = [BATCH] * (len(src.shape) == 3) + [axis_of(src, axis) for axis in per_axis("axes", axes, src)]
+    if len(set(order)) != 4:
+        raise LaunchError(f"{tuple(axes)} does not name each axis of shape {src.shape} once")
+    dst = result(device, src, [src.shape[axis] for axis in axes])
+    return single(transpose_tensor, dst, x, dst, tuple(map(order.index, range(4))))
+
+
+@pk.kernel
+def slice_tensor(
+    src: pk.Tensor, dst: pk.Tensor, b0: int, y0: int, x0: int, c0: int, strides: pk.Const, whole: pk.Const
+) -> None:
+    def element(place: Place) -> Any:
+        source = [start + index * stride for start, index, stride in zip((b0, y0, x0, c0), place, strides)]
+        return fetch(src, tuple(source), whole)
+
+    assemble(dst, element, whole)
+
+
+@op
+def strided_slice(
+    device: DeviceDescription,
+    x: Value,
+    starts: Sequence[int | None],
+    ends: Sequence[int | None],
+    strides: Sequence[int] | None = None,
+) -> Plan:
+    """`x[start:end:stride]` on every axis, by Python's rules."""
+    src = described(x)
+    steps = (1,) * len(src.shape) if strides is None else per_axis("strides", strides, src)
+    slices = list(map(slice, per_axis("starts", starts, src), per_axis("ends", ends, src), steps))
+    try:
+        spans = [range(length)[part] for length, part in zip(src.shape, slices)]
+    except (TypeError, ValueError) as error:
+        raise LaunchError(
+            f"shape {src.shape} cannot be cut from {starts} to {ends} by {steps}: {error}"
+        ) from None
+    dst = result(device, src, [len(span) for span in spans])
+    spans = [range(1)] * (4 - len(spans)) + spans
+    steps = tuple(span.step if len(span) > 1 else 1 for span in spans)
+    whole = spans[CHANNELS].start % 4 == 0 and steps[CHANNELS] == 1
+    return single(slice_tensor, dst, x, dst, *(span.start for span in spans), steps, whole)
+
+
+@pk.kernel
+def tile_tensor(src: pk.Tensor, dst: pk.Tensor, repeats: pk.Const, whole: pk.Const) -> None:
+    def element(place: Place) -> Any:
+        source = [
+            index % length if repeat else index for index, length, repeat in zip(place, shape(src), repeats)
+        ]
+        return fetch(src, tuple(source), whole)
+
+    assemble(dst, element, whole)
+
+
+@op
+def tile(device: DeviceDescription, x: Value, multiples: Sequence[int]) -> Plan:
+    """`np.tile`, with one count for each axis."""
+    src = described(x)
+    counts = integers("multiples", per_axis("multiples", multiples, src), least=0)
+    dst = result(device, src, [length * count for length, count in zip(src.shape, counts)])
+    whole = counts[-1] == 1 or src.channels % 4 == 0
+    return single(tile_tensor, dst, x, dst, tuple(count > 1 for count in bhwc(counts)), whole)
+
+
+@pk.kernel
+def blocks_to_channels(src: pk.Tensor, dst: pk.Tensor, block: pk.Const, whole: pk.Const) -> None:
+    def element(place: Place) -> Any:
+        b, y, x, c = place
+        cell = c // src.Channels()
+        return fetch(src, (b, y * block + cell // block, x * block + cell % block, c % src.Channels()), whole)
+
+    assemble(dst, element, whole)
+
+
+@op
+def space_to_depth(device: DeviceDescription, x: Value, block_size: int) -> Plan:
+    """Moves each square of positions into the channels: channel `(dy * block_size + dx) * C + c`."""
+    src, block = described(x), integer("block_size", block_size, least=1)
+    if src.height % block or src.width % block:
+        raise LaunchError(
+            f"blocks of shape {(block, block)} do not divide the height and width of {src.shape}"
+        )
+    dst = _spatial(device, src, src.height // block, src.width // block, src.channels * block**2)
+    return single(blocks_to_channels, dst, x, dst, block, src.channels % 4 == 0)
+
+
+@pk.kernel
+def channels_to_blocks(src: pk.Tensor, dst: pk.Tensor, block: pk.Const, whole: pk.Const) -> None:
+    def element(place: Place) -> Any:
+        b, y, x, c = place
+        cell = y % block * block + x % block
+        return fetch(src, (b, y // block, x // block, cell * dst.Channels() + c), whole)
+
+    assemble(dst, element, whole)
+
+
+@op
+def depth_to_space(device: DeviceDescription, x: Value, block_size: int) -> Plan:
+    """The inverse of `space_to_depth`."""
+    src, block = described(x), integer("block_size", block_size, least=1)
+    channels, rest = divmod(src.channels, block**2)
+    if rest:
+        raise LaunchError(f"the channels of {src.shape} do not fill blocks of shape {(block, block)}")
+    dst = _spatial(device, src, src.height * block, src.width * block, channels)
+    return single(channels_to_blocks, dst, x, dst, block, channels % 4 == 0)
+
+
+def _spatial(device: DeviceDescription, src: TensorDescriptor, *hwc: int) -> Value:
+    return result(device, src, (*src.shape[:-3], *hwc))
+
+
+@pk.kernel
+def pad_with_value(
+    src: pk.Tensor, dst: pk.Tensor, paddings: pk.Const, value: pk.Const, whole: pk.Const
+) -> None:
+    def element(place: Place) -> Any:
+        source = tuple(index - ends[0] for index, ends in zip(place, paddings))
+        for index, length, ends in zip(source, shape(src), paddings):
+            if any(ends) and not 0 <= index < length:
+                return src.dtype.with_lanes(4 if whole else 1)(value)
+        return fetch(src, source, whole, fill=value)
+
+    assemble(dst, element, whole)
+
+
+def _folded(index: Any, length: Any, mode: str) -> Any:
+    """The index in [0, length) that stands for one outside."""
+    if mode == "edge":
+        return pk.clamp(index, 0, length - 1)
+    shift = 1 if mode == "symmetric" else 0
+    return min(max(index, -index - shift), 2 * (length - 1) + shift - index)
+
+
+@pk.kernel
+def pad_with_edges(src: pk.Tensor, dst: pk.Tensor, paddings: pk.Const, mode: pk.Const) -> None:
+    whole = not any(paddings[CHANNELS])
+
+    def element(place: Place) -> Any:
+        axes = zip(place, shape(src), paddings)
+        source = [
+            _folded(index - ends[0], length, mode) if any(ends) else index for index, length, ends in axes
+        ]
+        return fetch(src, tuple(source), whole)
+
+    assemble(dst, element, whole)
+
+
+@op
+def pad(
+    device: DeviceDescription,
+    x: Value,
+    paddings: Sequence[Sequence[int]],
+    mode: str = "constant",
+    value: float = 0,
+) -> Plan:
+    """`np.pad`, with (before, after) for each axis. Modes: "constant", "edge", "reflect", "symmetric"."""
+    src = described(x)
+    pairs = tuple(integers("paddings", ends, least=0) for ends in per_axis("paddings", paddings, src))
+    if any(len(ends) != 2 for ends in pairs):
+        raise LaunchError(f"paddings has a pair (before, after) for each axis of {src.shape}, and is {pairs}")
+    dst = result(device, src, [length + sum(ends) for length, ends in zip(src.shape, pairs)])
+    full = ((0, 0),) * (4 - len(pairs)) + pairs
+    if mode == "constant":
+        whole = full[CHANNELS][0] % 4 == 0
+        return single(pad_with_value, dst, x, dst, full, scalar("value", value, src.dtype), whole)
+    if mode not in ("edge", "reflect", "symmetric"):
+        raise LaunchError(f"mode is 'constant', 'edge', 'reflect' or 'symmetric', not {mode!r}")
+    for length, ends in zip(src.shape, pairs):
+        if any(ends) and (length == 0 or (mode != "edge" and max(ends) > length - (mode == "reflect"))):
+            raise LaunchError(f"shape {src.shape} is too small for '{mode}' paddings of {pairs}")
+    return single(pad_with_edges, dst, x, dst, full, mode)
