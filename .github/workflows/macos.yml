@@ -1,0 +1,30 @@
+# Runs the kernel suite on Metal itself. A hosted runner's GPU is paravirtual and reports Apple's fifth
+# family, so SIMD-group instructions and float atomics are emitted only on a Mac of one's own.
+name: macOS
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+jobs:
+  metal:
+    runs-on: macos-15
+    timeout-minutes: 45
+    env:
+      # Metal's own validation turns a misuse of its API into a failure.
+      MTL_DEBUG_LAYER: "1"
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: python -m pip install -e ".[test]"
+      - name: Show the device, or fail if there is none
+        run: python -c "import pykern; print(pykern.device('metal').description)"
+      - run: python -m pytest tests/metal/test_selectors.py
+      - run: python -m pytest tests/kernels tests/storage --devices metal -m "sweep or not sweep"
