@@ -71,7 +71,11 @@ def test_selectors_are_apples(metadata):
 
 def test_constants_have_apples_values(metadata):
     values = dict(re.findall(r"\$(MTL\w+)@(\d+)", metadata))
-    ours = {name: str(value) for name, value in vars(stand_in).items() if isinstance(value, int)}
+    ours = {
+        name: str(value)
+        for name, value in vars(stand_in).items()
+        if name[:3] == "MTL" and isinstance(value, int)
+    }
     assert len(ours) > 15
     assert {name: values.get(name) for name in ours} == ours
     assert '"MTLCreateSystemDefaultDevice"' in metadata
