@@ -1,0 +1,82 @@
+"""The CPU back end: LLVM IR in which neighbouring work items share the machine's vectors.
+
+A module exports its entry point, which takes a `frame.Job`, and `traits`: two 64-bit words that give the
+work items in a unit along x, and a rough count of the operations in a work item.
+"""
+
+from __future__ import annotations
+
+from pykern.codegen import Emitted
+from pykern.codegen.llvm import schedule
+from pykern.codegen.llvm.builder import METADATA
+from pykern.codegen.llvm.frame import Frame
+from pykern.codegen.llvm.phases import synchronises
+from pykern.codegen.llvm.structure import without_jumps
+from pykern.ir import walk
+from pykern.ir.device import DeviceDescription, Target
+from pykern.ir.nodes import Block, Constant, For, ImageWrite, Kernel, Load, Operation, Store, While
+
+ENTRY_POINT = "kernel"
+# What a loop of unknown length is taken to run.
+_UNKNOWN_TRIPS = 256
+
+
+def target(device: DeviceDescription) -> Target:
+    return Target(device, keeps_collectives=True)
+
+
+def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:
+    frame = Frame(kernel)
+    body, width = frame.without_images(without_jumps(kernel.body)), _gang_width(kernel, device)
+    if kernel.group is None:
+        schedule.run_items(frame, body, width)
+    elif synchronises(body) or any(buffer.space == "local" for buffer in kernel.allocations):
+        schedule.run_phases(frame, body, width)
+    else:
+        schedule.run_groups(frame, body, min(width, 1 << kernel.group[0].bit_length() - 1))
+    cost = min(_cost(kernel.body), 1 << 20)
+    parts = (
+        f"; {kernel.name!a}, in gangs of up to {width} work items",
+        f"@traits = constant [2 x i64] [i64 {1 if kernel.group else width}, i64 {cost}]",
+        *frame.tables,
+        frame.functions(ENTRY_POINT),
+        "\n".join(frame.builder.declarations),
+        METADATA,
+    )
+    return Emitted(ENTRY_POINT, "\n\n".join(filter(None, parts)) + "\n")
+
+
+def _gang_width(kernel: Kernel, device: DeviceDescription) -> int:
+    """As many work items as fill a vector register with the kernel's usual type."""
+    features = device.extensions if device.api == "cpu" else {"avx2"}
+    lanes = 16 if "avx512f" in features else 8 if "avx2" in features else 4
+    work = [part.type for part in walk.expressions(kernel.body) if isinstance(part, Operation | Load)]
+    stores = [each for each in walk.statements(kernel.body) if isinstance(each, Store | ImageWrite)]
+    work = [type for type in work if type.is_float or type.lanes > 1] + [
+        each.operands[-1].type for each in stores
+    ]
+    vectors = [type.lanes for type in work if type.lanes > 1]
+    if 4 * len(vectors) > len(work):
+        return lanes // max(vectors)
+    # A loop of pure arithmetic waits on its own results, and a second register fills the gaps.
+    loops = [each for each in walk.statements(kernel.body) if isinstance(each, For | While)]
+    return 2 * lanes if any(map(_stays_in_registers, loops)) and lanes < 16 else lanes
+
+
+def _stays_in_registers(loop: For | While) -> bool:
+    return not any(isinstance(each, Store | ImageWrite) for each in walk.statements([loop])) and not any(
+        isinstance(part, walk.READS) and not (isinstance(part, Load) and part.buffer.space == "local")
+        for part in walk.expressions([loop])
+    )
+
+
+def _cost(block: Block) -> int:
+    total = 0
+    for statement in block:
+        trips = _UNKNOWN_TRIPS if isinstance(statement, For | While) else 1
+        bounds = [operand.value for operand in statement.operands if isinstance(operand, Constant)]
+        if isinstance(statement, For) and len(bounds) == 3:
+            trips = max((bounds[1] - bounds[0]) // bounds[2], 1)
+        parts = walk.subexpressions(statement.operands)
+        total += sum(1 for part in parts if part.operands) + trips * sum(map(_cost, statement.blocks))
+    return total + 1

@@ -1,0 +1,246 @@
+"""Loads, stores and atomics for a gang: one wide access where the items are adjacent, else one each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from pykern.codegen.llvm import arithmetic
+from pykern.codegen.llvm.builder import literal, mangle, phi_text, spell
+from pykern.codegen.llvm.gang import Gang, Value, constant, varying
+from pykern.ir.types import Type, bool_
+
+# Where items that are not running load from and store to, so that they need no branch.
+SINK = "%sink"
+
+
+class Access:
+    """Memory of `element`s at `base`, and the place in it that each item touches."""
+
+    def __init__(self, gang: Gang, base: str, element: Type, index: Value) -> None:
+        self.gang, self.builder = gang, gang.builder
+        self.base, self.element, self.index = base, element, index
+        self.align = f"align {element.scalar.size}"
+
+    def load(self, type: Type) -> Value:
+        gang, builder, stored = self.gang, self.builder, type.with_scalar(self.element.scalar)
+        if self.index.is_uniform:
+            text = builder.fresh(f"load {spell(stored)}, ptr {self._address(self.index.text)}, {self.align}")
+            return Value(type, arithmetic.convert(gang, text, stored, type, 1))
+        wide = spell(stored, gang.width)
+
+        def whole(address: str) -> str:
+            return builder.fresh(f"load {wide}, ptr {address}, {self.align}")
+
+        def each() -> str:
+            parts = [builder.fresh(f"load {spell(stored)}, ptr {at}, {self.align}") for at in self._each()]
+            return gang.concatenate(stored, parts)
+
+        def masked(address: str, mask: tuple[str, str]) -> str:
+            arguments = ("ptr", address), ("i32", str(stored.scalar.size)), mask, (wide, "zeroinitializer")
+            return builder.fresh(builder.call(wide, f"llvm.masked.load.{mangle(wide)}.p0", *arguments))
+
+        text = self._dispatch(stored, wide, whole, masked, each)
+        return varying(type, arithmetic.convert(gang, text, stored, type, gang.width))
+
+    def store(self, value: Value) -> None:
+        gang, builder, stored = self.gang, self.builder, value.type.with_scalar(self.element.scalar)
+        if self.index.is_uniform and value.is_uniform:
+            text = arithmetic.convert(gang, value.text, value.type, stored, 1)
+            builder.do(f"store {spell(stored)} {text}, ptr {self._address(self.index.text)}, {self.align}")
+            return
+        wide = spell(stored, gang.width)
+        data = varying(stored, arithmetic.convert(gang, gang.spread(value), value.type, stored, gang.width))
+
+        def whole(address: str) -> str:
+            builder.do(f"store {wide} {data.text}, ptr {address}, {self.align}")
+            return ""
+
+        def each() -> str:
+            for item, at in enumerate(self._each()):
+                builder.do(f"store {spell(stored)} {gang.item(data, item)}, ptr {at}, {self.align}")
+            return ""
+
+        def masked(address: str, mask: tuple[str, str]) -> str:
+            arguments = (wide, data.text), ("ptr", address), ("i32", str(stored.scalar.size)), mask
+            builder.do(builder.call("void", f"llvm.masked.store.{mangle(wide)}.p0", *arguments))
+            return ""
+
+        self._dispatch(stored, "", whole, masked, each)
+
+    def _dispatch(
+        self,
+        stored: Type,
+        result: str,
+        whole: Callable[[str], str],
+        masked: Callable[[str, tuple[str, str]], str],
+        each: Callable[[], str],
+    ) -> str:
+        gang, builder, index = self.gang, self.builder, self.index
+        adjacent = stored.lanes // self.element.lanes
+        # Two separate accesses cost less than finding out whether one would do.
+        if index.expected_stride != adjacent or (index.is_varying and gang.width == 2):
+            return each()
+        first = gang.item(index, 0)
+        if index.is_varying:
+            ideal = gang.spread(Value(index.type, first, adjacent))
+            same = builder.pure(f"icmp eq {gang.held_as(index)} {index.text}, {ideal}")
+            fits = gang.all(gang.restrict(builder.pure(f"freeze {gang.mask_type} {same}")))
+            return self._either(fits, result, lambda: whole(self._address(first)), each)
+        address, mask = self._address(first), gang.mask
+        if mask is None:
+            return whole(address)
+        if stored.lanes > 1 or stored.bits < 32:
+            return self._either(gang.all(mask), result, lambda: whole(address), each)
+        if result:
+            return masked(address, (gang.mask_type, mask))
+        # A masked store takes tens of cycles on AMD.
+        return self._either(
+            gang.all(mask), result, lambda: whole(address), lambda: masked(address, (gang.mask_type, mask))
+        )
+
+    def _either(self, condition: str, result: str, usual: Callable[[], str], rare: Callable[[], str]) -> str:
+        builder = self.builder
+        arms, after = (
+            (builder.new_block("whole"), builder.new_block("partial")),
+            builder.new_block("accessed"),
+        )
+        builder.branch(condition, *arms, likely=True)
+        edges = []
+        for block, write in zip(arms, (usual, rare)):
+            builder.enter(block)
+            with builder.scope():
+                edges.append((write(), builder.jump(after)))
+        builder.enter(after)
+        return result and builder.phi(result, *edges)
+
+    def _address(self, index: str, base: str | None = None) -> str:
+        type = self.index.type
+        if not type.is_signed and type.bits < 64:
+            index = self.builder.pure(f"zext {spell(type)} {index} to i64")
+        held = spell(type) if type.is_signed else "i64"
+        return self.builder.pure(
+            f"getelementptr {spell(self.element)}, ptr {base or self.base}, {held} {index}"
+        )
+
+    def _each(self) -> list[str]:
+        gang, index, pure = self.gang, self.index, self.builder.pure
+        if index.is_linear and index.type.is_signed and gang.mask is None:
+            # Every item's index is valid, so none wrapped: offsets from the first can leave the loops.
+            first, held = self._address(index.text), spell(index.type)
+            offsets = [pure(f"mul {held} {index.stride}, {item}") for item in range(1, gang.width)]
+            return [first] + [self._address(offset, first) for offset in offsets]
+        addresses = [self._address(gang.item(index, item)) for item in range(gang.width)]
+        if gang.mask is None:
+            return addresses
+        mask = varying(bool_, gang.mask)
+        return [
+            pure(f"select i1 {gang.item(mask, item)}, ptr {address}, ptr {SINK}")
+            for item, address in enumerate(addresses)
+        ]
+
+    def atomic(self, name: str, operands: list[Value], shared: bool, wanted: bool) -> Value:
+        """The old values, if `wanted`. Memory that is not `shared` among threads needs no locking."""
+        gang, builder, type = self.gang, self.builder, operands[0].type
+        if gang.width == 1:
+            texts = [operand.text for operand in operands]
+            return Value(type, self._update(name, type, self._address(self.index.text), texts, shared))
+        if name == "add" and self.index.is_uniform and not wanted:
+            self._add_all(operands[0], shared)
+            return constant(0, type)
+        bits, wide = f"i{gang.width}", spell(type, gang.width)
+        vectors = [(spell(value.type, gang.width), gang.spread(value)) for value in (self.index, *operands)]
+        running = gang.bits(gang.mask) if gang.mask else "-1"
+        header, after = builder.new_block("atomic"), builder.new_block("updated")
+        before, pending, results = builder.jump(header), builder.name(), builder.name()
+        builder.enter(header)
+        item = builder.fresh(builder.call(bits, f"llvm.cttz.{bits}", (bits, pending), ("i1", "true")))
+        index, *texts = (
+            builder.fresh(f"extractelement {held} {text}, {bits} {item}") for held, text in vectors
+        )
+        old = self._update(name, type, self._address(index), texts, shared)
+        updated = builder.fresh(f"insertelement {wide} {results}, {spell(type)} {old}, {bits} {item}")
+        rest = builder.fresh(f"and {bits} {pending}, {builder.fresh(f'sub {bits} {pending}, 1')}")
+        builder.branch(builder.fresh(f"icmp ne {bits} {rest}, 0"), header, after)
+        header.lines[:0] = (
+            f"{pending} = {phi_text(bits, (running, before), (rest, builder.block))}",
+            f"{results} = {phi_text(wide, ('zeroinitializer', before), (updated, builder.block))}",
+        )
+        builder.enter(after)
+        return varying(type, updated)
+
+    def _add_all(self, value: Value, shared: bool) -> None:
+        """Adds every item's value to one place in one step, with the rounding of one after another."""
+        gang, builder, type = self.gang, self.builder, value.type
+        if gang.mask:
+            value = gang.choose(
+                varying(bool_, gang.mask), value, constant(-0.0 if type.is_float else 0, type)
+            )
+        held, wide, address = spell(type), spell(type, gang.width), self._address(self.index.text)
+        terms = (wide, gang.spread(value))
+        if type.is_float:
+            function = f"llvm.vector.reduce.fadd.{mangle(wide)}"
+            self._modify(
+                type,
+                address,
+                shared,
+                lambda old: builder.fresh(builder.call(held, function, (held, old), terms)),
+            )
+        else:
+            total = builder.pure(builder.call(held, f"llvm.vector.reduce.add.{mangle(wide)}", terms))
+            self._update("add", type, address, [total], shared)
+
+    def _update(self, name: str, type: Type, address: str, operands: list[str], shared: bool) -> str:
+        gang, builder, held = self.gang, self.builder, spell(type)
+        if name == "cas":
+            expected, new = (builder.pure(f"bitcast {held} {text} to i32") for text in operands)
+            outcome = builder.fresh(f"cmpxchg ptr {address}, i32 {expected}, i32 {new} monotonic monotonic")
+            return builder.fresh(
+                f"bitcast i32 {builder.fresh(f'extractvalue {{i32, i1}} {outcome}, 0')} to {held}"
+            )
+        if shared and (name == "exchange" or (type.is_integer and name not in ("min", "max"))):
+            instruction = "xchg" if name == "exchange" else name
+            return builder.fresh(f"atomicrmw {instruction} ptr {address}, {held} {operands[0]} monotonic")
+        operation = "f" + name if type.is_float and name != "add" else name
+
+        def change(old: str) -> str:
+            if name == "exchange":
+                return operands[0]
+            return arithmetic.apply(gang, operation, type, [Value(type, old), Value(type, operands[0])]).text
+
+        return self._modify(type, address, shared, change)
+
+    def _modify(self, type: Type, address: str, shared: bool, change: Callable[[str], str]) -> str:
+        builder, held = self.builder, spell(type)
+        if not shared:
+            old = builder.fresh(f"load {held}, ptr {address}, align 4")
+            builder.do(f"store {held} {change(old)}, ptr {address}, align 4")
+            return old
+        attempt, write, done = (builder.new_block(purpose) for purpose in ("attempt", "write", "done"))
+        builder.jump(attempt)
+        builder.enter(attempt)
+        seen = builder.fresh(f"load atomic i32, ptr {address} monotonic, align 4")
+        old = builder.fresh(f"bitcast i32 {seen} to {held}")
+        new = builder.fresh(f"bitcast {held} {change(old)} to i32")
+        # A minimum or maximum seldom changes, and a write would take the cache line from other cores.
+        builder.branch(builder.fresh(f"icmp ne i32 {seen}, {new}"), write, done)
+        builder.enter(write)
+        outcome = builder.fresh(f"cmpxchg weak ptr {address}, i32 {seen}, i32 {new} monotonic monotonic")
+        builder.branch(builder.fresh(f"extractvalue {{i32, i1}} {outcome}, 1"), done, attempt, likely=True)
+        builder.enter(done)
+        return old
+
+    def reduce(self, name: str, count: int) -> Value:
+        """The "sum", "min" or "max" of `count` elements from the uniform index on."""
+        builder, type = self.builder, self.element
+        elements = builder.fresh(
+            f"load {spell(type, count)}, ptr {self._address(self.index.text)}, {self.align}"
+        )
+        if count == 1:
+            return Value(type, elements)
+        held, wide = spell(type), spell(type, count)
+        kind = "f" if type.is_float else "" if name == "sum" else "s" if type.is_signed else "u"
+        function = f"llvm.vector.reduce.{kind}{'add' if name == 'sum' else name}.{mangle(wide)}"
+        if type.is_float and name == "sum":
+            call = builder.call(held, function, (held, literal(-0.0, type)), (wide, elements))
+            return Value(type, builder.fresh(call.replace("call", "call reassoc", 1)))
+        return Value(type, builder.fresh(builder.call(held, function, (wide, elements))))

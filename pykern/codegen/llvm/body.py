@@ -1,0 +1,348 @@
+"""Runs a kernel's statements for one gang, straight into SSA form.
+
+A branch that all items take together is a real branch. Otherwise both sides run under a mask, and the
+variables that they set are blended. A loop is written again until the shapes that it carries settle.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from pykern.codegen.llvm import arithmetic, linear, maths
+from pykern.codegen.llvm.access import Access
+from pykern.codegen.llvm.builder import BasicBlock, literal, phi_text
+from pykern.codegen.llvm.gang import Gang, Value, common_shape, constant, portable_shape, varying
+from pykern.codegen.llvm.structure import Liveness
+from pykern.ir import build, walk
+from pykern.ir.nodes import (
+    Assign,
+    Atomic,
+    Block,
+    Buffer,
+    Call,
+    Constant,
+    Expression,
+    Function,
+    If,
+    Load,
+    Operation,
+    Statement,
+    Store,
+    Swizzle,
+    Variable,
+    While,
+    WorkItem,
+)
+from pykern.ir.operations import LAZY
+from pykern.ir.types import bool_
+
+if TYPE_CHECKING:
+    from pykern.codegen.llvm.frame import Frame
+
+Values = dict[Variable, Value]
+# Code of up to this many nodes costs less to run than to branch around.
+_CHEAP_NODES = 48
+
+
+class Body:
+    def __init__(self, frame: Frame, liveness: Liveness, width: int) -> None:
+        self.frame, self.liveness, self.builder = frame, liveness, frame.builder
+        self.gang = Gang(frame.builder, width)
+        self.values: Values = dict(frame.scalars)
+        self.ids: dict[tuple[str, int], Value] = {}
+        self._shapes: dict[Statement, Values] = {}
+        self._divergent: set[Statement] = set()
+        self._has_looped = False
+
+    # Expressions
+
+    def evaluate(self, expression: Expression) -> Value:
+        if isinstance(expression, Variable):
+            return self.values.get(expression) or self.unset(expression)
+        if isinstance(expression, Constant):
+            return constant(expression.value, expression.type)
+        if isinstance(expression, WorkItem):
+            return self.ids[expression.name, expression.axis]
+        if isinstance(expression, Operation) and expression.name in LAZY:
+            return self._lazy(expression)
+        operands = [self.evaluate(operand) for operand in expression.operands]
+        if isinstance(expression, Operation):
+            if function := maths.function(expression.name, expression.type):
+                return self._inline(function, operands)
+            return arithmetic.apply(self.gang, expression.name, expression.type, operands, expression.exact)
+        if isinstance(expression, Swizzle):
+            return self.gang.swizzle(operands[0], expression.lanes)
+        if isinstance(expression, Call):
+            return self._inline(expression.function, operands)
+        assert isinstance(expression, Load), expression
+        places = self._places(expression.buffer, operands[0], expression.type.lanes)
+        if len(places) == 1:
+            return places[0].load(expression.type)
+        return self.gang.vector(expression.type, [place.load(expression.type.scalar) for place in places])
+
+    def unset(self, variable: Variable) -> Value:
+        """An element of a private array may be read before it is written."""
+        return constant(0, variable.type)
+
+    def _inline(self, function: Function, operands: list[Value]) -> Value:
+        outer, self.values = self.values, dict(zip(function.parameters, operands))
+        for variable, value in function.bindings:
+            self.values[variable] = self.evaluate(value)
+        result = self.evaluate(function.result)
+        self.values = outer
+        return result
+
+    def _lazy(self, operation: Operation) -> Value:
+        test, *arms = operation.operands
+        if operation.name != "select":
+            arms = [arms[0], build.FALSE] if operation.name == "logical_and" else [build.TRUE, arms[0]]
+        result = build.variable("chosen", operation.type)
+
+        def taking(arm: Expression) -> Callable[[], None]:
+            def take() -> None:
+                value = self.evaluate(arm)
+                self.values[result] = value
+
+            return take
+
+        self._branch(self.evaluate(test), [(taking(arm), _is_cheap([arm])) for arm in arms], [result])
+        return self.values.pop(result)
+
+    def _places(self, buffer: Buffer, index: Value, lanes: int) -> list[Access]:
+        """Where a value of `lanes` lies: in one place, or in one for each lane."""
+        gang, type = self.gang, index.type
+        if buffer.space != "private":
+            return [Access(gang, self.frame.address(buffer), buffer.element, index)]
+        base = self.private_address(buffer)
+        if gang.width == 1:
+            return [Access(gang, base, buffer.element, index)]
+        # The items' copies are interleaved, so that a uniform index is one wide access.
+        row = arithmetic.apply(gang, "mul", type, [index, constant(gang.width, type)])
+        starts = [Value(type, str(lane * gang.width), 1) for lane in range(lanes // buffer.element.lanes)]
+        return [
+            Access(gang, base, buffer.element, arithmetic.apply(gang, "add", type, [row, at]))
+            for at in starts
+        ]
+
+    def private_address(self, buffer: Buffer) -> str:
+        return self.frame.allocate(
+            (buffer, self.gang.width), buffer.length * buffer.element.size * self.gang.width
+        )
+
+    # Statements
+
+    def run(self, block: Block) -> None:
+        for statement in block:
+            self.execute(statement)
+
+    def execute(self, statement: Statement) -> None:
+        if isinstance(statement, Assign):
+            if self.liveness.results[statement]:
+                value = self.evaluate(statement.operands[0])
+                self.values[statement.target] = value
+        elif isinstance(statement, If):
+            self._if(statement)
+        elif isinstance(statement, While):
+            self._loop(statement)
+        else:
+            assert isinstance(statement, Store | Atomic), statement
+            index, *values = map(self.evaluate, statement.operands)
+            self._note_effects([statement])
+            places = self._places(statement.buffer, index, values[0].type.lanes)
+            if isinstance(statement, Atomic):
+                shared, wanted = statement.buffer.space == "global", bool(self.liveness.results[statement])
+                self.values[statement.target] = places[0].atomic(statement.name, values, shared, wanted)
+            elif len(places) == 1:
+                places[0].store(values[0])
+            else:
+                for lane, place in enumerate(places):
+                    place.store(self.gang.swizzle(values[0], (lane,)))
+
+    def _note_effects(self, block: Block) -> None:
+        """Items can run again after a store, as long as the kernel never reads that buffer."""
+        if self.gang.retreat and any(
+            isinstance(each, Atomic) or (isinstance(each, Store) and each.buffer in self.frame.read_back)
+            for each in walk.statements(block)
+        ):
+            self.gang.retreat = None
+
+    def _if(self, statement: If) -> None:
+        if self._has_looped and any(isinstance(each, Store) for each in walk.statements([statement])):
+            # A masked store costs less than doing the loop's work again.
+            self.gang.retreat = None
+        arms = [(lambda arm=arm: self.run(arm), _is_cheap_block(arm)) for arm in statement.blocks]
+        self._branch(self.evaluate(statement.operands[0]), arms, self.liveness.results[statement])  # type: ignore[arg-type]
+
+    def _branch(
+        self, test: Value, arms: list[tuple[Callable[[], None], bool]], results: list[Variable]
+    ) -> None:
+        """Runs two arms, each a function that writes it and whether it is cheap, and merges `results`."""
+        gang, before = self.gang, self.values
+        if test.text in ("true", "false"):
+            arms[test.text == "false"][0]()
+            return
+        if test.is_uniform and not all(cheap for _, cheap in arms):
+            self._fork(test.text, [write for write, _ in arms], results)
+            return
+        outer, eager, outcomes = gang.mask, gang.eager, []
+        for negated, (write, cheap) in enumerate(arms):
+            self.values = dict(before)
+            if not test.is_uniform:
+                holds = arithmetic.apply(gang, "not", bool_, [test]) if negated else test
+                gang.mask = gang.restrict(holds.text)
+            if cheap:
+                gang.eager = True
+                write()
+            else:
+                assert gang.mask
+                self._fork(gang.any(gang.mask), [write, None], results)
+            outcomes.append(self.values)
+            gang.mask, gang.eager = outer, eager
+        self.values = before
+        for variable in results:
+            chosen, otherwise = (outcome.get(variable) for outcome in outcomes)
+            if chosen and otherwise:
+                chosen = linear.keep_linear(gang, test, chosen, otherwise) or gang.choose(
+                    test, chosen, otherwise
+                )
+            if value := chosen or otherwise:
+                before[variable] = value
+
+    def _fork(self, test: str, arms: list[Callable[[], None] | None], results: list[Variable]) -> None:
+        """A real branch. An arm of None is taken when no item runs, so its values do not matter."""
+        gang, builder, before = self.gang, self.builder, self.values
+        blocks, after = [builder.new_block("then"), builder.new_block("else")], builder.new_block("merge")
+        builder.branch(test, *blocks)
+        edges: list[tuple[Values, BasicBlock]] = []
+        for block, write in zip(blocks, arms):
+            builder.enter(block)
+            self.values = dict(before) if write else {}
+            if write:
+                with builder.scope():
+                    write()
+            edges.append((self.values, builder.jump(after)))
+        self.values = before
+        for variable in results:
+            first, second = (values.get(variable) for values, _ in edges)
+            only = first or second
+            if only is None or (only == before.get(variable) and (first == second or not (first and second))):
+                continue
+            shape = common_shape(first, second) if first and second else portable_shape(only)
+            incoming = [
+                (self._convert_in(block, values.get(variable), shape), block) for values, block in edges
+            ]
+            builder.block = after
+            before[variable] = shape._replace(text=builder.phi(gang.held_as(shape), *incoming))
+        builder.enter(after)
+
+    def _convert_in(self, block: BasicBlock, value: Value | None, shape: Value) -> str:
+        self.builder.block = block
+        with self.builder.scope():
+            return self.gang.convert(value, shape)
+
+    def _loop(self, loop: While) -> None:
+        gang, builder = self.gang, self.builder
+        self._note_effects(loop.body)
+        entry, before, count = builder.block, self.values, len(builder.blocks)
+        mask, retreat, looped = gang.mask, gang.retreat, self._has_looped
+        # What an earlier try learnt. A computed stride has another name now, so it is not remembered.
+        learnt = self._shapes.setdefault(loop, {})
+        while True:
+            shapes: Values = {}
+            for variable in self.liveness.carried[loop]:
+                start, known = before.get(variable), learnt.get(variable)
+                if start and known and isinstance(start.stride, str) and known.stride == "computed":
+                    known = known._replace(stride=start.stride)
+                if start and known:
+                    shapes[variable] = common_shape(start, known)
+                elif start or known:
+                    shapes[variable] = start.shape if start else portable_shape(learnt[variable])
+            if self._try_loop(loop, shapes, learnt):
+                break
+            del builder.blocks[count:]
+            builder.block, self.values = entry, before
+            gang.mask, gang.retreat, self._has_looped = mask, retreat, looped
+        gang.mask, self._has_looped = mask, True
+
+    def _try_loop(self, loop: While, shapes: Values, learnt: Values) -> bool:
+        """Writes the loop with its variables in `shapes`. If those do not hold, says so and widens `learnt`."""
+        gang, builder, before = self.gang, self.builder, self.values
+        header, body, after = (builder.new_block(purpose) for purpose in ("loop", "body", "exit"))
+        initial = {variable: gang.convert(before.get(variable), shape) for variable, shape in shapes.items()}
+        entry, divergent = builder.jump(header), loop in self._divergent
+        heads = {variable: shape._replace(text=builder.name()) for variable, shape in shapes.items()}
+        self.values = before | heads
+        entering, running = gang.mask or literal(True, bool_, gang.width), builder.name()
+        builder.enter(header)
+        with builder.scope():
+            if divergent:
+                gang.mask = running
+            test = self.evaluate(loop.operands[0])
+            if divergent:
+                gang.mask = gang.restrict(gang.spread(test))
+            elif not test.is_uniform:
+                self._divergent.add(loop)
+                return False
+            mask = gang.mask
+            builder.branch(gang.any(mask) if divergent and mask else test.text, body, after)
+            builder.enter(body)
+            self.run(loop.body)
+            ends = self.values
+            if divergent and mask:
+                # An item that has left keeps the values that it left with.
+                for variable in self.liveness.results[loop]:
+                    if variable in ends:
+                        old = heads.get(variable, ends[variable])
+                        ends[variable] = gang.choose(varying(bool_, mask), ends[variable], old)
+            if _widen(learnt, shapes, ends, self.liveness.carried[loop]):
+                return False
+            finals = {variable: gang.convert(ends[variable], shape) for variable, shape in shapes.items()}
+        latch = builder.jump(header)
+        header.lines[:0] = [
+            f"{head.text} = {phi_text(gang.held_as(head), (initial[variable], entry), (finals[variable], latch))}"
+            for variable, head in heads.items()
+        ]
+        if divergent and mask:
+            header.lines.insert(
+                0, f"{running} = {phi_text(gang.mask_type, (entering, entry), (mask, latch))}"
+            )
+        builder.enter(after)
+        before.update(heads)
+        self.values = before
+        return True
+
+
+def _widen(learnt: Values, shapes: Values, ends: Values, carried: list[Variable]) -> bool:
+    changed = False
+    for variable in carried:
+        if variable in ends:
+            shape = shapes.get(variable)
+            wider = common_shape(shape, ends[variable]) if shape else portable_shape(ends[variable])
+            if wider != shape:
+                learnt[variable] = (
+                    wider._replace(stride="computed") if isinstance(wider.stride, str) else wider
+                )
+                changed = True
+    return changed
+
+
+def _is_cheap_block(block: Block) -> bool:
+    return all(isinstance(each, Assign) for each in block) and _is_cheap(each.operands[0] for each in block)
+
+
+def _is_cheap(roots: Iterable[Expression]) -> bool:
+    """Whether `roots` can be evaluated where the kernel would skip them: small, and unable to trap."""
+    parts = list(roots)
+    for count, part in enumerate(parts):
+        if count > _CHEAP_NODES or isinstance(part, Load):
+            return False
+        if isinstance(part, Call):
+            parts += [part.function.result, *(value for _, value in part.function.bindings)]
+        elif isinstance(part, Operation):
+            divisor = part.operands[-1]
+            safe = isinstance(divisor, Constant) and divisor.value > 0
+            if part.name in arithmetic.LIBRARY or (part.name in ("quotient", "remainder") and not safe):
+                return False
+        parts += part.operands
+    return True

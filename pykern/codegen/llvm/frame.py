@@ -1,0 +1,194 @@
+"""A kernel's parameters and working memory, and the job record through which a launch passes them."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import math
+from collections.abc import Hashable
+
+from pykern.codegen.llvm.access import SINK
+from pykern.codegen.llvm.builder import Builder, literal, spell
+from pykern.codegen.llvm.gang import Value
+from pykern.errors import CompileError
+from pykern.ir import build, walk
+from pykern.ir.nodes import (
+    Atomic,
+    Block,
+    Buffer,
+    Expression,
+    Image,
+    ImageRead,
+    ImageWrite,
+    Kernel,
+    Load,
+    Parameter,
+    Store,
+    Variable,
+)
+from pykern.ir.types import uint16
+
+
+class Job(enum.IntEnum):
+    """The 64-bit words of a job. A parameter lies at the start of its word."""
+
+    # `i32 (ptr job, i64 first, i64 stop)` runs those units, and gives 1 if it ran out of memory.
+    ENTRY = 0
+    # Gangs, or for a kernel with a fixed group, groups.
+    UNITS = 1
+    # How many threads the job is worth.
+    THREADS = 2
+    # The grid: in work items, or for a kernel with a fixed group, in groups.
+    GRID = 3
+    PARAMETERS = 6
+
+
+# Threads other than the main one can have as little as 512 KB of stack. The rest comes from the heap.
+_STACK_BYTES = 96 * 1024
+_HEAP_BYTES = 1 << 28
+_CACHE_LINE = 64
+
+
+class Frame:
+    """An image is plain memory here. Its parameter points at three words: address, row pitch, layer pitch."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.builder = kernel, Builder()
+        self.scalars: dict[Variable, Value] = {}
+        self.tables: list[str] = []
+        self._addresses: dict[Hashable, str] = {}
+        self._images: dict[Image, tuple[Buffer, list[Variable]]] = {}
+        self._setup = [f"{SINK} = alloca [4 x i64], align 32"]
+        self._stack = self._heap = 0
+        # The entry point, which unpacks the job, and the arguments that it passes on.
+        self._entry = Builder()
+        self._arguments: list[tuple[str, str]] = []
+
+        atomic = {each.buffer for each in walk.statements(kernel.body) if isinstance(each, Atomic)}
+        for word, parameter in enumerate(kernel.parameters, Job.PARAMETERS):
+            if isinstance(parameter, Parameter):
+                stored = "i8" if parameter.type.is_bool else spell(parameter.type)
+                text = self._read(stored, "%job", word)
+                if parameter.type.is_bool:
+                    text = self._entry.pure(f"trunc i8 {text} to i1")
+                natural = parameter.source.field not in ("value", "stride")
+                self.scalars[parameter] = Value(
+                    parameter.type, self._pass(spell(parameter.type), text), natural=natural
+                )
+                continue
+            address, memory = self._read("ptr", "%job", word), parameter
+            if isinstance(parameter, Image):
+                memory = Buffer(parameter.name, parameter.element.with_lanes(4), "global", ())
+                pitches = [build.variable("pitch", kernel.index) for _ in range(2)]
+                for place, pitch in enumerate(pitches, 1):
+                    text = self._pass(spell(pitch.type), self._read(spell(pitch.type), address, place))
+                    self.scalars[pitch] = Value(pitch.type, text, natural=True)
+                self._images[parameter] = memory, pitches
+                address = self._read("ptr", address, 0)
+            self._addresses[memory] = self._pass("ptr" if memory in atomic else "ptr noalias", address)
+        self.grid = [self._pass("i64", self._read("i64", "%job", Job.GRID + axis)) for axis in range(3)]
+        # Memory that is both read and written, so that running an item twice would show.
+        self.read_back = {
+            self._images[memory][0] if isinstance(memory, Image) else memory
+            for memory in kernel.read & kernel.written
+        }
+
+    def _read(self, type: str, record: str, word: int) -> str:
+        address = self._entry.pure(f"getelementptr i64, ptr {record}, i64 {word}")
+        return self._entry.pure(f"load {type}, ptr {address}, align 8")
+
+    def _pass(self, type: str, text: str) -> str:
+        self._arguments.append((type, text))
+        return f"%p{len(self._arguments) - 1}"
+
+    def without_images(self, block: Block) -> Block:
+        """`block` with each access to an image turned into one to its memory."""
+        if not self._images:
+            return block
+
+        def place(image: Image, coordinates: tuple[Expression, ...]) -> tuple[Buffer, Expression]:
+            memory, pitches = self._images[image]
+            index, *outer = (build.cast(coordinate, self.kernel.index) for coordinate in coordinates)
+            for coordinate, pitch in zip(outer, pitches):
+                index = build.add(build.multiply(coordinate, pitch), index)
+            return memory, index
+
+        def rule(expression: Expression) -> Expression:
+            if not isinstance(expression, ImageRead):
+                return expression
+            memory, index = place(expression.image, expression.operands)
+            return Load(expression.type, (index,), memory)
+
+        result: Block = []
+        for original in block:
+            operands = tuple(walk.transform(operand, rule) for operand in original.operands)
+            if isinstance(original, ImageWrite):
+                memory, index = place(original.image, operands[:-1])
+                result.append(Store((index, operands[-1]), memory))
+                continue
+            result.append(dataclasses.replace(original, operands=operands))
+            for inner in result[-1].blocks:
+                inner[:] = self.without_images(inner)
+        return result
+
+    def address(self, buffer: Buffer) -> str:
+        """Of anything but a private array, whose size depends on the gang."""
+        if buffer.space == "table" and buffer not in self._addresses:
+            self._addresses[buffer] = name = f"@table{len(self.tables)}"
+            scalar, values = buffer.element.scalar, list(buffer.values)
+            if values and isinstance(values[0], tuple):
+                values = [lane for value in values for lane in value]
+            if scalar.is_half:
+                scalar, values = uint16, [scalar(value).view("uint16") for value in values]
+            texts = ", ".join(
+                f"{spell(scalar)} {literal(build.constant(value, scalar).value, scalar)}" for value in values
+            )
+            self.tables.append(
+                f"{name} = private constant [{len(values)} x {spell(scalar)}] [{texts}], align 64"
+            )
+        if buffer in self._addresses:
+            return self._addresses[buffer]
+        return self.allocate(buffer, buffer.length * buffer.element.size)
+
+    def allocate(self, key: Hashable, nbytes: int) -> str:
+        """Working memory for one thread: the same for the same `key`."""
+        if key not in self._addresses:
+            self._addresses[key] = name = f"%memory{len(self._addresses)}"
+            nbytes = math.ceil(nbytes / _CACHE_LINE) * _CACHE_LINE
+            if self._stack + nbytes <= _STACK_BYTES:
+                self._stack += nbytes
+                self._setup.append(f"{name} = alloca [{nbytes} x i8], align {_CACHE_LINE}")
+            else:
+                self._setup.append(f"{name} = getelementptr i8, ptr %heap, i64 {self._heap}")
+                self._heap += nbytes
+            if self._heap > _HEAP_BYTES:
+                raise CompileError(
+                    f"a group's local and private arrays need more than {_HEAP_BYTES >> 20} MB on the CPU",
+                    "Use smaller arrays or a smaller group.",
+                    self.kernel.span,
+                )
+        return self._addresses[key]
+
+    def functions(self, name: str) -> str:
+        """The finished code, and an entry point called `name` that runs it."""
+        self.builder.blocks[0].lines[:0] = self._setup
+        self.builder.block.terminator = "ret void"
+        entry, heap = self._entry, "null"
+        if self._heap:
+            heap = entry.fresh(self.builder.call("ptr", "malloc", ("i64", str(self._heap))))
+            granted, refused = entry.new_block("granted"), entry.new_block("refused")
+            entry.branch(entry.fresh(f"icmp ne ptr {heap}, null"), granted, refused)
+            entry.enter(refused)
+            refused.terminator = "ret i32 1"
+            entry.enter(granted)
+        arguments = "".join(f", {type} {text}" for type, text in self._arguments)
+        entry.do(f"call void @units(i64 %first, i64 %stop, ptr {heap}{arguments})")
+        if self._heap:
+            entry.do(self.builder.call("void", "free", ("ptr", heap)))
+        entry.block.terminator = "ret i32 0"
+        parameters = "".join(f", {type} %p{number}" for number, (type, _) in enumerate(self._arguments))
+        return (
+            f"define internal void @units(i64 %first, i64 %stop, ptr noalias %heap{parameters}) "
+            f"noinline nounwind {{\n{self.builder.text()}\n}}\n\n"
+            f"define i32 @{name}(ptr %job, i64 %first, i64 %stop) nounwind {{\n{entry.text()}\n}}"
+        )

@@ -1,0 +1,207 @@
+; Worker threads. They never touch the interpreter, so a launch from native code can wake them too.
+;
+; A job is cut into chunks. Its caller takes chunks from the front and workers take them from the back,
+; so that in a run of similar jobs each core meets the same data again. The caller waits only for chunks
+; that were taken, never for a worker to turn up. A caller that finds the pool busy works alone.
+;
+; $$relax and $$yield are filled in for the processor and the system.
+
+%Job = type {ptr, i64, i64}     ; entry, units, threads
+%Worker = type {ptr, i64}       ; a lock to sleep on, whether it sleeps
+
+@workers = global ptr null, align 64
+@worker_count = global i64 0
+@busy = global i64 0, align 64
+; Chunks that nobody has taken. Whoever lowers it from above zero owns one, which keeps the job in place.
+@untaken = global i64 0, align 64
+@job = internal global ptr null, align 64
+@chunks = internal global i64 0
+@back = internal global i64 0
+@unfinished = internal global i64 0, align 64
+@failed = internal global i32 0
+
+declare i32 @PyThread_acquire_lock(ptr, i32)
+declare void @PyThread_release_lock(ptr)
+declare i32 @$yield()
+
+define internal void @run_chunk(i64 %chunk) noinline {
+  %job = load ptr, ptr @job
+  %chunks = load i64, ptr @chunks
+  %entry = load ptr, ptr %job
+  %units.at = getelementptr %Job, ptr %job, i64 0, i32 1
+  %units = load i64, ptr %units.at
+  %size = udiv i64 %units, %chunks
+  %extra = urem i64 %units, %chunks
+  %even = mul i64 %chunk, %size
+  %longer.before = call i64 @llvm.umin.i64(i64 %chunk, i64 %extra)
+  %first = add i64 %even, %longer.before
+  %is.longer = icmp ult i64 %chunk, %extra
+  %one = zext i1 %is.longer to i64
+  %length = add i64 %size, %one
+  %stop = add i64 %first, %length
+  %status = call i32 %entry(ptr %job, i64 %first, i64 %stop)
+  %ok = icmp eq i32 %status, 0
+  br i1 %ok, label %finish, label %fail
+fail:
+  store atomic i32 %status, ptr @failed monotonic, align 4
+  br label %finish
+finish:
+  atomicrmw sub ptr @unfinished, i64 1 release
+  ret void
+}
+
+define internal i1 @take() {
+  %seen = load atomic i64, ptr @untaken seq_cst, align 8
+  %some = icmp sgt i64 %seen, 0
+  br i1 %some, label %try, label %none
+try:
+  %before = atomicrmw sub ptr @untaken, i64 1 acquire
+  %got = icmp sgt i64 %before, 0
+  ret i1 %got
+none:
+  ret i1 false
+}
+
+; A worker's life. It polls for about a tenth of a millisecond after its last chunk, then sleeps.
+define void @serve(ptr %worker) {
+start:
+  %lock = load ptr, ptr %worker
+  %sleeps = getelementptr %Worker, ptr %worker, i64 0, i32 1
+  br label %poll
+poll:
+  %polls = phi i32 [0, %start], [0, %work], [%more, %idle], [0, %reconsider], [0, %sleep]
+  %got = call i1 @take()
+  br i1 %got, label %work, label %idle
+work:
+  %after = atomicrmw sub ptr @back, i64 1 monotonic
+  %chunk = sub i64 %after, 1
+  call void @run_chunk(i64 %chunk)
+  br label %poll
+idle:
+  $relax
+  %more = add i32 %polls, 1
+  %patient = icmp ult i32 %more, 4096
+  br i1 %patient, label %poll, label %announce
+announce:
+  store atomic i64 1, ptr %sleeps seq_cst, align 8
+  %late = load atomic i64, ptr @untaken seq_cst, align 8
+  %missed = icmp sgt i64 %late, 0
+  br i1 %missed, label %reconsider, label %sleep
+reconsider:
+  ; If a caller saw the announcement first, it has released the lock, which must be taken again.
+  %still = atomicrmw xchg ptr %sleeps, i64 0 seq_cst
+  %unseen = icmp ne i64 %still, 0
+  br i1 %unseen, label %poll, label %sleep
+sleep:
+  call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
+  br label %poll
+}
+
+define internal void @wake(i64 %count) {
+start:
+  %workers = load ptr, ptr @workers
+  br label %look
+look:
+  %number = phi i64 [0, %start], [%next, %onward]
+  %worker = getelementptr %Worker, ptr %workers, i64 %number
+  %sleeps = getelementptr %Worker, ptr %worker, i64 0, i32 1
+  %slept = atomicrmw xchg ptr %sleeps, i64 0 seq_cst
+  %asleep = icmp ne i64 %slept, 0
+  br i1 %asleep, label %rouse, label %onward
+rouse:
+  %lock = load ptr, ptr %worker
+  call void @PyThread_release_lock(ptr %lock)
+  br label %onward
+onward:
+  %next = add i64 %number, 1
+  %again = icmp ult i64 %next, %count
+  br i1 %again, label %look, label %done
+done:
+  ret void
+}
+
+; Runs a job to its end. Gives 0, or 1 if it ran out of memory.
+define i32 @run(ptr %job) noinline {
+start:
+  %units.at = getelementptr %Job, ptr %job, i64 0, i32 1
+  %units = load i64, ptr %units.at
+  %threads.at = getelementptr %Job, ptr %job, i64 0, i32 2
+  %wanted = load i64, ptr %threads.at
+  %worker.count = load atomic i64, ptr @worker_count acquire, align 8
+  %available = add i64 %worker.count, 1
+  %useful = call i64 @llvm.smin.i64(i64 %wanted, i64 %units)
+  %threads = call i64 @llvm.smin.i64(i64 %useful, i64 %available)
+  %several = icmp sgt i64 %threads, 1
+  br i1 %several, label %claim, label %alone
+claim:
+  %was.busy = atomicrmw xchg ptr @busy, i64 1 acquire
+  %free = icmp eq i64 %was.busy, 0
+  br i1 %free, label %publish, label %alone
+alone:
+  %empty = icmp slt i64 %units, 1
+  br i1 %empty, label %nothing, label %whole
+nothing:
+  ret i32 0
+whole:
+  %entry = load ptr, ptr %job
+  %status = call i32 %entry(ptr %job, i64 0, i64 %units)
+  ret i32 %status
+publish:
+  ; Enough chunks to even out uneven work, and none too small to be worth taking.
+  %plenty = mul i64 %threads, 32
+  %chunks = call i64 @llvm.smin.i64(i64 %plenty, i64 %useful)
+  store ptr %job, ptr @job
+  store i64 %chunks, ptr @chunks
+  store atomic i64 %chunks, ptr @back monotonic, align 8
+  store atomic i64 %chunks, ptr @unfinished monotonic, align 8
+  store atomic i32 0, ptr @failed monotonic, align 4
+  store atomic i64 %chunks, ptr @untaken seq_cst, align 8
+  %helpers = sub i64 %threads, 1
+  call void @wake(i64 %helpers)
+  br label %next
+next:
+  %front = phi i64 [0, %publish], [%following, %work]
+  %got = call i1 @take()
+  br i1 %got, label %work, label %wait
+work:
+  call void @run_chunk(i64 %front)
+  %following = add i64 %front, 1
+  br label %next
+wait:
+  %polls = phi i64 [0, %next], [%more, %idle], [%more, %give.way]
+  %left = load atomic i64, ptr @unfinished acquire, align 8
+  %finished = icmp eq i64 %left, 0
+  br i1 %finished, label %done, label %idle
+idle:
+  $relax
+  %more = add i64 %polls, 1
+  %patient = icmp ult i64 %more, 1024
+  br i1 %patient, label %wait, label %give.way
+give.way:
+  ; The worker may be waiting for this very core.
+  call i32 @$yield()
+  br label %wait
+done:
+  %outcome = load atomic i32, ptr @failed monotonic, align 4
+  store atomic i64 0, ptr @busy release, align 8
+  ret i32 %outcome
+}
+
+; Runs a list of jobs that ends with a null, stopping at the first that fails.
+define i32 @run_all(ptr %jobs) {
+start:
+  br label %next
+next:
+  %at = phi ptr [%jobs, %start], [%following, %work]
+  %job = load ptr, ptr %at
+  %ended = icmp eq ptr %job, null
+  br i1 %ended, label %done, label %work
+work:
+  %status = call i32 @run(ptr %job)
+  %following = getelementptr ptr, ptr %at, i64 1
+  %ok = icmp eq i32 %status, 0
+  br i1 %ok, label %next, label %done
+done:
+  %outcome = phi i32 [0, %next], [%status, %work]
+  ret i32 %outcome
+}
