@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pykern.ir.nodes import Constant, Expression, Operation, Swizzle, Variable
+from pykern.ir.nodes import Constant, Expression, Operation, Swizzle, Variable, WorkItem
 from pykern.ir.operations import OPERATIONS, evaluate, faults
 from pykern.ir.types import Type, bool_
 
@@ -161,3 +161,8 @@ def flatten(indices: Sequence[Expression], sizes: Sequence[Operand]) -> Expressi
     for index, size in zip(indices[1:], sizes[1:]):
         position = add(multiply(position, size), index)
     return position
+
+
+def linear_local_id(group: Sequence[int], type: Type) -> Expression:
+    axes = [axis for axis in (2, 1, 0) if group[axis] > 1] or [0]
+    return flatten([WorkItem(type, (), "local_id", axis) for axis in axes], [group[axis] for axis in axes])

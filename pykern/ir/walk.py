@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from pykern.errors import Span
 from pykern.ir import build
@@ -67,10 +68,28 @@ def is_cheap(expression: Expression) -> bool:
     return len(parts) <= 5 and not any(isinstance(part, (*READS, Bounded)) for part in parts)
 
 
+def structure(expression: Expression) -> Hashable:
+    """A key that is equal for expressions that are written alike."""
+    if isinstance(expression, Variable):
+        return expression
+    fields = [getattr(expression, field.name) for field in dataclasses.fields(expression) if field.name != "operands"]
+    return type(expression), *fields, *map(structure, expression.operands)
+
+
 def always_jumps(block: Block) -> bool:
     """Whether control never reaches the end of `block`."""
     last = block[-1] if block else None
     return isinstance(last, Jump) or (isinstance(last, If) and all(map(always_jumps, last.blocks)))
+
+
+def clone(block: Block) -> Block:
+    """A copy of `block` over the same variables. It must hold no region."""
+    copies = [copy.copy(statement) for statement in block]
+    for statement in copies:
+        for name in ("then", "otherwise", "body"):
+            if hasattr(statement, name):
+                setattr(statement, name, clone(getattr(statement, name)))
+    return copies
 
 
 def with_operands(expression: Expression, operands: tuple[Expression, ...]) -> Expression:

@@ -5,9 +5,13 @@ from __future__ import annotations
 import importlib
 import os
 import threading
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache
+from typing import Any
 
 from pykern.errors import LaunchError
+from pykern.ir.device import DeviceDescription
 from pykern.runtime.driver import Device
 
 # Each driver's module has `discover() -> list[Device]`, best first. Where it finds none, it raises a
@@ -65,3 +69,27 @@ def device(name: str | Device | None = None) -> Device:
     if int(number or 0) >= len(found):
         raise LaunchError(f"there is no device {name!r}", f"This machine has {', '.join(map(repr, found))}.")
     return found[int(number or 0)]
+
+
+def describe_for(
+    language: str, asked: Device | DeviceDescription | str | None, in_use: Iterable[Any] = ()
+) -> DeviceDescription:
+    """The device to emit `language` for: the one `asked` for, else one `in_use`, else a typical one."""
+    from pykern.ir import catalogue
+
+    if asked is None:
+        asked = next((found for found in in_use if isinstance(found, Device) and found.language == language), None)
+    if asked is None:
+        asked = {"msl": "Apple M1", "cuda": "NVIDIA H100", "llvm": "cpu"}.get(language, DeviceDescription())
+    if isinstance(asked, DeviceDescription):
+        description = asked
+    elif isinstance(asked, Device) or str(asked).partition(":")[0] in _DRIVERS:
+        description = device(asked).description
+    else:
+        description = catalogue.describe(asked)
+    if language == "msl" and description.api != "metal":
+        # Another maker's GPU under Metal has Metal's limits, and no SIMD width that can be relied on.
+        return replace(catalogue.describe("Apple A11"), name=description.name, vendor=description.vendor)
+    if language == "opencl" and description.api in ("metal", "cuda") and description.vendor != "nvidia":
+        return replace(description, subgroup_sizes=(), read_write_images=False)
+    return description

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -112,6 +113,20 @@ class Device(ABC):
     @abstractmethod
     def synchronize(self) -> None:
         """Waits for all queued work."""
+
+    def choose_group(self, grid: Triple, limit: int) -> Triple:
+        """A group of at most `limit` items for a kernel that cannot observe it. It need not divide `grid`."""
+        # Small grids are spread over more compute units.
+        budget = 256 if math.prod(grid) >= 1024 * self.description.compute_units else 64
+        budget, group = min(budget, 1 << limit.bit_length() - 1), []
+        for axis, (length, most) in enumerate(zip(grid, self.description.max_group_shape)):
+            size = min(budget, 1 << most.bit_length() - 1, 1 << (length - 1).bit_length())
+            # Idle items at the edge are avoided while later axes can fill the group instead.
+            while size > 4 and -length % size > length / 8 and math.prod(grid[axis + 1 :]) * size >= 2 * budget:
+                size //= 2
+            group.append(size)
+            budget //= size
+        return group[0], group[1], group[2]
 
     def sequence(self, launches: Sequence[Callable[[], None]]) -> Callable[[], None]:
         """One function that queues fully bound `launches` in order, as cheaply as the driver allows."""

@@ -1,0 +1,389 @@
+"""One printer for the C-like languages. A dialect subclasses it and supplies spellings."""
+
+from __future__ import annotations
+
+import math
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pykern.codegen import Emitted, scopes
+from pykern.codegen.names import Namer
+from pykern.ir import build, functions, nodes, walk
+from pykern.ir.device import DeviceDescription
+from pykern.ir.nodes import Block, Buffer, Expression, Kernel, Operation, Variable
+from pykern.ir.types import Type, float32, int32, uint32
+
+# C's precedence, tightest last.
+CHOICE, EITHER, BOTH, BITS, COMPARISON, SHIFT, SUM, PRODUCT, PREFIX, ATOM = range(10)
+
+_INFIX = {
+    **{"add": ("+", SUM), "sub": ("-", SUM), "mul": ("*", PRODUCT), "div": ("/", PRODUCT)},
+    **{"quotient": ("/", PRODUCT), "remainder": ("%", PRODUCT), "shl": ("<<", SHIFT), "shr": (">>", SHIFT)},
+    **{"and": ("&", BITS), "or": ("|", BITS), "xor": ("^", BITS)},
+    **{"logical_and": ("&&", BOTH), "logical_or": ("||", EITHER)},
+    **{"lt": ("<", COMPARISON), "le": ("<=", COMPARISON), "gt": (">", COMPARISON), "ge": (">=", COMPARISON)},
+    **{"eq": ("==", COMPARISON), "ne": ("!=", COMPARISON)},
+}
+_ON_BOOLS = {"and": "logical_and", "or": "logical_or", "xor": "ne"}
+_SCALAR_NAMES = {
+    **{"bool": "bool", "int8": "char", "int16": "short", "int32": "int", "int64": "long"},
+    **{"uint8": "uchar", "uint16": "ushort", "uint32": "uint", "uint64": "ulong"},
+    **{"float16": "half", "float32": "float", "float64": "double"},
+}
+INDENT = "    "
+
+
+class Text(NamedTuple):
+    """An expression, and how tightly it binds."""
+
+    code: str
+    binding: int = ATOM
+
+    def at_least(self, binding: int) -> str:
+        return self.code if self.binding >= binding else f"({self.code})"
+
+
+def call(function: str, *arguments: str) -> Text:
+    return Text(f"{function}({', '.join(arguments)})")
+
+
+class Printer(ABC):
+    # What a helper function's definition starts with.
+    function_prefix = "static inline"
+    long_suffix = "L"
+
+    def __init__(self, kernel: Kernel, device: DeviceDescription) -> None:
+        self.kernel, self.device = kernel, device
+        self.namer = Namer()
+        self.names: dict[Any, str] = {}
+        # Definitions that go above the kernel, each once, in the order that they were needed.
+        self.support: dict[Any, str] = {}
+        self.has_barriers = any(isinstance(item, nodes.Barrier) for item in walk.statements(kernel.body))
+        self._declarations = scopes.declarations(kernel.body)
+
+    # What a dialect supplies.
+
+    @abstractmethod
+    def preamble(self) -> list[str]:
+        """The file's first lines. It is asked last, so it can depend on what was used."""
+
+    @abstractmethod
+    def signature(self, name: str) -> str:
+        """The entry point's heading. It gives each parameter its entry in `names`."""
+
+    @abstractmethod
+    def allocation(self, buffer: Buffer, name: str) -> list[str]:
+        """Declares a local or private array, or a table at the top of the file."""
+
+    @abstractmethod
+    def construct(self, type: Type, lanes: list[str]) -> Text:
+        """A vector from its lanes, or from one scalar."""
+
+    @abstractmethod
+    def convert(self, value: Expression, type: Type) -> Text:
+        """The IR's `cast`, to anything but bool."""
+
+    @abstractmethod
+    def reinterpret(self, value: Expression, type: Type) -> Text: ...
+
+    @abstractmethod
+    def where(self, mask: Expression, if_true: Expression, if_false: Expression) -> Text: ...
+
+    @abstractmethod
+    def work_item(self, name: str, axis: int, type: Type) -> Text: ...
+
+    @abstractmethod
+    def load_other(self, load: nodes.Load) -> Text:
+        """A load whose type is not the buffer's element."""
+
+    @abstractmethod
+    def store_other(self, store: nodes.Store) -> str: ...
+
+    @abstractmethod
+    def atomic(self, atomic: nodes.Atomic) -> Text: ...
+
+    @abstractmethod
+    def shuffle(self, value: Expression, lane: Expression) -> Text: ...
+
+    @abstractmethod
+    def barrier(self, fences_global: bool) -> str: ...
+
+    def read_image(self, read: nodes.ImageRead) -> Text:
+        raise NotImplementedError
+
+    def write_image(self, write: nodes.ImageWrite) -> str:
+        raise NotImplementedError
+
+    def maths(self, name: str, type: Type, operands: tuple[Expression, ...]) -> Text:
+        """An operation that is a library function."""
+        return call("fabs" if name == "abs" and type.is_float else name, *map(self.code, operands))
+
+    def type_name(self, type: Type) -> str:
+        return _SCALAR_NAMES[type.scalar.name] + (str(type.lanes) if type.lanes > 1 else "")
+
+    # The file.
+
+    def emit(self) -> Emitted:
+        kernel = self.kernel
+        # A suffix keeps it clear of every library function, which a local name merely hides.
+        entry_point = self.namer.claim(kernel.name.removesuffix("_kernel") + "_kernel")
+        heading, lines = self.signature(entry_point), []
+        for buffer in kernel.allocations:
+            self.names[buffer] = self.namer.claim(buffer.name)
+            declaration = self.allocation(buffer, self.names[buffer])
+            if buffer.space == "table":
+                self.support[buffer] = "\n".join(declaration)
+            else:
+                lines += declaration
+        body = "".join(f"{INDENT}{line}\n" for line in [*lines, *self._statements(kernel.body)])
+        sections = ["\n".join(self.preamble()), *self.support.values(), f"{heading} {{\n{body}}}\n"]
+        return Emitted(entry_point, "\n\n".join(filter(None, sections)))
+
+    def is_restricted(self, buffer: Buffer) -> bool:
+        """`restrict` would let the driver move accesses across a barrier, which matters only if it is written."""
+        return not (self.has_barriers and buffer in self.kernel.written)
+
+    def helper(self, name: str, definition: str) -> str:
+        """Adds a function that a dialect has written out. Its name starts with pk_, as no user's can."""
+        self.support.setdefault(name, definition)
+        return name
+
+    def table_values(self, buffer: Buffer) -> str:
+        values = [self.literal(value, buffer.element).code for value in buffer.values]
+        rows = [", ".join(values[start : start + 8]) for start in range(0, len(values), 8)]
+        return f"{{{rows[0]}}}" if len(rows) == 1 else "{\n" + "".join(f"{INDENT}{row},\n" for row in rows) + "}"
+
+    def _function(self, function: nodes.Function) -> str:
+        name = f"pk_{function.name}"
+        if name not in self.support:
+            self.names |= {variable: variable.name for variable in (*function.parameters, *dict(function.bindings))}
+            parameters = ", ".join(f"{self.type_name(item.type)} {item.name}" for item in function.parameters)
+            lines = [f"{self.type_name(item.type)} {item.name} = {self.code(value)};" for item, value in function.bindings]
+            body = "".join(f"{INDENT}{line}\n" for line in [*lines, f"return {self.code(function.result)};"])
+            result = self.type_name(function.result.type)
+            self.support[name] = f"{self.function_prefix} {result} {name}({parameters}) {{\n{body}}}"
+        return name
+
+    # Statements.
+
+    def _block(self, block: Block) -> Iterator[str]:
+        self.namer.open()
+        yield from (INDENT + line for line in self._statements(block))
+        self.namer.close()
+
+    def _statements(self, block: Block) -> Iterator[str]:
+        for statement in block:
+            declares = None
+            for variable in self._declarations.get(statement, ()):
+                self.names[variable] = self.namer.claim(variable.name)
+                is_target = isinstance(statement, nodes.Definition) and statement.target is variable
+                if is_target and not isinstance(statement, nodes.For):
+                    declares = variable
+                else:
+                    yield f"{self.type_name(variable.type)} {self.names[variable]};"
+            yield from self.statement(statement, declares)
+
+    def statement(self, statement: nodes.Statement, declares: Variable | None) -> Iterable[str]:
+        operands = statement.operands
+        match statement:
+            case nodes.If():
+                return self._if(statement)
+            case nodes.For():
+                return self._for(statement)
+            case nodes.While():
+                return [f"while ({self.code(operands[0])}) {{", *self._block(statement.body), "}"]
+            case nodes.Definition(target=target) if declares:
+                return [f"{self.type_name(target.type)} {self.names[target]} = {self.defined(statement).code};"]
+            case nodes.Definition(target=target):
+                return [self._update(self.names[target], statement)]
+            case nodes.Store(buffer=buffer) if operands[1].type is buffer.element:
+                return [f"{self.names[buffer]}[{self.code(operands[0])}] = {self.code(operands[1])};"]
+            case nodes.Store():
+                return [self.store_other(statement) + ";"]
+            case nodes.ImageWrite():
+                return [self.write_image(statement) + ";"]
+            case nodes.Barrier():
+                return [self.barrier(statement.fences_global) + ";"]
+            case nodes.Print():
+                return [self._print(statement) + ";"]
+        assert isinstance(statement, nodes.Break | nodes.Continue | nodes.Return), statement
+        return [type(statement).__name__.lower() + ";"]
+
+    def defined(self, statement: nodes.Definition) -> Text:
+        if isinstance(statement, nodes.Atomic):
+            return self.atomic(statement)
+        if isinstance(statement, nodes.Shuffle):
+            return self.shuffle(*statement.operands)
+        assert isinstance(statement, nodes.Assign), statement
+        return self.text(statement.operands[0])
+
+    def _update(self, name: str, statement: nodes.Definition) -> str:
+        text, value = self.defined(statement), statement.operands[0]
+        if isinstance(statement, nodes.Assign) and isinstance(value, Operation) and value.name in _INFIX:
+            symbol, binding = _INFIX[value.name]
+            is_compound = value.operands[0] is statement.target and binding in (BITS, SHIFT, SUM, PRODUCT)
+            if is_compound and text.binding == binding:
+                return f"{name} {symbol}= {self._sides(value.operands)[1].code};"
+        return f"{name} = {text.code};"
+
+    def _if(self, statement: nodes.If) -> Iterator[str]:
+        opening = "if"
+        while True:
+            yield f"{opening} ({self.code(statement.operands[0])}) {{"
+            yield from self._block(statement.then)
+            rest = statement.otherwise
+            if len(rest) != 1 or not isinstance(rest[0], nodes.If) or self._declarations.get(rest[0]):
+                break
+            opening, statement = "} else if", rest[0]
+        if rest:
+            yield "} else {"
+            yield from self._block(rest)
+        yield "}"
+
+    def _for(self, loop: nodes.For) -> Iterator[str]:
+        start, stop, step = loop.operands
+        outer = self.names.get(loop.target)
+        self.namer.open()
+        name = self.names[loop.target] = self.namer.claim(loop.target.name)
+        if isinstance(step, nodes.Constant) and step.value < 0:
+            relation, advance = ">", f"{name}--" if step.value == -1 else f"{name} += {self.code(step)}"
+        else:
+            relation, advance = "<", f"{name}++" if build.is_constant(step, 1) else f"{name} += {self.code(step)}"
+        test = f"{name} {relation} {self.text(stop).at_least(SUM)}"
+        yield f"for ({self.type_name(loop.target.type)} {name} = {self.code(start)}; {test}; {advance}) {{"
+        yield from self._block(loop.body)
+        yield "}"
+        self.namer.close()
+        if outer:
+            self.names[loop.target] = outer
+
+    def _print(self, statement: nodes.Print) -> str:
+        pattern, arguments = statement.texts[0].replace("%", "%%"), []
+        for value, text in zip(statement.operands, statement.texts[1:]):
+            fields = []
+            for lane in build.lanes_of(value):
+                type = lane.type
+                if type.is_bool:
+                    fields.append("%d")
+                    arguments.append(self.code(build.cast(lane, int32)))
+                elif type.is_float:
+                    fields.append("%g")
+                    arguments.append(self.code(build.cast(lane, float32) if type.is_half else lane))
+                else:
+                    fields.append("%" + self.long_suffix.lower() * (type.bits == 64) + "du"[not type.is_signed])
+                    arguments.append(self.code(lane))
+            pattern += (f"({', '.join(fields)})" if fields[1:] else fields[0]) + text.replace("%", "%%")
+        # Anything that C would read as other than text is escaped, a question mark's trigraphs included.
+        unsafe = rb'[^ -~]|["\\?]'
+        escaped = re.sub(unsafe, lambda found: b"\\%03o" % found[0][0], pattern.encode(errors="replace"))
+        return call("printf", '"' + escaped.decode().replace("\\012", "\\n") + '"', *arguments).code
+
+    # Expressions.
+
+    def code(self, expression: Expression) -> str:
+        return self.text(expression).code
+
+    def text(self, expression: Expression) -> Text:
+        if isinstance(expression, Variable):
+            return Text(self.names[expression])
+        if isinstance(expression, Operation):
+            return self.operation(expression)
+        operands, type = expression.operands, expression.type
+        match expression:
+            case nodes.Constant(value=value):
+                scalar = self.literal(value, type.scalar)
+                return scalar if type.lanes == 1 else self.construct(type, [scalar.code])
+            case nodes.Swizzle(lanes=lanes):
+                return self.swizzle(operands[0], lanes)
+            case nodes.WorkItem(name=name, axis=axis):
+                return self.work_item(name, axis, type)
+            case nodes.Call(function=function):
+                return call(self._function(function), *map(self.code, operands))
+            case nodes.Load(buffer=buffer) if type is buffer.element:
+                return Text(f"{self.names[buffer]}[{self.code(operands[0])}]")
+            case nodes.Load():
+                return self.load_other(expression)
+        assert isinstance(expression, nodes.ImageRead), expression
+        return self.read_image(expression)
+
+    def address(self, buffer: Buffer, index: Expression) -> Text:
+        name = self.names[buffer]
+        return Text(name) if build.is_constant(index, 0) else Text(f"{name} + {self.text(index).at_least(PRODUCT)}", SUM)
+
+    def swizzle(self, vector: Expression, lanes: tuple[int, ...]) -> Text:
+        return Text(f"{self.text(vector).at_least(ATOM)}.{''.join('xyzw'[lane] for lane in lanes)}")
+
+    def c_cast(self, type: Type, value: Text) -> Text:
+        return Text(f"({self.type_name(type)}){value.at_least(PREFIX)}", PREFIX)
+
+    def literal(self, value: Any, type: Type) -> Text:
+        if type.is_bool:
+            return Text("true" if value else "false")
+        if type.is_float:
+            if math.isfinite(value):
+                digits = repr(value) if type.bits == 64 else f"{np.float32(value)!s}f"
+            else:
+                digits = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+            is_typed = type.bits == 32 or (type.bits == 64 and math.isfinite(value))
+        else:
+            suffix = ("" if type.is_signed or type.bits < 32 else "u") + self.long_suffix * (type.bits == 64)
+            # The most negative value has no literal, as its magnitude does not fit.
+            is_lowest = type.bits >= 32 and type.is_signed and value == type.minimum
+            digits, is_typed = f"({value + 1}{suffix} - 1)" if is_lowest else f"{value}{suffix}", type.bits >= 32
+        text = Text(digits, PREFIX if digits[0] == "-" else ATOM)
+        return text if is_typed else self.c_cast(type, text)
+
+    def operation(self, node: Operation) -> Text:
+        name, type, operands = node.name, node.type, node.operands
+        if name == "cast":
+            return self.text(build.apply("ne", operands[0], 0)) if type.is_bool else self.convert(operands[0], type)
+        if name == "bitcast":
+            return self.reinterpret(operands[0], type)
+        if name == "vector":
+            return self.construct(type, [self.code(lane) for lane in operands])
+        if type.is_integer and type.bits < 32 and type.lanes == 1:
+            # C computes these in int. Doing so openly keeps the result narrow and products from overflowing.
+            wide = int32 if type.is_signed else uint32
+            widened = tuple(build.cast(item, wide) if item.type is type else item for item in operands)
+            return self.convert(Operation(wide, widened, name, exact=True), type)
+        if type.is_signed and not node.exact and name in ("add", "sub", "mul", "neg", "abs"):
+            return self.text(functions.call(name, *operands))
+        name = _ON_BOOLS.get(name, name) if type.is_bool else name
+        if name in _INFIX:
+            return self.infix(name, operands)
+        if name in ("neg", "not"):
+            symbol, inner = "-" if name == "neg" else "!" if type.is_bool else "~", self.text(operands[0]).at_least(PREFIX)
+            return Text(f"{symbol}({inner})" if inner[0] == "-" else symbol + inner, PREFIX)
+        if name == "select":
+            test, if_true, if_false = map(self.text, operands)
+            return Text(f"{test.at_least(EITHER)} ? {if_true.at_least(EITHER)} : {if_false.code}", CHOICE)
+        return self.where(*operands) if name == "where" else self.maths(name, type, operands)
+
+    def infix(self, name: str, operands: tuple[Expression, ...]) -> Text:
+        symbol, binding = _INFIX[name]
+        left, right = self._sides(operands) if binding != SHIFT else map(self.text, operands)
+        # Around the operators whose precedence few remember, parentheses stay.
+        inner = {BITS: PREFIX, SHIFT: PREFIX, COMPARISON: SUM, EITHER: COMPARISON, BOTH: COMPARISON}.get(binding)
+        continues = left.binding == binding and binding in (EITHER, BOTH)
+        first = left.code if continues else left.at_least(inner or binding)
+        return Text(f"{first} {symbol} {right.at_least(inner or binding + 1)}", binding)
+
+    def _sides(self, operands: tuple[Expression, ...]) -> tuple[Text, Text]:
+        """Both operands, with a repeated scalar left as a scalar where the other side is a true vector."""
+        left, right = operands
+        if left.type.is_float or left.type.bits >= 32:
+            if (scalar := _repeated(right)) is not None:
+                right = scalar
+            elif (scalar := _repeated(left)) is not None:
+                left = scalar
+        return self.text(left), self.text(right)
+
+
+def _repeated(value: Expression) -> Expression | None:
+    is_splat = isinstance(value, Operation) and value.name == "vector" and len(value.operands) == 1
+    is_constant = isinstance(value, nodes.Constant) and value.type.lanes > 1
+    return build.swizzle(value, 0) if is_splat or is_constant else None

@@ -1,0 +1,263 @@
+"""The OpenCL C dialect. It keeps to version 1.2, plus the extensions that the device describes."""
+
+from __future__ import annotations
+
+from pykern.codegen import Emitted
+from pykern.codegen.c_family import INDENT, PREFIX, Printer, Text, call
+from pykern.ir import build, nodes, walk
+from pykern.ir.device import DeviceDescription, Target
+from pykern.ir.nodes import Buffer, Expression, Image, Kernel
+from pykern.ir.types import Type, float64, int32
+
+_IMAGE_TYPES = {"buffer": "image1d_buffer_t", "2d": "image2d_t", "array": "image2d_array_t", "3d": "image3d_t"}
+_ATOMICS = {"exchange": "xchg", "cas": "cmpxchg"}
+
+_FLOAT_ATOMIC = """\
+static inline float {name}(volatile __{space} float* place, float value) {{
+    volatile __{space} uint* bits = (volatile __{space} uint*)place;
+    uint seen = *bits, expected;
+    do {{
+        expected = seen;
+        seen = atomic_cmpxchg(bits, expected, as_uint({combine}));
+    }} while (seen != expected);
+    return as_float(seen);
+}}"""
+_COMBINE = {
+    "add": "as_float(expected) + value",
+    "min": "fmin(as_float(expected), value)",
+    "max": "fmax(as_float(expected), value)",
+}
+
+# NVIDIA's driver has neither sub-groups, float atomics nor half arithmetic, but it takes inline PTX.
+_NVIDIA_ADD = """\
+static inline float pk_atomic_add_global(volatile __global float* place, float value) {
+    float old;
+    asm volatile("atom.global.add.f32 %0, [%1], %2;" : "=f"(old) : "l"(place), "f"(value) : "memory");
+    return old;
+}"""
+_NVIDIA_SHUFFLE = """\
+static inline {type} pk_shuffle_{type}({type} value, int lane) {{
+    {type} result;
+    asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "={kind}"(result) : "{kind}"(value), "r"(lane));
+    return result;
+}}"""
+_NVIDIA_HALVES = """\
+static inline float2 pk_unpack_half2(uint bits) {
+    float low, high;
+    asm("{ .reg .b16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }"
+        : "=f"(low), "=f"(high) : "r"(bits));
+    return (float2)(low, high);
+}
+
+static inline uint pk_pack_half2(float2 value) {
+    uint bits;
+    asm("{ .reg .b16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b}; }"
+        : "=r"(bits) : "f"(value.x), "f"(value.y));
+    return bits;
+}
+
+static inline float4 pk_unpack_half4(uint2 bits) {
+    return (float4)(pk_unpack_half2(bits.x), pk_unpack_half2(bits.y));
+}
+
+static inline uint2 pk_pack_half4(float4 value) {
+    return (uint2)(pk_pack_half2(value.xy), pk_pack_half2(value.zw));
+}"""
+
+
+def target(device: DeviceDescription) -> Target:
+    return Target(device, zero_sampler=True, can_print=True)
+
+
+def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:
+    return OpenCL(kernel, device).emit()
+
+
+class OpenCL(Printer):
+    """A bool vector is an int vector whose lanes are 0 or -1, as OpenCL's comparisons give."""
+
+    def __init__(self, kernel: Kernel, device: DeviceDescription) -> None:
+        super().__init__(kernel, device)
+        self.extensions: set[str] = set()
+
+    def preamble(self) -> list[str]:
+        types = {part.type.scalar for part in walk.expressions(self.kernel.body)}
+        extensions = self.extensions | ({"cl_khr_fp64"} if float64 in types else set())
+        if any(type.is_half for type in types):
+            extensions.add("cl_khr_fp16")
+        return [f"#pragma OPENCL EXTENSION {name} : enable" for name in sorted(extensions)]
+
+    def type_name(self, type: Type) -> str:
+        return super().type_name(type.with_scalar(int32) if type.is_bool and type.lanes > 1 else type)
+
+    def _stored_name(self, buffer: Buffer) -> str:
+        """Without half arithmetic, a pointer to scalar halves is all that the language offers."""
+        is_opaque = buffer.element.is_half and not self.device.half_arithmetic
+        return "half" if is_opaque else self.type_name(buffer.element)
+
+    def _space(self, buffer: Buffer) -> str:
+        return "__constant" if buffer.space == "table" else f"__{buffer.space}"
+
+    def signature(self, name: str) -> str:
+        kernel, parameters = self.kernel, []
+        for item in kernel.parameters:
+            self.names[item] = self.namer.claim(item.name)
+            if isinstance(item, Buffer):
+                const = " const" if item.space == "global" and item not in kernel.written else ""
+                type = f"{self._space(item)}{const} {self._stored_name(item)}*" + " restrict" * self.is_restricted(item)
+            elif isinstance(item, Image):
+                access = "read_only" if item not in kernel.written else "read_write" if item in kernel.read else "write_only"
+                type = f"__{access} {_IMAGE_TYPES[item.kind]}"
+            else:
+                type = "uchar" if item.type.is_bool else self.type_name(item.type)  # a kernel cannot take a bool
+            parameters.append(f"\n{INDENT}{type} {self.names[item]}")
+        lines = [f"__attribute__((reqd_work_group_size{kernel.group}))"] if kernel.group else []
+        if kernel.subgroup_size and "cl_intel_required_subgroup_size" in self.device.extensions:
+            lines.append(f"__attribute__((intel_reqd_sub_group_size({kernel.subgroup_size})))")
+        return "\n".join([*lines, f"__kernel void {name}({','.join(parameters) or 'void'})"])
+
+    def allocation(self, buffer: Buffer, name: str) -> list[str]:
+        space = "" if buffer.space == "private" else f"{self._space(buffer)} "
+        if buffer.space == "table":
+            return [f"{space}{self.type_name(buffer.element)} {name}[{buffer.length}] = {self.table_values(buffer)};"]
+        aligned = f" __attribute__((aligned({max(16, 4 * buffer.element.scalar.size)})))" if buffer.aligned else ""
+        if not buffer.element.is_half or self.device.half_arithmetic:
+            return [f"{space}{self.type_name(buffer.element)} {name}[{buffer.length}]{aligned};"]
+        bits = self.namer.claim(f"{name}_bits")
+        return [
+            f"{space}{self.type_name(buffer.element.unsigned)} {bits}[{buffer.length}]{aligned};",
+            f"{space}half* {name} = ({space}half*){bits};",
+        ]
+
+    def construct(self, type: Type, lanes: list[str]) -> Text:
+        if type.is_bool:
+            return Text(f"-({self.type_name(type)})({', '.join(f'(int)({lane})' for lane in lanes)})", PREFIX)
+        return Text(f"({self.type_name(type)})({', '.join(lanes)})", PREFIX)
+
+    def swizzle(self, vector: Expression, lanes: tuple[int, ...]) -> Text:
+        picked = super().swizzle(vector, lanes)
+        return Text(f"({picked.code} != 0)") if vector.type.is_bool and len(lanes) == 1 else picked
+
+    def convert(self, value: Expression, type: Type) -> Text:
+        text = self.text(value)
+        if value.type.is_float and type.is_integer:
+            return call(f"convert_{self.type_name(type)}_sat", text.code)
+        if type.lanes == 1:
+            return self.c_cast(type, text)
+        return call(f"convert_{self.type_name(type)}", f"-({text.code})" if value.type.is_bool else text.code)
+
+    def reinterpret(self, value: Expression, type: Type) -> Text:
+        return call(f"as_{self.type_name(type)}", self.code(value))
+
+    def infix(self, name: str, operands: tuple[Expression, ...]) -> Text:
+        text, type = super().infix(name, operands), operands[0].type
+        is_mask = name in ("lt", "le", "gt", "ge", "eq", "ne") and type.lanes > 1
+        return call(f"convert_int{type.lanes}", text.code) if is_mask and type.bits != 32 and not type.is_bool else text
+
+    def where(self, mask: Expression, if_true: Expression, if_false: Expression) -> Text:
+        type, test = if_true.type, self.code(mask)
+        if type.bits != 32 and not type.is_bool:
+            test = f"convert_{self.type_name(type.signed)}({test})"
+        return call("select", self.code(if_false), self.code(if_true), test)
+
+    def maths(self, name: str, type: Type, operands: tuple[Expression, ...]) -> Text:
+        text = super().maths(name, type, operands)
+        # OpenCL's abs gives the unsigned type.
+        return call(f"as_{self.type_name(type)}", text.code) if name == "abs" and type.is_integer else text
+
+    def work_item(self, name: str, axis: int, type: Type) -> Text:
+        return self.c_cast(type, call(f"get_{name}", str(axis)))
+
+    def _pointer(self, buffer: Buffer, type_name: str, index: Expression, const: bool) -> str:
+        """The element at `index`, seen as another type."""
+        cast = f"({self._space(buffer)}{' const' * const} {type_name}*)"
+        if buffer.element.lanes > 1:
+            return f"({cast}{self.names[buffer]})[{self.code(index)}]"
+        return f"*{cast}{self.address(buffer, index).at_least(PREFIX)}"
+
+    def _half_access(self, access: nodes.Load | nodes.Store, lanes: int) -> tuple[str, list[str]]:
+        """The end of the name of vload_half's or vstore_half's variant, and its last arguments."""
+        buffer, index = access.buffer, access.operands[0]
+        if buffer.element.lanes == lanes:
+            return f"a_half{lanes}" if lanes > 1 else "_half", [self.code(index), self.names[buffer]]
+        return f"{'a' * access.aligned}_half{lanes}", ["0", self.address(buffer, index).code]
+
+    def _packed_halves(self, access: nodes.Load | nodes.Store, lanes: int) -> str | None:
+        """On NVIDIA, aligned halves as integers, so that one instruction moves them all."""
+        buffer = access.buffer
+        if self.device.vendor != "nvidia" or lanes == 1 or not (access.aligned or buffer.element.lanes > 1):
+            return None
+        self.helper("pk_unpack_half4", _NVIDIA_HALVES)
+        return self._pointer(buffer, "uint2" if lanes == 4 else "uint", access.operands[0], isinstance(access, nodes.Load))
+
+    def load_other(self, load: nodes.Load) -> Text:
+        buffer, index, lanes = load.buffer, load.operands[0], load.type.lanes
+        if load.type.scalar is not buffer.element.scalar:
+            if bits := self._packed_halves(load, lanes):
+                return call(f"pk_unpack_half{lanes}", bits)
+            variant, place = self._half_access(load, lanes)
+            return call(f"vload{variant}", *place)
+        if load.aligned:
+            return Text(self._pointer(buffer, self.type_name(load.type), index, const=True), PREFIX)
+        return call(f"vload{lanes}", "0", self.address(buffer, index).code)
+
+    def store_other(self, store: nodes.Store) -> str:
+        buffer, (index, value) = store.buffer, store.operands
+        lanes = value.type.lanes
+        if value.type.scalar is not buffer.element.scalar:
+            if bits := self._packed_halves(store, lanes):
+                return f"{bits} = pk_pack_half{lanes}({self.code(value)})"
+            variant, place = self._half_access(store, lanes)
+            return call(f"vstore{variant}", self.code(value), *place).code
+        if store.aligned:
+            return f"{self._pointer(buffer, self.type_name(value.type), index, const=False)} = {self.code(value)}"
+        return call(f"vstore{lanes}", self.code(value), "0", self.address(buffer, index).code).code
+
+    def _texel(self, coordinates: tuple[Expression, ...]) -> str:
+        padded = [*coordinates, build.constant(0, int32)] if len(coordinates) == 3 else list(coordinates)
+        return self.code(build.vector(padded))
+
+    def read_image(self, read: nodes.ImageRead) -> Text:
+        image, arguments = read.image, [self._texel(read.operands)]
+        if image.kind != "buffer" and image not in self.kernel.written:
+            name, mode = ("pk_zero_outside", "CLAMP") if read.zero_outside else ("pk_inside", "NONE")
+            flags = f"CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_{mode} | CLK_FILTER_NEAREST"
+            arguments.insert(0, self.helper(name, f"__constant sampler_t {name} = {flags};"))
+        return call(f"read_image{self.type_name(read.type)[0]}", self.names[image], *arguments)
+
+    def write_image(self, write: nodes.ImageWrite) -> str:
+        value = write.operands[-1]
+        if write.image.kind == "3d":
+            self.extensions.add("cl_khr_3d_image_writes")
+        function = f"write_image{self.type_name(value.type)[0]}"
+        return call(function, self.names[write.image], self._texel(write.operands[:-1]), self.code(value)).code
+
+    def atomic(self, atomic: nodes.Atomic) -> Text:
+        name, space, place = atomic.name, atomic.buffer.space, self.address(atomic.buffer, atomic.operands[0])
+        values = [self.code(value) for value in atomic.operands[1:]]
+        if not atomic.target.type.is_float or name == "exchange":
+            return call(f"atomic_{_ATOMICS.get(name, name)}", place.code, *values)
+        if name == "cas":
+            bits = f"(volatile __{space} uint*){place.at_least(PREFIX)}"
+            return call("as_float", call("atomic_cmpxchg", bits, *(f"as_uint({value})" for value in values)).code)
+        function = f"pk_atomic_{name}_{space}"
+        is_native = self.device.vendor == "nvidia" and (name, space) == ("add", "global")
+        definition = _NVIDIA_ADD if is_native else _FLOAT_ATOMIC.format(name=function, space=space, combine=_COMBINE[name])
+        return call(self.helper(function, definition), place.code, *values)
+
+    def shuffle(self, value: Expression, lane: Expression) -> Text:
+        type = self.type_name(value.type)
+        if self.device.vendor == "nvidia":
+            definition = _NVIDIA_SHUFFLE.format(type=type, kind="f" if value.type.is_float else "r")
+            function = self.helper(f"pk_shuffle_{type}", definition)
+        elif "cl_intel_subgroups" in self.device.extensions:
+            function = "intel_sub_group_shuffle"
+            self.extensions.add("cl_intel_subgroups")
+        else:
+            function = "sub_group_shuffle"
+            self.extensions.add("cl_khr_subgroups")
+        return call(function, self.code(value), self.code(lane))
+
+    def barrier(self, fences_global: bool) -> str:
+        is_shared = fences_global and any(isinstance(item, Buffer) and item.source for item in self.kernel.written)
+        return "barrier(CLK_LOCAL_MEM_FENCE" + " | CLK_GLOBAL_MEM_FENCE" * is_shared + ")"

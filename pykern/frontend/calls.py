@@ -1,0 +1,330 @@
+"""Names, attributes and calls. A helper is traced afresh at each call, in a region of its own."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+import math
+import operator
+from collections.abc import Hashable
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any
+
+from pykern.errors import CompileError
+from pykern.frontend import maths, names, operators, sequences
+from pykern.frontend.conversions import truth, typed
+from pykern.frontend.dependencies import is_plain
+from pykern.frontend.source import Definition, definition_of
+from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax
+from pykern.frontend.values import (
+    Method,
+    Special,
+    Table,
+    Value,
+    describe,
+    imported,
+    is_literal,
+    is_number,
+    known,
+    map_expressions,
+)
+from pykern.ir.nodes import Expression, Leave, Print, Region, Variable
+from pykern.ir.types import Type
+from pykern.language.types import PrecisionType
+
+MAX_CALL_DEPTH = 32
+
+# Methods of constants that change nothing, so Python can run them.
+_PURE_METHODS = {"get", "keys", "values", "items", "index", "count", "startswith", "endswith", "bit_length"}
+
+
+class Closure(Special):
+    """A function defined inside a kernel."""
+
+    description = "a function"
+
+    def __init__(self, tracer: Tracer, node: Definition) -> None:
+        def default(value: ast.expr) -> Value:
+            return map_expressions(tracer.visit(value), functools.partial(tracer.temporary, "default"))
+
+        self.node, self.frame = node, tracer.frame
+        self.defaults = tuple(map(default, node.args.defaults))
+        pairs = zip(node.args.kwonlyargs, node.args.kw_defaults)
+        self.keyword_defaults = {parameter.arg: default(value) for parameter, value in pairs if value}
+
+    def call(self, tracer: Tracer, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        bound = _match(self.node, arguments, keywords, lambda: (self.defaults, self.keyword_defaults))
+        return _inline(tracer, self.frame.function, self.node, self.frame, bound)
+
+
+@syntax(ast.Lambda)
+def _lambda(tracer: Tracer, node: ast.Lambda) -> Value:
+    return Closure(tracer, node)
+
+
+@syntax(ast.FunctionDef)
+def _nested_function(tracer: Tracer, node: ast.FunctionDef) -> None:
+    if node.decorator_list:
+        raise CompileError("a function inside a kernel cannot be decorated", "Define it outside the kernel.")
+    names.bind(tracer, node.name, Closure(tracer, node))
+
+
+@syntax(ast.Constant)
+def _constant(tracer: Tracer, node: ast.Constant) -> Value:
+    if isinstance(node.value, complex | bytes):
+        raise CompileError(f"a kernel has no {type(node.value).__name__} values")
+    return node.value
+
+
+@syntax(ast.Name)
+def _name(tracer: Tracer, node: ast.Name) -> Value:
+    return _resolved(tracer, names.look_up(tracer, node.id))
+
+
+def _resolved(tracer: Tracer, value: Value) -> Value:
+    return value.resolve(tracer.precision) if isinstance(value, PrecisionType) else value
+
+
+@syntax(ast.Attribute)
+def _attribute(tracer: Tracer, node: ast.Attribute) -> Value:
+    return attribute(tracer, tracer.visit(node.value), node.attr)
+
+
+def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
+    if isinstance(owner, Special):
+        return owner.attribute(tracer, name)
+    if isinstance(owner, Expression) or (is_literal(owner) and name in ("dtype", "astype")):
+        value = typed(tracer, owner)
+        if name in ("dtype", "astype"):
+            return value.type.scalar if name == "dtype" else Method(maths.as_type, value)
+        return sequences.pick_lanes(value, sequences.lanes_named(value, name))
+    if isinstance(owner, Table) and name == "shape":
+        return len(owner), *(attribute(tracer, owner[0], name) if owner and isinstance(owner[0], Table) else ())
+    read = tracer.dependencies.read
+    try:
+        if isinstance(owner, tuple) and not tracer.dependencies.knows(owner) and hasattr(owner, "_fields"):
+            # A named tuple made in the kernel may hold run-time values, so its methods are helpers.
+            if name in owner._fields:
+                return getattr(owner, name)
+            member = read("attribute", type(owner), name)
+            if isinstance(member, property):
+                return call(tracer, read("attribute", member, "fget"), [owner], {})
+            return MethodType(member, owner) if isinstance(member, FunctionType) else imported(member)
+        return _resolved(tracer, imported(read("attribute", owner, name)))
+    except CompileError:
+        raise
+    except Exception as error:  # a property may raise anything
+        raise CompileError(f"cannot read {name!r}: {error}") from error
+
+
+@syntax(ast.Call)
+def _call(tracer: Tracer, node: ast.Call) -> Value:
+    callee = tracer.visit(node.func)
+    if len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp) and (callee is any or callee is all):
+        tests = map(truth, sequences.generate(tracer, node.args[0]))
+        return operators.short_circuit(tracer, tests, stop_at=callee is any, empty=callee is all)
+
+    def operands() -> Any:
+        yield callee
+        for argument in node.args:
+            if isinstance(argument, ast.GeneratorExp):
+                yield sequences.consumed(tracer, argument)
+            else:
+                yield from sequences.spread(tracer, [argument])
+        yield from (tracer.visit(keyword.value) for keyword in node.keywords)
+
+    callee, *arguments = tracer.in_order(operands())
+    keywords: dict[str, Value] = {}
+    for keyword in reversed(node.keywords):
+        value = arguments.pop()
+        if keyword.arg is None and not isinstance(value, dict):
+            raise CompileError(f"** needs a dict, not {describe(value)}")
+        keywords |= {keyword.arg: value} if keyword.arg else {key: imported(item) for key, item in value.items()}
+    return call(tracer, callee, arguments, keywords)
+
+
+def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    callee, read = _resolved(tracer, callee), tracer.dependencies.read
+    if isinstance(callee, Special):
+        return callee.call(tracer, arguments, keywords)
+    if isinstance(callee, Type):
+        return tracer.invoke(maths.construct, [callee, *arguments], keywords)
+    if callable(callee) and isinstance(callee, Hashable) and not isinstance(callee, MethodType):
+        if handler := FUNCTIONS.get(callee):
+            return tracer.invoke(handler, arguments, keywords)
+    if isinstance(callee, FunctionType):
+        return _call_function(tracer, callee, arguments, keywords)
+    if isinstance(callee, MethodType) and isinstance(callee.__self__, Type):
+        if callee.__name__ != "with_lanes" or arguments not in ([1], [2], [4]):
+            raise CompileError("a type's only method in a kernel is with_lanes(1 | 2 | 4)")
+        return callee(*arguments)
+    if isinstance(callee, MethodType):
+        return call(tracer, callee.__func__, [callee.__self__, *arguments], keywords)
+    if isinstance(callee, functools.partial):
+        function, leading, named = (read("attribute", callee, name) for name in ("func", "args", "keywords"))
+        named = {name: imported(value) for name, value in named.items()}
+        return call(tracer, imported(function), [*map(imported, leading), *arguments], named | keywords)
+    if isinstance(callee, type) and issubclass(callee, tuple) and hasattr(callee, "_fields"):
+        read("attribute", callee, "_field_defaults")
+        return _run_in_python(callee, arguments, keywords)
+    if _is_pure(callee) and is_plain(operands := tuple(map(known, arguments))) and not keywords:
+        result = _run_in_python(callee, list(operands), {})
+        return tuple(result) if callee.__name__ in ("keys", "values", "items") else imported(result)
+    if type(callee).__module__.startswith("numba.") and hasattr(callee, "py_func"):
+        return call(tracer, read("attribute", callee, "py_func"), arguments, keywords)
+    if type(callee).__module__.startswith("pykern.") and callable(callee):
+        raise CompileError("a kernel or an op cannot be called from a kernel", "Call a plain Python function.")
+    if callable(callee) and isinstance(type(callee).__call__, FunctionType) and not isinstance(callee, type):
+        return call(tracer, read("attribute", callee, "__call__"), arguments, keywords)
+    if not callable(callee):
+        raise CompileError(f"{describe(callee)} cannot be called")
+    raise CompileError(
+        f"{getattr(callee, '__name__', describe(callee))} cannot be called in a kernel",
+        "Kernels call pk.*, math.*, simple builtins and plain Python functions. Compute constants outside.",
+    )
+
+
+def _is_pure(callee: Any) -> bool:
+    if not isinstance(callee, BuiltinFunctionType):
+        return False
+    if callee.__self__ is math:
+        return callee.__name__ not in ("factorial", "comb", "perm")  # these can run for hours
+    return isinstance(callee.__self__, str | int | tuple | dict) and callee.__name__ in _PURE_METHODS
+
+
+def _run_in_python(callee: Any, arguments: list[Value], keywords: dict[str, Value]) -> Any:
+    try:
+        return callee(*arguments, **keywords)
+    except (TypeError, ValueError, ArithmeticError) as error:
+        raise CompileError(f"{callee.__name__} failed: {error}") from None
+
+
+def _call_function(tracer: Tracer, function: FunctionType, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    def defaults() -> tuple[Any, Any]:
+        positional, named = (
+            tracer.dependencies.read("attribute", function, name) for name in ("__defaults__", "__kwdefaults__")
+        )
+        return positional or (), named or {}
+
+    node = definition(tracer, function)
+    return _inline(tracer, function, node, None, _match(node, arguments, keywords, defaults))
+
+
+def definition(tracer: Tracer, function: FunctionType) -> Definition:
+    # A notebook's automatic reloading replaces a function's code in place.
+    tracer.dependencies.read("attribute", function, "__code__")
+    if function not in tracer.definitions:
+        if function.__code__.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+            raise CompileError(f"{function.__name__!r} is a generator or a coroutine", "Use a plain function.")
+        tracer.definitions[function] = definition_of(function)
+    return tracer.definitions[function]
+
+
+@functools.lru_cache(maxsize=1024)
+def _signature(node: Definition) -> inspect.Signature:
+    """The parameters of `node`, every one optional."""
+    spec, kinds = node.args, inspect.Parameter
+    groups: list[tuple[list[Any], Any, Any]] = [
+        (spec.posonlyargs, kinds.POSITIONAL_ONLY, None),
+        (spec.args, kinds.POSITIONAL_OR_KEYWORD, None),
+        ([spec.vararg], kinds.VAR_POSITIONAL, kinds.empty),
+        (spec.kwonlyargs, kinds.KEYWORD_ONLY, None),
+        ([spec.kwarg], kinds.VAR_KEYWORD, kinds.empty),
+    ]
+    return inspect.Signature(
+        [kinds(item.arg, kind, default=default) for items, kind, default in groups for item in items if item]
+    )
+
+
+def _match(node: Definition, arguments: list[Value], keywords: dict[str, Value], defaults: Any) -> dict[str, Value]:
+    """Each parameter's value. `defaults()` is asked only if needed, as that adds a dependency."""
+    signature, spec, name = _signature(node), node.args, getattr(node, "name", "the lambda")
+    try:
+        bound = dict(signature.bind(*arguments, **keywords).arguments)
+    except TypeError as error:
+        raise CompileError(f"wrong arguments for {name}: {error}") from None
+    for variadic, empty in ((spec.vararg, ()), (spec.kwarg, {})):
+        if variadic:
+            bound.setdefault(variadic.arg, empty)
+    if missing := [parameter for parameter in signature.parameters if parameter not in bound]:
+        positional, named = defaults()
+        ordered = [parameter.arg for parameter in (*spec.posonlyargs, *spec.args)]
+        available = dict(zip(reversed(ordered), reversed(positional))) | named
+        for parameter in missing:
+            if parameter not in available:
+                raise CompileError(f"wrong arguments for {name}: {parameter!r} is missing")
+            bound[parameter] = imported(available[parameter])
+    return bound
+
+
+def new_frame(function: FunctionType, node: Definition, parent: Frame | None = None) -> Frame:
+    return Frame(function, node, frozenset([*_signature(node).parameters, *names.assigned_names(node)]), parent)
+
+
+@functools.lru_cache(maxsize=1024)
+def _defines_functions(node: Definition) -> bool:
+    return any(isinstance(child, Definition) for child in ast.walk(node) if child is not node)
+
+
+def _inline(
+    tracer: Tracer, function: FunctionType, node: Definition, parent: Frame | None, bound: dict[str, Value]
+) -> Value:
+    name = getattr(node, "name", "lambda")
+    if any(active.node is node and active.function is function and active.parent is parent for active in tracer.stack):
+        # A function that is handed another may meet itself again without being recursive.
+        if not any(callable(value) or isinstance(value, Closure) for value in bound.values()):
+            raise CompileError(f"{name!r} calls itself, and a kernel has no recursion", "Use a loop.")
+    if len(tracer.stack) >= MAX_CALL_DEPTH:
+        raise CompileError(f"helpers nest more than {MAX_CALL_DEPTH} deep, and a kernel has no recursion", "Use a loop.")
+    frame, caller = new_frame(function, node, parent), tracer.frame
+    frame.call_site = tracer.span
+    for parameter, value in bound.items():
+        # The caller's variables cannot change during the call, but a closure may outlive it.
+        keep = functools.partial(_argument, tracer, parameter, _defines_functions(node))
+        is_keywords = isinstance(value, dict) and node.args.kwarg and parameter == node.args.kwarg.arg
+        frame.names[parameter] = (
+            {key: map_expressions(item, keep) for key, item in value.items()} if is_keywords else map_expressions(value, keep)
+        )
+    tracer.frame = frame
+    tracer.stack.append(frame)
+    with tracer.nested() as body:
+        if isinstance(node, ast.Lambda):
+            frame.returns.append(tracer.edge(tracer.visit(node.body)))
+        elif not tracer.run(node.body):
+            frame.returns.append(tracer.edge())
+    tracer.stack.pop()
+    tracer.frame = caller
+    return _result(tracer, name, frame, Region((), body))
+
+
+def _argument(tracer: Tracer, name: str, copy: bool, value: Expression) -> Expression:
+    return value if isinstance(value, Variable) and not copy else tracer.temporary(name, value)
+
+
+def _result(tracer: Tracer, name: str, frame: Frame, region: Region) -> Value:
+    edges = frame.returns
+    if not edges:
+        raise CompileError(f"{name!r} never returns", "End its loop with break or return.")
+    if len(edges) == 1 and edges[0].block is region.body:
+        tracer.block += region.body
+        return edges[0].value
+    frame.names.clear()  # they differ by path, so a closure that escapes cannot use them
+    if len(edges) == 1:
+        with tracer.nested(edges[0].block):
+            result = map_expressions(edges[0].value, functools.partial(tracer.temporary, name))
+    else:
+        result = names.merge_values(tracer, f"{name}_result", edges)
+    for edge in edges:
+        edge.block.append(Leave((), region))
+    tracer.emit(region)
+    return result
+
+
+def _operator_function(name: str, tracer: Tracer, left: Value, right: Value, /) -> Value:
+    return operators.binary(tracer, name, left, right)
+
+
+for _operation, _function in operators.BINARY.values():
+    FUNCTIONS[_function] = functools.partial(_operator_function, _operation)
+FUNCTIONS[operator.neg] = lambda tracer, value: operators.unary(tracer, "neg", value)

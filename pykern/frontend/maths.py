@@ -1,0 +1,263 @@
+"""Maths functions and conversions: Python's builtins, `math`, NumPy's and our own."""
+
+from __future__ import annotations
+
+import math
+from functools import partial, reduce
+
+import numpy as np
+
+from pykern.errors import CompileError
+from pykern.frontend import operators, sequences
+from pykern.frontend.conversions import common_type, convert, float_type, resolve_type, truth, typed
+from pykern.frontend.tracer import FUNCTIONS, Tracer, implements
+from pykern.frontend.values import Special, Value, describe, is_literal, known
+from pykern.ir import build
+from pykern.ir.nodes import Expression
+from pykern.ir.operations import OPERATIONS, evaluate
+from pykern.ir.types import Type, bool_, float64, int32, promote
+from pykern.language import maths
+
+# Each is in `pykern.language.maths` and in the IR's table, and in `math` and NumPy where they have it.
+_FLOAT_FUNCTIONS = (
+    *("sqrt", "rsqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+    *("pow", "atan2", "hypot", "fmod", "copysign", "fma"),
+)
+
+
+def float_function(name: str, tracer: Tracer, *operands: Value) -> Value:
+    if len(operands) != OPERATIONS[name].arity:
+        raise CompileError(f"{name} takes {OPERATIONS[name].arity} arguments here, not {len(operands)}")
+    if special := operators.special_among(*operands):
+        return special.operate(tracer, name, operands)
+    type = float_type(tracer, operands)
+    if all(map(is_literal, operands)):
+        with np.errstate(all="ignore"):
+            return evaluate(name, float64, *(np.array([operand], float) for operand in operands)).item()
+    return operators.arithmetic(tracer, name, type, *operands)
+
+
+for _name in _FLOAT_FUNCTIONS:
+    for _module in (maths, math) if _name == "pow" else (maths, math, np):
+        if hasattr(_module, _name):
+            FUNCTIONS[getattr(_module, _name)] = partial(float_function, _name)
+
+
+@implements(math.log)
+def _logarithm(tracer: Tracer, value: Value, base: Value = None, /) -> Value:
+    natural = float_function("log", tracer, value)
+    return natural if base is None else operators.binary(tracer, "div", natural, float_function("log", tracer, base))
+
+
+@implements(math.radians)
+def _radians(tracer: Tracer, value: Value, /) -> Value:
+    return operators.binary(tracer, "mul", value, math.pi / 180)
+
+
+@implements(math.degrees)
+def _degrees(tracer: Tracer, value: Value, /) -> Value:
+    return operators.binary(tracer, "mul", value, 180 / math.pi)
+
+
+@implements(abs, maths.abs, np.abs)
+def _absolute(tracer: Tracer, value: Value, /) -> Value:
+    return operators.unary(tracer, "abs", value)
+
+
+@implements(math.fabs)
+def _float_absolute(tracer: Tracer, value: Value, /) -> Value:
+    return _absolute(tracer, operators.binary(tracer, "mul", value, 1.0))
+
+
+@implements(pow)
+def _power(tracer: Tracer, base: Value, exp: Value) -> Value:
+    return operators.binary(tracer, "pow", base, exp)
+
+
+@implements(divmod)
+def _divmod(tracer: Tracer, dividend: Value, divisor: Value, /) -> Value:
+    operands = operators.reusable(tracer, (dividend, divisor))
+    return tuple(operators.binary(tracer, name, *operands) for name in ("floordiv", "mod"))
+
+
+def _round(name: str, tracer: Tracer, value: Value, /) -> Value:
+    is_whole = not isinstance(value, Special) and not common_type(tracer, [value]).is_float
+    return value if is_whole else float_function(name, tracer, value)
+
+
+def _round_to_integer(name: str, tracer: Tracer, value: Value, /) -> Value:
+    return _to_int(tracer, _round(name, tracer, value))
+
+
+for _name, _same_type, _to_integer in (
+    ("floor", maths.floor, math.floor),
+    ("ceil", maths.ceil, math.ceil),
+    ("trunc", maths.trunc, math.trunc),
+    ("rint", maths.round, round),
+):
+    FUNCTIONS[_same_type] = FUNCTIONS[getattr(np, _name)] = partial(_round, _name)
+    FUNCTIONS[_to_integer] = partial(_round_to_integer, _name)
+
+
+@implements(math.isnan, maths.isnan, np.isnan)
+def _is_nan(tracer: Tracer, value: Value, /) -> Value:
+    value = operators.reusable(tracer, value)
+    return operators.binary(tracer, "ne", value, value)
+
+
+@implements(math.isinf, maths.isinf, np.isinf)
+def _is_infinite(tracer: Tracer, value: Value, /) -> Value:
+    return operators.binary(tracer, "eq", _absolute(tracer, value), math.inf)
+
+
+@implements(math.isfinite, maths.isfinite, np.isfinite)
+def _is_finite(tracer: Tracer, value: Value, /) -> Value:
+    return operators.binary(tracer, "lt", _absolute(tracer, value), math.inf)
+
+
+def extreme(name: str, tracer: Tracer, *values: Value) -> Value:
+    candidates = sequences.items(tracer, values[0]) if len(values) == 1 else values
+    if not candidates:
+        raise CompileError(f"{name} needs at least one value")
+    if special := operators.special_among(*candidates):
+        return reduce(lambda *pair: special.operate(tracer, name, pair), candidates)
+    type = common_type(tracer, candidates)
+    if all(map(is_literal, candidates)):
+        return (min if name == "min" else max)(candidates)
+    return reduce(lambda *pair: operators.arithmetic(tracer, name, type, *pair), candidates)
+
+
+FUNCTIONS[min] = FUNCTIONS[maths.min] = partial(extreme, "min")
+FUNCTIONS[max] = FUNCTIONS[maths.max] = partial(extreme, "max")
+
+
+@implements(maths.clamp)
+def _clamp(tracer: Tracer, value: Value, low: Value, high: Value) -> Value:
+    return extreme("min", tracer, extreme("max", tracer, value, low), high)
+
+
+def _accumulated(tracer: Tracer, value: Value) -> Value:
+    """`value` at the width at which it is summed."""
+    if isinstance(value, Expression) and value.type.is_half:
+        return build.cast(value, value.type.with_scalar(tracer.precision.accum))
+    return value
+
+
+def _combine(tracer: Tracer, name: str, terms: list[Value]) -> Value:
+    total = terms[0]
+    for count, term in enumerate(terms[1:], 1):
+        total = operators.binary(tracer, name, total, term)
+        if count % 16 == 0:  # keeps the expression shallow
+            total = operators.reusable(tracer, total)
+    return total
+
+
+@implements(sum)
+def _sum(tracer: Tracer, values: Value, /, start: Value = None) -> Value:
+    terms = [_accumulated(tracer, term) for term in sequences.items(tracer, values)]
+    if start is not None or len(terms) < 2:
+        terms.insert(0, 0 if start is None else _accumulated(tracer, start))
+    return _combine(tracer, "add", terms)
+
+
+@implements(math.prod)
+def _product(tracer: Tracer, values: Value, /, *, start: Value = 1) -> Value:
+    return _combine(tracer, "mul", [start, *sequences.items(tracer, values)])
+
+
+@implements(any)
+def _any(tracer: Tracer, values: Value, /) -> Value:
+    return operators.short_circuit(tracer, map(truth, sequences.items(tracer, values)), stop_at=True, empty=False)
+
+
+@implements(all)
+def _all(tracer: Tracer, values: Value, /) -> Value:
+    return operators.short_circuit(tracer, map(truth, sequences.items(tracer, values)), stop_at=False, empty=True)
+
+
+@implements(maths.dot)
+def _dot(tracer: Tracer, left: Value, right: Value) -> Value:
+    if special := operators.special_among(left, right):
+        return special.operate(tracer, "dot", (left, right))
+    left, right = _accumulated(tracer, left), _accumulated(tracer, right)
+    type = common_type(tracer, (left, right))
+    if not all(isinstance(operand, Expression) and operand.type.lanes > 1 for operand in (left, right)):
+        raise CompileError(f"pk.dot takes two vectors, not {describe(left)} and {describe(right)}", "Use *.")
+    if type.is_float:
+        return operators.arithmetic(tracer, "dot", type, left, right)
+    return _sum(tracer, operators.arithmetic(tracer, "mul", promote(type, int32) if type.bits < 32 else type, left, right))
+
+
+@implements(maths.where, np.where)
+def where(tracer: Tracer, condition: Value, if_true: Value, if_false: Value) -> Value:
+    if special := operators.special_among(condition, if_true, if_false):
+        return special.operate(tracer, "where", (condition, if_true, if_false))
+    type = common_type(tracer, (if_true, if_false))
+    mask = typed(tracer, condition)
+    type = promote(type, mask.type.with_scalar(bool_))
+    mask = build.cast(mask, mask.type.with_scalar(bool_))
+    return build.choose(mask, convert(if_true, type), convert(if_false, type))
+
+
+@implements(maths.bitcast)
+def _bitcast(tracer: Tracer, value: Value, dtype: Value) -> Value:
+    source, target = typed(tracer, value), resolve_type(tracer, dtype)
+    if source.type.bits != target.bits or target.bits < 32 or target.lanes not in (1, source.type.lanes):
+        raise CompileError(
+            f"cannot take the bits of {source.type} as {target}", "Both must be 32 bits wide, or both 64."
+        )
+    return build.bitcast(source, target.scalar)
+
+
+@implements(int)
+def _to_int(tracer: Tracer, value: Value = 0, /) -> Value:
+    if is_literal(value) and (isinstance(value, int) or math.isfinite(value)):
+        return int(value)
+    type = common_type(tracer, [value])
+    scalar = tracer.index if type.is_float else type.scalar if type.bits == 64 else promote(type.scalar, tracer.index)
+    return build.cast(typed(tracer, value), type.with_scalar(scalar))
+
+
+@implements(float)
+def _to_float(tracer: Tracer, value: Value = 0.0, /) -> Value:
+    if isinstance(value, str) and value.lower().lstrip("+-") in ("inf", "infinity", "nan"):
+        return float(value)
+    type = float_type(tracer, [value])
+    return float(value) if is_literal(value) else convert(value, promote(type, resolve_type(tracer, float)))
+
+
+@implements(bool)
+def _to_bool(tracer: Tracer, value: Value = False, /) -> Value:
+    return truth(value)
+
+
+def construct(tracer: Tracer, type: Type, *values: Value) -> Value:
+    """A call of a type: a conversion, or a vector from its lanes."""
+    if len(values) == 1 and isinstance(values[0], Special):
+        return values[0].operate(tracer, "cast", (values[0], type))
+    if len(values) == 1 and isinstance(values[0], tuple) and type.lanes > 1:
+        values = sequences.items(tracer, values[0])
+    if len(values) <= 1:
+        return convert(values[0] if values else 0, type)
+    lanes: list[Value] = []
+    for value in values:
+        is_vector = isinstance(value, Expression) and value.type.lanes > 1
+        lanes += sequences.items(tracer, value) if is_vector else [value]
+    if len(lanes) != type.lanes:
+        raise CompileError(f"{type} takes one value or {type.lanes} lanes, not {len(lanes)}")
+    return build.vector([convert(lane, type.scalar) for lane in lanes])
+
+
+def as_type(tracer: Tracer, value: Expression, dtype: Value) -> Value:
+    return convert(value, value.type.with_scalar(resolve_type(tracer, dtype).scalar))
+
+
+@implements(isinstance)
+def _is_instance(tracer: Tracer, value: Value, kinds: Value, /) -> Value:
+    if isinstance(known(value), Expression | Special):
+        raise CompileError("isinstance applies only to constants", "Test value.dtype.")
+    try:
+        return isinstance(known(value), kinds)
+    except TypeError:
+        raise CompileError(f"{describe(kinds)} is not a class") from None

@@ -1,0 +1,213 @@
+"""Binding names, and merging them where paths meet."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from pykern.errors import CompileError
+from pykern.frontend.conversions import common_type, convert
+from pykern.frontend.tracer import Edge, Frame, Tracer
+from pykern.frontend.values import (
+    Table,
+    Unusable,
+    Value,
+    describe,
+    identical,
+    imported,
+    is_number,
+    leaves,
+    map_expressions,
+    parts,
+    with_parts,
+)
+from pykern.ir import build, walk
+from pykern.ir.nodes import Assign, Constant, Expression, Variable
+from pykern.ir.types import Type, float32
+
+Path = tuple[int, ...]
+
+_SCOPES = (ast.Lambda, ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
+
+
+@lru_cache(maxsize=4096)
+def assigned_names(node: ast.AST) -> tuple[str, ...]:
+    """The names that the code inside `node` binds in its own scope."""
+    found: dict[str, None] = {}
+    pending = list(ast.iter_child_nodes(node))
+    for child in pending:
+        if isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store):
+            found[child.id] = None
+        elif isinstance(child, ast.FunctionDef):
+            found[child.name] = None
+        elif not isinstance(child, _SCOPES):
+            pending += ast.iter_child_nodes(child)
+    return tuple(found)
+
+
+@lru_cache(maxsize=4096)
+def changed_names(node: ast.AST) -> tuple[str, ...]:
+    """`assigned_names`, and those whose lanes may be assigned, as in `v.x = 1`."""
+    owners = [
+        child.value.id
+        for child in ast.walk(node)
+        if isinstance(child, ast.Attribute | ast.Subscript)
+        and isinstance(child.ctx, ast.Store)
+        and isinstance(child.value, ast.Name)
+    ]
+    return tuple(dict.fromkeys([*assigned_names(node), *owners]))
+
+
+def look_up(tracer: Tracer, name: str) -> Value:
+    frame: Frame | None = tracer.frame
+    while frame and name not in frame.locals:
+        frame = frame.parent
+    if frame is None:
+        try:
+            return imported(tracer.dependencies.read("name", tracer.frame.function, name))
+        except NameError:
+            raise CompileError(f"the name {name!r} is not defined", "Define or import it.") from None
+    if name not in frame.names:
+        raise CompileError(f"{name!r} is used before it is assigned", "Give it a value first.")
+    value = frame.names[name]
+    if isinstance(value, Unusable):
+        raise CompileError(value.reason, value.remedy)
+    return value
+
+
+def variable_for(tracer: Tracer, name: str, path: Path, type: Type) -> Variable:
+    frame = tracer.frame
+    origin = frame.node, name, path
+    if type.is_half and origin in tracer.widened:
+        type = type.with_scalar(float32)
+    if (name, path, type) not in frame.variables:
+        variable = build.variable("_".join([name, *map(str, path)]), type)
+        frame.variables[name, path, type] = variable
+        tracer.origins[variable] = origin
+    return frame.variables[name, path, type]
+
+
+def bind(tracer: Tracer, name: str, value: Value) -> None:
+    """Python's `name = value`. Constants stay constants; the rest is copied into the name's variables."""
+    tracer.frame.names[name] = _own(tracer, name, (), detach(tracer, value, [name]))
+    tracer.frame.assigned_at[name] = tracer.node.lineno
+
+
+def _own(tracer: Tracer, name: str, path: Path, value: Value) -> Value:
+    if isinstance(value, Expression):
+        target = variable_for(tracer, name, path, value.type)
+        if isinstance(value, Constant):
+            return build.cast(value, target.type)
+        conform(tracer, target, value)
+        return target
+    fields = None if isinstance(value, Table) else parts(value)
+    if fields is None:
+        return value
+    return with_parts(value, [_own(tracer, name, (*path, at), field) for at, field in enumerate(fields)])
+
+
+def detach(tracer: Tracer, value: Value, names: Sequence[str]) -> Value:
+    """Makes the fields of `value` safe to assign, one after another, to `names`: `a, b = b, a`."""
+    if parts(value) is None:
+        return value
+    owned = {leaf for name in names for leaf in _variables(tracer.frame.names.get(name))}
+    first = next(leaves(value), None)
+    seen_first = False
+
+    def protect(field: Expression) -> Expression:
+        nonlocal seen_first
+        if field is first and not seen_first:
+            seen_first = True
+            return field
+        return tracer.temporary("previous", field) if owned & walk.variables_in([field]) else field
+
+    return map_expressions(value, protect) if owned else value
+
+
+def _variables(value: Value) -> list[Variable]:
+    return [] if isinstance(value, Table) else [leaf for leaf in leaves(value) if isinstance(leaf, Variable)]
+
+
+def carried_variables(tracer: Tracer, names: Iterable[str]) -> list[Variable]:
+    return [variable for name in names for variable in _variables(tracer.frame.names.get(name))]
+
+
+def join(tracer: Tracer, name: str, values: Sequence[Value], path: Path = (), force: bool = False) -> Value:
+    """What `name` is where `values` meet: their common constant, or variables wide enough for them all.
+
+    With `force`, numbers get variables even if they agree.
+    """
+    first = values[0]
+    for value in values:
+        if isinstance(value, Unusable):
+            return value
+    if not force and all(identical(first, value) for value in values[1:]):
+        return first
+    if all(map(is_number, values)):
+        try:
+            return variable_for(tracer, name, path, common_type(tracer, values))
+        except CompileError:
+            return _conflict(tracer, name, values)
+    rows = [parts(value) for value in values]
+    if any(row is None or len(row) != len(rows[0] or ()) for row in rows) or len(set(map(type, values))) > 1:
+        return first if all(identical(first, value) for value in values) else _conflict(tracer, name, values)
+    columns = enumerate(zip(*rows))
+    fields = [join(tracer, name, column, (*path, at), force) for at, column in columns]
+    return next((field for field in fields if isinstance(field, Unusable)), None) or with_parts(first, fields)
+
+
+def _conflict(tracer: Tracer, name: str, values: Sequence[Value]) -> Unusable:
+    other = next(value for value in values if not identical(value, values[0]))
+    return Unusable(
+        f"{name!r} is {describe(values[0])} on one path and {describe(other)} on another "
+        f"(they meet after line {tracer.node.lineno})",
+        "Only numbers, vectors and tuples of them can differ by path.",
+    )
+
+
+def conform(tracer: Tracer, joined: Value, value: Value) -> None:
+    """Emits the assignments that turn `value` into `joined`."""
+    if joined is value or isinstance(joined, Unusable):
+        return
+    if isinstance(joined, Variable):
+        tracer.emit(Assign((convert(value, joined.type),), joined))
+    for target, field in zip(parts(joined) or (), parts(value) or ()):
+        conform(tracer, target, field)
+
+
+def merge(tracer: Tracer, names: Iterable[str], edges: Sequence[Edge]) -> dict[str, Value]:
+    """The bindings after `edges` meet, where only `names` can differ among them."""
+    merged = edges[0].names.copy()
+    for name in names if len(edges) > 1 else ():
+        values = [edge.names[name] for edge in edges if name in edge.names]
+        if len(values) == len(edges):
+            merged[name] = join(tracer, name, values)
+            for edge in edges:
+                with tracer.nested(edge.block):
+                    conform(tracer, merged[name], edge.names[name])
+        elif values:
+            merged[name] = partly_assigned(tracer, name)
+    return merged
+
+
+def partly_assigned(tracer: Tracer, name: str) -> Unusable:
+    line = tracer.frame.assigned_at.get(name, tracer.node.lineno)
+    return Unusable(
+        f"{name!r} is assigned at line {line}, but not on every path that leads here",
+        f"Give {name!r} a value before line {tracer.node.lineno}.",
+    )
+
+
+def merge_values(tracer: Tracer, name: str, edges: Sequence[Edge]) -> Value:
+    """The one value that stands for each edge's own, in new variables."""
+    frame = tracer.frame
+    outer, frame.variables = frame.variables, {}
+    joined = join(tracer, name, [edge.value for edge in edges])
+    frame.variables = outer
+    if isinstance(joined, Unusable):
+        raise CompileError(joined.reason, joined.remedy)
+    for edge in edges:
+        with tracer.nested(edge.block):
+            conform(tracer, joined, edge.value)
+    return joined

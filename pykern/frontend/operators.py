@@ -1,0 +1,328 @@
+"""Arithmetic, comparisons and conditional evaluation."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pykern.errors import CompileError
+from pykern.frontend import names
+from pykern.frontend.conversions import common_type, convert, float_type, truth, typed
+from pykern.frontend.dependencies import is_plain
+from pykern.frontend.tracer import Edge, Tracer, syntax
+from pykern.frontend.values import (
+    MAX_SEQUENCE,
+    Special,
+    Table,
+    Value,
+    describe,
+    imported,
+    is_literal,
+    is_number,
+    known,
+    map_expressions,
+)
+from pykern.ir import build
+from pykern.ir.nodes import Expression, If
+from pykern.ir.operations import OPERATIONS
+from pykern.ir.types import Type, promote
+
+# Each operator's name in the IR, and Python's own for constants.
+BINARY: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
+    ast.Add: ("add", operator.add),
+    ast.Sub: ("sub", operator.sub),
+    ast.Mult: ("mul", operator.mul),
+    ast.Div: ("div", operator.truediv),
+    ast.FloorDiv: ("floordiv", operator.floordiv),
+    ast.Mod: ("mod", operator.mod),
+    ast.Pow: ("pow", operator.pow),
+    ast.MatMult: ("matmul", operator.matmul),
+    ast.LShift: ("lshift", operator.lshift),
+    ast.RShift: ("rshift", operator.rshift),
+    ast.BitAnd: ("and", operator.and_),
+    ast.BitOr: ("or", operator.or_),
+    ast.BitXor: ("xor", operator.xor),
+    ast.Lt: ("lt", operator.lt),
+    ast.LtE: ("le", operator.le),
+    ast.Gt: ("gt", operator.gt),
+    ast.GtE: ("ge", operator.ge),
+    ast.Eq: ("eq", operator.eq),
+    ast.NotEq: ("ne", operator.ne),
+}
+_PYTHON = dict(BINARY.values())
+_MAX_CONSTANT_BITS = 4096
+_END = object()
+
+
+def special_among(*operands: Value) -> Special | None:
+    return next((operand for operand in operands if isinstance(operand, Special)), None)
+
+
+def binary(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
+    if not (is_number(left) and is_number(right)):
+        if special := special_among(left, right):
+            return special.operate(tracer, name, (left, right))
+        return _on_objects(tracer, name, left, right)
+    if is_literal(left) and is_literal(right) and (result := _on_literals(name, left, right)) is not None:
+        return result
+    if name == "matmul":
+        raise CompileError("@ does not apply to numbers or vectors", "Use pk.dot for vectors.")
+    if name == "pow":
+        return _power(tracer, left, right)
+    if name in ("lshift", "rshift"):
+        return _shift(tracer, name, left, right)
+    type = (float_type if name == "div" else common_type)(tracer, (left, right))
+    return arithmetic(tracer, name, type, left, right)
+
+
+def arithmetic(tracer: Tracer, name: str, type: Type, *operands: Value) -> Expression:
+    """The operation `name` on `operands` converted to `type`; bools count as integers where Python's do."""
+    kinds = OPERATIONS[name].kinds
+    if type.is_bool and "b" not in kinds:
+        type = type.with_scalar(tracer.index)
+    if type.dtype.kind not in kinds:
+        raise CompileError(f"this operator needs integers, not {type}", "Convert with int().")
+    return build.apply(name, *(convert(operand, type) for operand in operands))
+
+
+def _on_literals(name: str, left: float, right: float) -> Value:
+    """Python's result, or None where Python raises and a kernel does not."""
+    if isinstance(left, int) and isinstance(right, int):
+        growth = {"pow": (left.bit_length() - 1) * right, "lshift": right, "mul": left.bit_length()}
+        if growth.get(name, 0) > _MAX_CONSTANT_BITS:
+            raise CompileError("this integer needs more than 64 bits", "Write it as a float.")
+    try:
+        result = _PYTHON[name](left, right)
+    except (ArithmeticError, TypeError, ValueError):
+        return None
+    return None if isinstance(result, complex) else result
+
+
+def _on_objects(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
+    left, right = known(left), known(right)
+    tuples = [isinstance(operand, tuple) for operand in (left, right)]
+    if isinstance(left, Table) or isinstance(right, Table):
+        raise CompileError("arithmetic on a whole array is not supported", "Index it to get an element.")
+    if name in ("eq", "ne"):
+        if all(tuples):
+            pairs = (truth(binary(tracer, "eq", imported(a), imported(b))) for a, b in zip(left, right))
+            equal = len(left) == len(right) and short_circuit(tracer, pairs, stop_at=False, empty=True)
+            return equal if name == "eq" else negation(equal)
+        if left is None or right is None or (is_number(left) and isinstance(right, str)):
+            return (left is right) == (name == "eq")
+    joins = (name == "add" and all(tuples)) or (name == "mul" and any(tuples))
+    if joins or (is_plain(left) and is_plain(right) and name != "mod"):
+        counts = [len(item) if isinstance(item, tuple | str) else item for item in (left, right)]
+        if all(isinstance(count, int) for count in counts) and name in ("add", "mul"):
+            require_short(_PYTHON[name](*counts))
+        try:
+            return _PYTHON[name](left, right)
+        except TypeError:
+            pass
+    raise CompileError(f"this operator does not apply to {describe(left)} and {describe(right)}")
+
+
+def require_short(length: int) -> None:
+    if length > MAX_SEQUENCE:
+        raise CompileError(
+            f"a constant sequence or an unrolled loop has at most {MAX_SEQUENCE} items, and this has {length}",
+            "Loop over a range at run time, or pass the values as an array.",
+        )
+
+
+def _power(tracer: Tracer, base: Value, exponent: Value) -> Expression:
+    type = common_type(tracer, (base, exponent))
+    count = known(exponent)
+    if is_literal(count) and count >= 0 and (count in (1, 2, 3, 4) if type.is_float else True):
+        factor = convert(base, type.with_scalar(tracer.index) if type.is_bool else type)
+        result: Expression = build.constant(1, factor.type)
+        for bit in f"{int(count):b}":
+            result = tracer.cheap("power", result)
+            result = build.apply("mul", result, result)
+            if bit == "1":
+                factor = tracer.cheap("base", factor)
+                result = build.apply("mul", result, factor)
+        return result
+    if not type.is_float and not is_literal(count):
+        raise CompileError(
+            "the type of an integer to a run-time integer power depends on the exponent's sign",
+            "Write 1 << n for a power of two, or convert the base with float().",
+        )
+    return arithmetic(tracer, "pow", float_type(tracer, (base, exponent)), base, exponent)
+
+
+def _shift(tracer: Tracer, name: str, value: Value, count: Value) -> Expression:
+    """The result has the left operand's type, as a count says nothing about it."""
+    value, count_type = typed(tracer, value), common_type(tracer, [count])
+    if count_type.is_float:
+        raise CompileError(f"a shift needs an integer count, not {describe(count)}", "Convert with int().")
+    if is_literal(count):
+        if count < 0:
+            raise CompileError("a shift count cannot be negative", "Shift the other way.")
+        count = min(count, 64)
+    elif count_type.bits > value.type.bits:
+        count = build.apply("min", build.cast(count, count_type.unsigned), 64)
+    lanes = promote(value.type, count_type.with_scalar(value.type.scalar)).lanes
+    return arithmetic(tracer, name, value.type.with_lanes(lanes), value, count)
+
+
+def negation(value: Value) -> Value:
+    condition = truth(value)
+    return not condition if isinstance(condition, bool) else build.apply("not", condition)
+
+
+def unary(tracer: Tracer, name: str, value: Value) -> Value:
+    """ "neg", "not" (every bit) or "abs"."""
+    if isinstance(value, Special):
+        return value.operate(tracer, name, (value,))
+    type = common_type(tracer, [value])
+    if name == "not" and type.is_bool and type.lanes == 1:
+        raise CompileError("~ on a bool gives -1 or -2 in Python", "Use 'not'.")
+    if is_literal(value) and not (name == "not" and type.is_float):
+        return {"neg": operator.neg, "not": operator.invert, "abs": abs}[name](value)
+    if name == "abs" and type.dtype.kind == "u":
+        return value
+    return arithmetic(tracer, name, type, value)
+
+
+@syntax(ast.BinOp)
+def _binary_operator(tracer: Tracer, node: ast.BinOp) -> Value:
+    left, right = tracer.in_order(map(tracer.visit, (node.left, node.right)))
+    return binary(tracer, BINARY[type(node.op)][0], left, right)
+
+
+@syntax(ast.UnaryOp)
+def _unary_operator(tracer: Tracer, node: ast.UnaryOp) -> Value:
+    if isinstance(node.op, ast.Not):
+        return negation(condition(tracer, node.operand))
+    value = tracer.visit(node.operand)
+    if isinstance(node.op, ast.UAdd):
+        return binary(tracer, "mul", value, 1)
+    if isinstance(node.op, ast.USub) and is_literal(value):
+        return -value
+    return unary(tracer, "neg" if isinstance(node.op, ast.USub) else "not", value)
+
+
+@syntax(ast.Compare)
+def _comparison(tracer: Tracer, node: ast.Compare) -> Value:
+    def links() -> Iterator[Value]:
+        left = tracer.visit(node.left)
+        for kind, comparator in zip(node.ops, node.comparators):
+            left, right = tracer.in_order(value() for value in (lambda: left, lambda: tracer.visit(comparator)))  # noqa: B023
+            if comparator is not node.comparators[-1]:
+                right = reusable(tracer, right)
+            yield _compare(tracer, kind, left, right)
+            left = right
+
+    return next(links()) if len(node.ops) == 1 else short_circuit(tracer, links(), stop_at=False)
+
+
+def reusable(tracer: Tracer, value: Value) -> Value:
+    return map_expressions(value, lambda part: tracer.cheap("operand", part))
+
+
+def _compare(tracer: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Value:
+    if isinstance(kind, ast.Is | ast.IsNot):
+        run_time = isinstance(left, Expression) or isinstance(right, Expression)
+        if run_time and is_number(left) and is_number(right):
+            raise CompileError("'is' does not apply to run-time numbers", "Use ==.")
+        return (left is right) == isinstance(kind, ast.Is)
+    if isinstance(kind, ast.In | ast.NotIn):
+        found = _contains(tracer, right, known(left))
+        return found if isinstance(kind, ast.In) else negation(found)
+    return binary(tracer, BINARY[type(kind)][0], left, right)
+
+
+def _contains(tracer: Tracer, container: Value, item: Value) -> Value:
+    if isinstance(container, str | dict | range) and isinstance(item, str | int):
+        return (isinstance(item, str) or not isinstance(container, str)) and item in container
+    if not isinstance(container, tuple | frozenset | set | dict):
+        raise CompileError(
+            f"'in' needs a tuple, not {describe(container)}", "For a range, write low <= value < high."
+        )
+    item = reusable(tracer, item)
+    tests = (truth(binary(tracer, "eq", item, imported(member))) for member in container)
+    return short_circuit(tracer, tests, stop_at=True, empty=False)
+
+
+@syntax(ast.BoolOp)
+def _boolean_operator(tracer: Tracer, node: ast.BoolOp) -> Value:
+    return short_circuit(tracer, map(tracer.visit, node.values), stop_at=isinstance(node.op, ast.Or))
+
+
+def condition(tracer: Tracer, node: ast.expr) -> bool | Expression:
+    """The truth of `node`. Unlike their values, the truths of `and` and `or` operands always agree in type."""
+
+    def test(tracer: Tracer, node: ast.expr) -> Value:
+        if isinstance(node, ast.BoolOp):
+            operands = (condition(tracer, operand) for operand in node.values)
+            return truth(short_circuit(tracer, operands, stop_at=isinstance(node.op, ast.Or)))
+        return truth(tracer.visit(node))
+
+    return tracer.visit(node, test)
+
+
+def short_circuit(tracer: Tracer, values: Iterator[Value], stop_at: bool, empty: Value = _END) -> Value:
+    """The first of `values` whose truth is `stop_at`, else the last. Each is traced only where it runs."""
+    result = next(values, _END)
+    if result is _END:
+        return empty
+    while True:
+        if not isinstance(known(result), Expression):
+            if not isinstance(result, Special) and truth(result) == stop_at:
+                return result
+            following = next(values, _END)
+            if following is _END:
+                return result
+            truth(result)
+            result = following
+            continue
+        with tracer.nested() as block:
+            following = next(values, _END)
+            if following is _END:
+                return result
+            if block:
+                # What comes later may use these statements' variables, so it nests inside them.
+                following = short_circuit(tracer, _prepended(following, values), stop_at)
+        test = truth(result)
+        if not block and test is result and is_number(following) and common_type(tracer, [following]) is result.type:
+            result = build.apply("logical_or" if stop_at else "logical_and", result, typed(tracer, following))
+            if isinstance(following, bool) and following == stop_at:
+                return result
+            continue
+        result = tracer.cheap("operand", result)
+        stopped = Edge([], {}, stop_at if result.type.is_bool else result)
+        edges = (stopped, Edge(block, {}, following))
+        result = choice(tracer, typed(tracer, truth(result)), *(edges if stop_at else edges[::-1]))
+        if block:
+            return result
+
+
+def _prepended(first: Value, rest: Iterator[Value]) -> Iterator[Value]:
+    yield first
+    yield from rest
+
+
+def choice(tracer: Tracer, test: Expression, if_true: Edge, if_false: Edge) -> Value:
+    """The value of one of two edges, of which only that one runs."""
+    values = if_true.value, if_false.value
+    if not if_true.block and not if_false.block and all(map(is_number, values)):
+        type = common_type(tracer, values)
+        return build.choose(test, *(convert(value, type) for value in values))
+    result = names.merge_values(tracer, "chosen", (if_true, if_false))
+    tracer.emit(If((test,), if_true.block, if_false.block))
+    return result
+
+
+@syntax(ast.IfExp)
+def _conditional_expression(tracer: Tracer, node: ast.IfExp) -> Value:
+    test = condition(tracer, node.test)
+    if isinstance(test, bool):
+        return tracer.visit(node.body if test else node.orelse)
+    edges = []
+    for branch in (node.body, node.orelse):
+        with tracer.nested() as block:
+            edges.append(Edge(block, {}, tracer.visit(branch)))
+    return choice(tracer, test, *edges)

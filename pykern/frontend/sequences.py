@@ -1,0 +1,301 @@
+"""Tuples, ranges, comprehensions and the lanes of vectors."""
+
+from __future__ import annotations
+
+import ast
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pykern.errors import CompileError
+from pykern.frontend import names, operators
+from pykern.frontend.arrays import ArrayView, Slice
+from pykern.frontend.conversions import common_type, convert, integer
+from pykern.frontend.dependencies import constant_key, is_plain
+from pykern.frontend.tracer import Frame, Tracer, implements, syntax
+from pykern.frontend.values import (
+    Record,
+    Special,
+    Table,
+    Value,
+    constant_integer,
+    describe,
+    imported,
+    is_literal,
+    is_number,
+    known,
+)
+from pykern.ir import build
+from pykern.ir.nodes import Bounded, Buffer, Constant, Expression
+from pykern.language import intrinsics
+
+LANE_NAMES = "xyzw"
+
+
+@dataclass(eq=False)
+class Range(Record):
+    """A `range` with a bound that is known only at run time."""
+
+    start: Value
+    stop: Value
+    step: Value
+    description = "a range with run-time bounds"
+
+
+@implements(range)
+def _range(tracer: Tracer, first: Value, stop: Value = None, step: Value = 1, /) -> Value:
+    bounds = [known(bound) for bound in ((0, first, step) if stop is None else (first, stop, step))]
+    for bound in bounds:
+        if not isinstance(bound, bool):
+            integer(tracer, bound, "a bound of range")
+    if is_literal(bounds[2]) and bounds[2] == 0:
+        raise CompileError("the step of a range cannot be zero", "Use a while loop.")
+    return range(*bounds) if all(map(is_literal, bounds)) else Range(*bounds)
+
+
+def range_length(values: range) -> int:
+    """`len` overflows beyond 63 bits."""
+    return max(0, -((values.start - values.stop) // values.step))
+
+
+@implements(intrinsics.unroll, tuple, list)
+def items(tracer: Tracer, value: Value = (), /) -> tuple[Value, ...]:
+    """The elements of a sequence of constant length."""
+    if isinstance(value, Range):
+        raise CompileError(
+            "this range has a run-time bound, so it cannot be unrolled",
+            "Use a plain for loop, or make the bound a pk.Const argument.",
+        )
+    if isinstance(value, Special):
+        return value.items(tracer)
+    if isinstance(value, Expression) and value.type.lanes > 1:
+        return tuple(build.lanes_of(tracer.cheap("vector", value)))
+    if not isinstance(value, tuple | range | str | dict):
+        raise CompileError(f"{describe(value)} is not a sequence", "Use a range or a tuple.")
+    length = range_length(value) if isinstance(value, range) else len(value)
+    operators.require_short(length)
+    tracer.spend(length)
+    return tuple(map(imported, value))
+
+
+@implements(len)
+def _length(tracer: Tracer, value: Value, /) -> Value:
+    if isinstance(value, Special):
+        return value.length(tracer)
+    if isinstance(value, Expression) and value.type.lanes > 1:
+        return value.type.lanes
+    if not isinstance(value, tuple | range | str | dict | set | frozenset):
+        raise CompileError(f"{describe(value)} has no length")
+    return range_length(value) if isinstance(value, range) else len(value)
+
+
+@implements(enumerate)
+def _enumerate(tracer: Tracer, iterable: Value, start: Value = 0) -> Value:
+    return tuple(enumerate(items(tracer, iterable), constant_integer(start, "start")))
+
+
+@implements(zip)
+def _zip(tracer: Tracer, *sequences: Value, strict: Value = False) -> Value:
+    rows = [items(tracer, sequence) for sequence in sequences]
+    if strict and len(set(map(len, rows))) > 1:
+        raise CompileError(f"these sequences differ in length: {', '.join(str(len(row)) for row in rows)}")
+    return tuple(zip(*rows))
+
+
+@implements(itertools.product)
+def _product(tracer: Tracer, *sequences: Value) -> Value:
+    rows = [items(tracer, sequence) for sequence in sequences]
+    operators.require_short(math.prod(map(len, rows)))
+    return tuple(itertools.product(*rows))
+
+
+@implements(reversed)
+def _reversed(tracer: Tracer, value: Value, /) -> Value:
+    if isinstance(value, Range) and is_literal(value.step) and abs(value.step) == 1:
+        last, before = (operators.binary(tracer, "sub", bound, value.step) for bound in (value.stop, value.start))
+        return Range(last, before, -value.step)
+    return value[::-1] if isinstance(value, range) else items(tracer, value)[::-1]
+
+
+@syntax(ast.Tuple, ast.List)
+def _display(tracer: Tracer, node: ast.Tuple | ast.List) -> Value:
+    return tuple(tracer.in_order(spread(tracer, node.elts)))
+
+
+def spread(tracer: Tracer, elements: list[ast.expr]) -> Iterator[Value]:
+    """Traces `elements` one at a time, unpacking the starred ones."""
+    for element in elements:
+        if isinstance(element, ast.Starred):
+            yield from items(tracer, consumed(tracer, element.value))
+        else:
+            yield tracer.visit(element)
+
+
+def consumed(tracer: Tracer, node: ast.expr) -> Value:
+    """The value of `node` in a place that uses up a generator at once."""
+    return tracer.visit(node, _comprehension if isinstance(node, ast.GeneratorExp) else None)
+
+
+@syntax(ast.ListComp)
+def _comprehension(tracer: Tracer, node: ast.ListComp | ast.GeneratorExp) -> Value:
+    return tuple(tracer.in_order(generate(tracer, node)))
+
+
+def generate(tracer: Tracer, node: ast.ListComp | ast.GeneratorExp) -> Iterator[Value]:
+    """Traces a comprehension's elements one at a time."""
+    outer = tracer.frame
+    own = frozenset(name for clause in node.generators for name in names.assigned_names(clause))
+    frame = Frame(outer.function, node, own, outer, outer.call_site)
+
+    def within(action: Value, *arguments: Value) -> Value:
+        tracer.frame = frame
+        result = action(*arguments)
+        tracer.frame = outer
+        return result
+
+    def clauses(position: int) -> Iterator[Value]:
+        if position == len(node.generators):
+            yield within(tracer.visit, node.elt)
+            return
+        clause = node.generators[position]
+        sequence = within(consumed, tracer, clause.iter) if position else consumed(tracer, clause.iter)
+        for item in operators.reusable(tracer, items(tracer, sequence)):
+            _bind_directly(tracer, frame, clause.target, item)
+            if all(within(_constant_filter, tracer, test) for test in clause.ifs):
+                yield from clauses(position + 1)
+
+    return clauses(0)
+
+
+def _constant_filter(tracer: Tracer, node: ast.expr) -> bool:
+    test = operators.condition(tracer, node)
+    if not isinstance(test, bool):
+        raise CompileError("a comprehension's condition must be known at compile time", "Use a for loop.")
+    return test
+
+
+def _bind_directly(tracer: Tracer, frame: Frame, target: ast.expr, value: Value) -> None:
+    if isinstance(target, ast.Name):
+        frame.names[target.id] = value
+    elif isinstance(target, ast.Tuple | ast.List):
+        for inner, item in unpack(tracer, target.elts, value):
+            _bind_directly(tracer, frame, inner, item)
+    else:
+        raise CompileError("a comprehension can assign only to names")
+
+
+def unpack(tracer: Tracer, targets: list[ast.expr], value: Value) -> list[tuple[ast.expr, Value]]:
+    values = list(items(tracer, value))
+    for position, target in enumerate(targets):
+        if isinstance(target, ast.Starred) and len(values) >= len(targets) - 1:
+            end = len(values) - (len(targets) - position - 1)
+            values[position:end] = [tuple(values[position:end])]
+    if len(values) != len(targets):
+        raise CompileError(f"cannot unpack {len(values)} values into {len(targets)} targets")
+    return [(target.value if isinstance(target, ast.Starred) else target, item) for target, item in zip(targets, values)]
+
+
+@syntax(ast.Slice)
+def _slice(tracer: Tracer, node: ast.Slice) -> Value:
+    return Slice(*tracer.in_order(part and tracer.visit(part) for part in (node.lower, node.upper, node.step)))
+
+
+@syntax(ast.Subscript)
+def _subscript(tracer: Tracer, node: ast.Subscript) -> Value:
+    return get_item(tracer, *tracer.in_order(map(tracer.visit, (node.value, node.slice))))
+
+
+def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
+    if isinstance(container, Special):
+        return container.get_item(tracer, index)
+    index = known(index)
+    if isinstance(container, dict):
+        if not is_plain(index) or index not in container:
+            raise CompileError(f"this dict has no key {describe(index)}", "A key must be known at compile time.")
+        return imported(container[index])
+    if isinstance(container, Table) and isinstance(index, tuple):
+        for position in index:
+            if isinstance(position, Slice):
+                raise CompileError("a constant array takes a slice only as its sole index")
+            container = get_item(tracer, container, position)
+        return container
+    is_vector = isinstance(container, Expression) and container.type.lanes > 1
+    if not is_vector and not isinstance(container, tuple | range | str):
+        raise CompileError(f"{describe(container)} cannot be indexed")
+    if isinstance(index, Slice):
+        bounds = [None if part is None else constant_integer(part, "a slice bound") for part in index.bounds]
+        if bounds[2] == 0:
+            raise CompileError("the step of a slice cannot be zero")
+        if is_vector:
+            return pick_lanes(container, list(range(container.type.lanes))[slice(*bounds)])
+        selected = container[slice(*bounds)]
+        return Table(selected) if isinstance(container, Table) else selected
+    if isinstance(index, int):
+        length = _length(tracer, container)
+        if not -length <= index < length:
+            raise CompileError(f"index {index} is out of range for a length of {length}")
+        return build.swizzle(container, index % length) if is_vector else imported(container[index])
+    if isinstance(index, Expression) and index.type.is_bool and index.type.lanes == 1:
+        index = convert(index, tracer.index)
+    position = integer(tracer, index, "an index")
+    elements = items(tracer, container)
+    table = _table(tracer, elements)
+    return ArrayView(table, ()).get_item(tracer, position) if table else _select(tracer, elements, position)
+
+
+def pick_lanes(vector: Expression, lanes: list[int]) -> Expression:
+    if len(lanes) not in (1, 2, 4):
+        raise CompileError(f"a vector has 2 or 4 lanes, not {len(lanes)}")
+    return build.swizzle(vector, *lanes)
+
+
+def lanes_named(vector: Expression, name: str) -> list[int]:
+    if not name or not set(name) <= set(LANE_NAMES[: vector.type.lanes]) or vector.type.lanes == 1:
+        raise CompileError(f"{vector.type} has no attribute {name!r}")
+    return [LANE_NAMES.index(letter) for letter in name]
+
+
+def run_time_position(tracer: Tracer, index: Expression, length: int, what: str) -> Expression:
+    checked = Bounded(index.type, (index, build.constant(length, index.type)), what, wraps=True)
+    return tracer.temporary("position", checked)
+
+
+def _select(tracer: Tracer, elements: tuple[Value, ...], index: Expression) -> Value:
+    """Indexes run-time values with a run-time index."""
+    if not elements:
+        raise CompileError("an empty tuple cannot be indexed")
+    position = run_time_position(tracer, index, len(elements), "a tuple or vector")
+
+    def among(options: tuple[Value, ...]) -> Value:
+        if all(isinstance(option, tuple) and len(option) == len(options[0]) for option in options):
+            return tuple(among(tuple(map(imported, column))) for column in zip(*options))
+        if not all(map(is_number, options)):
+            raise CompileError(
+                "a run-time index needs a tuple of numbers, or of tuples of one length", "Use pk.unroll."
+            )
+        type = common_type(tracer, options)
+        result = convert(options[-1], type)
+        for number in reversed(range(len(options) - 1)):
+            result = build.choose(build.apply("eq", position, number), convert(options[number], type), result)
+        return result
+
+    return among(elements)
+
+
+def _table(tracer: Tracer, elements: tuple[Value, ...]) -> Buffer | None:
+    """Memory that holds `elements`, if they are a rectangular nest of scalar constants."""
+    shape, flat = [len(elements)], list(elements)
+    while flat and all(isinstance(row, tuple) and len(row) == len(flat[0]) for row in flat):
+        shape.append(len(flat[0]))
+        flat = [imported(item) for row in flat for item in row]
+    if not flat or not all(is_literal(known(item)) for item in flat):
+        return None
+    type = common_type(tracer, flat)
+    values = tuple(item.value if isinstance(item, Constant) else item for item in flat)
+    key = type, tuple(shape), constant_key(values)
+    if key not in tracer.tables:
+        sizes = tuple(build.constant(size, tracer.index) for size in shape)
+        rounded = tuple(build.constant(value, type).value for value in values)
+        tracer.tables[key] = Buffer("table", type, "table", sizes, values=rounded, span=tracer.span)
+    return tracer.tables[key]

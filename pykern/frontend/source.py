@@ -1,0 +1,128 @@
+"""Finds a function's syntax tree, and makes sure that it is the one Python is running."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import hashlib
+import linecache
+import textwrap
+import warnings
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType, FunctionType
+from typing import Any
+
+from pykern.errors import CompileError, Span
+
+Definition = ast.FunctionDef | ast.Lambda
+
+# A call compiles differently when its module imports the callee's owner, which a notebook's cell may not.
+_CALL_PLUMBING = {"PUSH_NULL", "EXTENDED_ARG", "NOP"}
+
+
+def remember_source(function: FunctionType) -> None:
+    """Reads the function's file now, so that a later edit to it does not matter."""
+    linecache.getlines(function.__code__.co_filename, function.__globals__)
+
+
+def definition_of(function: FunctionType) -> Definition:
+    code = function.__code__
+    for _ in range(2):
+        text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+        if definition := _find(code, text):
+            return definition
+        # The lines may be those of an earlier version of a module that was since reloaded.
+        linecache.checkcache(code.co_filename)
+    if not text:
+        raise CompileError(
+            f"the source of {function.__name__!r} is not available (it comes from {code.co_filename})",
+            "Put it in a file or a notebook cell, or pass its text to pk.from_source.",
+        )
+    raise CompileError(
+        f"{code.co_filename} was edited after {function.__name__!r} was imported from it",
+        "Reload the module or restart Python.",
+    )
+
+
+def execute(text: str, namespace: dict[str, Any]) -> ast.Module:
+    """Runs `text` as a module whose source stays available."""
+    text = textwrap.dedent(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
+    file = f"<pykern source {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}>"
+    linecache.cache[file] = (len(text), None, [line + "\n" for line in text.split("\n")], file)
+    try:
+        tree = ast.parse(text, file)
+        code = compile(tree, file, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        span = Span(file, error.lineno or 1, (error.offset or 1) - 1, error.offset)
+        raise CompileError(f"invalid Python: {error.msg}", span=span) from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise CompileError(f"Python cannot compile this text: {error}") from None
+    exec(code, namespace)
+    return tree
+
+
+@lru_cache(maxsize=64)
+def _index(text: str) -> dict[tuple[str, int], tuple[list[Definition], list[CodeType]]]:
+    """A file's functions by name and first line, as trees and as code."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text)
+            module = compile(tree, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    except (SyntaxError, ValueError):
+        return {}
+    index: dict[tuple[str, int], tuple[list[Any], list[CodeType]]] = {}
+    for code in _nested_code(module):
+        index.setdefault((code.co_name, code.co_firstlineno), ([], []))[1].append(code)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            first = min(part.lineno for part in (node, *node.decorator_list))
+            index.setdefault((node.name, first), ([], []))[0].append(node)
+        elif isinstance(node, ast.Lambda):
+            index.setdefault(("<lambda>", node.lineno), ([], []))[0].append(node)
+    return index
+
+
+def _find(code: CodeType, text: str) -> Definition | None:
+    nodes, compiled = _index(text).get((code.co_name, code.co_firstlineno), ([], []))
+    if not any(_same_code(code, candidate) for candidate in compiled):
+        return None
+    if len(nodes) > 1:
+        # Lambdas on one line. They are listed outermost first, so the last that fits is the one.
+        nodes = [node for node in nodes if isinstance(node, ast.Lambda) and _encloses(node.body, code)]
+    return nodes[-1] if nodes else None
+
+
+def _encloses(node: ast.expr, code: CodeType) -> bool:
+    return all(
+        (node.lineno, node.col_offset) <= (line, column) and (end_line, end) <= (node.end_lineno, node.end_col_offset)
+        for line, end_line, column, end in code.co_positions()
+        if line and end and column is not None
+    )
+
+
+def _nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested_code(constant)
+
+
+def _same_code(running: CodeType, compiled: CodeType) -> bool:
+    if running == compiled or _instructions(running) == _instructions(compiled):
+        return True
+    # pytest rewrites the asserts of a test module, which leaves nothing to compare with.
+    return any("@pytest_ar" in code.co_names for code in _nested_code(running))
+
+
+def _instructions(code: CodeType) -> list[Any]:
+    kept = [step for step in dis.get_instructions(code) if step.opname not in _CALL_PLUMBING]
+    return [code.co_varnames] + [
+        (step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), _argument(step, kept)) for step in kept
+    ]
+
+
+def _argument(step: dis.Instruction, steps: list[dis.Instruction]) -> Any:
+    if step.opcode in dis.hasjrel:
+        return sum(other.offset < step.argval for other in steps)
+    return _instructions(step.argval) if isinstance(step.argval, CodeType) else (type(step.argval), step.argval)

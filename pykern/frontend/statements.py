@@ -1,0 +1,190 @@
+"""Assignments, branches and the other statements that are not loops."""
+
+from __future__ import annotations
+
+import ast
+from functools import partial
+
+from pykern.errors import CompileError
+from pykern.frontend import calls, names, operators, sequences
+from pykern.frontend.arrays import ArrayView
+from pykern.frontend.conversions import common_type, convert, integer, typed
+from pykern.frontend.tracer import Tracer, syntax
+from pykern.frontend.values import Special, Value, describe, known, map_expressions
+from pykern.ir import build
+from pykern.ir.nodes import Assert, Expression, If, Return
+
+
+@syntax(ast.Pass)
+def _pass(tracer: Tracer, node: ast.Pass) -> None:
+    pass
+
+
+@syntax(ast.Expr)
+def _expression_statement(tracer: Tracer, node: ast.Expr) -> None:
+    tracer.visit(node.value)
+
+
+@syntax(ast.Assign)
+def _assignment(tracer: Tracer, node: ast.Assign) -> None:
+    unpacks = isinstance(node.targets[0], ast.Tuple | ast.List)
+    value = sequences.consumed(tracer, node.value) if unpacks else tracer.visit(node.value)
+    if len(node.targets) > 1:
+        value = map_expressions(value, partial(tracer.temporary, "assigned"))
+    for target in node.targets:
+        assign(tracer, target, value)
+
+
+@syntax(ast.AnnAssign)
+def _annotated_assignment(tracer: Tracer, node: ast.AnnAssign) -> None:
+    if node.value:  # as in Python, the annotation converts nothing
+        assign(tracer, node.target, tracer.visit(node.value))
+
+
+def assign(tracer: Tracer, target: ast.expr, value: Value) -> None:
+    tracer.visit(target, partial(_assign, value=value))
+
+
+def _assign(tracer: Tracer, target: ast.expr, value: Value) -> None:
+    if isinstance(target, ast.Name):
+        if isinstance(value, ArrayView) and value.buffer.name == value.buffer.space and not value.buffer.source:
+            value.buffer.name = target.id
+        names.bind(tracer, target.id, value)
+    elif isinstance(target, ast.Tuple | ast.List):
+        value = names.detach(tracer, sequences.items(tracer, value), names.changed_names(target))
+        if any(isinstance(node, ast.Subscript) for node in ast.walk(target)):
+            value = map_expressions(value, tracer.loaded)
+        for inner, item in sequences.unpack(tracer, target.elts, value):
+            assign(tracer, inner, item)
+    else:
+        place = _Place(tracer, target, value)
+        place.store(place.value)
+
+
+class _Place:
+    """An element or a lane that is being assigned. Its container and indices are traced once."""
+
+    def __init__(self, tracer: Tracer, target: ast.expr, value: Value = None, reads: bool = False) -> None:
+        self.tracer = tracer
+        self.steps: list[ast.Subscript | ast.Attribute] = []
+        self.root = target
+        while isinstance(self.root, ast.Subscript | ast.Attribute):
+            self.steps.insert(0, self.root)
+            self.root = self.root.value
+
+        def operands() -> Value:
+            yield value
+            yield tracer.visit(self.root)
+            for step in self.steps:
+                yield tracer.visit(step.slice) if isinstance(step, ast.Subscript) else step.attr
+
+        self.value, container, *self.keys = tracer.in_order(operands())
+        if reads or len(self.steps) > 1:
+            self.keys = [self._repeatable(key) for key in self.keys]
+        self.containers = [container]
+        for position in range(len(self.steps) - 1):
+            self.containers.append(self.load(position))
+
+    def _repeatable(self, key: Value) -> Value:
+        return map_expressions(key, self.tracer.loaded)
+
+    def load(self, position: int = -1) -> Value:
+        read = sequences.get_item if isinstance(self.steps[position], ast.Subscript) else calls.attribute
+        return read(self.tracer, self.containers[position], self.keys[position])
+
+    def store(self, value: Value) -> None:
+        tracer, container, key = self.tracer, self.containers[-1], self.keys[-1]
+        if isinstance(container, Special) and isinstance(self.steps[-1], ast.Subscript):
+            container.set_item(tracer, key, value)
+            return
+        if not isinstance(container, Expression) or container.type.lanes == 1:
+            raise CompileError(
+                f"{describe(container)} cannot be changed in a kernel", "Use pk.private_array for a mutable array."
+            )
+        holder = self.containers[-2] if len(self.containers) > 1 else None
+        if isinstance(holder, ArrayView) and holder.buffer.space == "private":
+            holder.set_item(tracer, self.keys[-2], self._with_lanes(container, key, value))
+        elif holder is None and isinstance(self.root, ast.Name) and self._is_own(self.root.id):
+            names.bind(tracer, self.root.id, self._with_lanes(container, key, value))
+        else:
+            raise CompileError(
+                "only the lanes of this function's own variables and of private arrays can be assigned",
+                "Build the whole vector, and store or return it.",
+            )
+
+    def _is_own(self, name: str) -> bool:
+        return name in names.assigned_names(self.tracer.frame.node)
+
+    def _with_lanes(self, vector: Expression, key: Value, value: Value) -> Expression:
+        tracer, count, key = self.tracer, vector.type.lanes, known(key)
+        # A float lane widens the vector, as it would a scalar variable.
+        type = vector.type.with_scalar(common_type(tracer, (build.swizzle(vector, 0), value)).scalar)
+        vector = convert(vector, type if vector.type.is_float else vector.type)
+        if isinstance(key, str):
+            picked = sequences.lanes_named(vector, key)
+        elif isinstance(key, int):
+            sequences.get_item(tracer, vector, key)
+            picked = [key % count]
+        else:
+            position = sequences.run_time_position(tracer, integer(tracer, key, "a lane"), count, "a vector")
+            numbers = build.vector([build.constant(lane, position.type) for lane in range(count)])
+            mask = build.apply("eq", numbers, build.cast(position, numbers.type))
+            return build.choose(mask, convert(convert(value, vector.type.scalar), vector.type), vector)
+        replacement = convert(value, sequences.pick_lanes(vector, picked).type)
+        new = dict(zip(picked, build.lanes_of(tracer.cheap("lanes", replacement) if picked[1:] else replacement)))
+        return build.vector([new.get(lane) or build.swizzle(vector, lane) for lane in range(count)])
+
+
+@syntax(ast.AugAssign)
+def _augmented_assignment(tracer: Tracer, node: ast.AugAssign) -> None:
+    place = None if isinstance(node.target, ast.Name) else _Place(tracer, node.target, reads=True)
+
+    def operands() -> Value:
+        yield place.load() if place else tracer.visit(node.target)
+        yield tracer.visit(node.value)
+
+    result = operators.binary(tracer, operators.BINARY[type(node.op)][0], *tracer.in_order(operands()))
+    if place:
+        place.store(result)
+    else:
+        assign(tracer, node.target, result)
+
+
+@syntax(ast.If)
+def _if(tracer: Tracer, node: ast.If) -> bool:
+    test = operators.condition(tracer, node.test)
+    if isinstance(test, bool):
+        return tracer.run(node.body if test else node.orelse)
+    frame, before = tracer.frame, tracer.frame.names
+    blocks, edges = [], []
+    for branch in (node.body, node.orelse):
+        frame.names = before.copy()
+        with tracer.nested() as block:
+            if not tracer.run(branch):
+                edges.append(tracer.edge())
+        blocks.append(block)
+    tracer.emit(If((test,), *blocks))
+    if edges:
+        frame.names = names.merge(tracer, names.changed_names(node), edges)
+    return not edges
+
+
+@syntax(ast.Return)
+def _return(tracer: Tracer, node: ast.Return) -> bool:
+    value = node.value and tracer.visit(node.value)
+    if tracer.frame is not tracer.stack[0]:
+        tracer.frame.returns.append(tracer.edge(value))
+    elif value is None:
+        tracer.emit(Return(()))
+    else:
+        raise CompileError("a kernel cannot return a value", "Write the result to an argument.")
+    return True
+
+
+@syntax(ast.Assert)
+def _assert(tracer: Tracer, node: ast.Assert) -> None:
+    test = operators.condition(tracer, node.test)
+    if test is not True:
+        is_text = isinstance(node.msg, ast.Constant) and isinstance(node.msg.value, str)
+        message = node.msg.value if is_text else ast.unparse(node.msg or node.test)  # type: ignore[union-attr]
+        tracer.emit(Assert((typed(tracer, test),), str(message)))

@@ -1,0 +1,127 @@
+"""Finds the sums of halves that loops carry, however they are spelled."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from pykern.errors import CompileError
+from pykern.frontend.tracer import Tracer
+from pykern.ir import walk
+from pykern.ir.nodes import (
+    Assign,
+    Block,
+    Buffer,
+    Collective,
+    Constant,
+    Expression,
+    For,
+    Load,
+    Operation,
+    Store,
+    TensorRead,
+    TensorWrite,
+    Variable,
+    While,
+)
+
+Holder = Variable | Buffer
+_ADDITIONS = ("add", "sub", "fma", "dot")
+
+
+def narrow_sums(tracer: Tracer) -> set[Any]:
+    """The origins of the half variables and arrays that a loop adds into."""
+    found = set()
+    for body, carried in tracer.loops:
+        arrays = {
+            statement.buffer
+            for statement in walk.statements(body)
+            if isinstance(statement, Store) and statement.buffer.element.is_half
+        }
+        halves: list[Holder] = [*(variable for variable in carried if variable.type.is_half), *arrays]
+        if candidates := [holder for holder in halves if holder in tracer.origins]:
+            flows = _flows(body)
+            found |= {tracer.origins[holder] for holder in candidates if _is_sum(flows, holder)}
+    return found
+
+
+def refuse_sums_in_memory(block: Block) -> None:
+    """A half in the user's own memory cannot be widened, so a sum there would narrow at every step."""
+    for loop in walk.statements(block):
+        for store in walk.statements(loop.body) if isinstance(loop, For | While) else ():
+            if not isinstance(store, Store | TensorWrite) or not store.operands[-1].type.is_half:
+                continue
+            *place, value = store.operands
+            memory = store.buffer if isinstance(store, Store) else store.tensor
+            rereads = any(
+                added
+                and isinstance(read, Load | TensorRead)
+                and (read.buffer if isinstance(read, Load) else read.tensor) is memory
+                and all(walk.structure(one) == walk.structure(other) for one, other in zip(read.operands, place))
+                for read, added in _inputs(value, False)
+            )
+            if rereads and not walk.variables_in(place) & walk.assigned_in([loop]):
+                raise CompileError(
+                    f"this loop sums into an element of {memory.name!r}, which would round to half at every step",
+                    "Sum in a variable and store it after the loop.",
+                    store.span,
+                )
+
+
+def adds_only_halves(body: Block, total: Variable) -> bool:
+    """Whether `total` is a sum to which `body` contributes nothing but halves and literals."""
+    if not total.type.is_float or not _is_sum(_flows(body), total):
+        return False
+    values = defaultdict(list)
+    for statement in walk.statements(body):
+        if isinstance(statement, Assign):
+            values[statement.target].append(statement.operands[0])
+    seen, pending, has_half = {total}, list(values[total]), False
+    for value in pending:
+        if value.type.is_half:
+            has_half = True
+        elif isinstance(value, Variable):
+            if value not in values:
+                return False
+            pending += [] if value in seen else values[value]
+            seen.add(value)
+        elif isinstance(value, walk.READS) or not (value.type.is_float or value.type.is_bool):
+            return False
+        elif not isinstance(value, Constant) and not value.type.is_bool:
+            pending += value.operands
+    return has_half
+
+
+def _inputs(value: Expression, added: bool) -> Iterator[tuple[Expression, bool]]:
+    """The float variables and reads that `value` is computed from, and whether through an addition."""
+    if not value.type.is_float:
+        return
+    if isinstance(value, (Variable, *walk.READS)):
+        yield value, added
+        return
+    for operand in value.operands:
+        yield from _inputs(operand, added or (isinstance(value, Operation) and value.name in _ADDITIONS))
+
+
+def _flows(body: Block) -> dict[Any, list[tuple[Holder, bool]]]:
+    flows: dict[Any, list[tuple[Holder, bool]]] = defaultdict(list)
+    for statement in walk.statements(body):
+        if isinstance(statement, Assign | Collective | Store):
+            target = statement.buffer if isinstance(statement, Store) else statement.target
+            value = statement.operands[-1 if isinstance(statement, Store) else 0]
+            for source, added in _inputs(value, False):
+                flows[source.buffer if isinstance(source, Load) else source].append((target, added))
+    return flows
+
+
+def _is_sum(flows: dict[Any, list[tuple[Holder, bool]]], holder: Holder) -> bool:
+    """Whether `holder` flows back into itself through an addition."""
+    reached = [(holder, False)]
+    seen = set(reached)
+    for source, through_addition in reached:
+        for target, added in flows.get(source, ()):
+            if (step := (target, added or through_addition)) not in seen:
+                seen.add(step)
+                reached.append(step)
+    return (holder, True) in seen

@@ -1,0 +1,167 @@
+"""Tensor arguments and their accessors."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from types import MethodType
+
+from pykern.errors import CompileError
+from pykern.frontend import operators
+from pykern.frontend.conversions import convert, integer
+from pykern.frontend.tracer import Tracer
+from pykern.frontend.values import Method, Record, Special, Value, describe, is_number, known
+from pykern.ir import build, nodes
+from pykern.ir.nodes import Expression, Parameter, Source
+from pykern.ir.signature import TensorType
+from pykern.language import sampling
+
+_SIZES = {"Width": "x", "Height": "y", "Slices": "s", "Batch": "b", "Depth": "z", "Channels": "c"}
+_SAMPLERS = {
+    "ReadPerChannel": sampling.read_per_channel,
+    "ReadNearest": sampling.read_nearest,
+    "ReadBilinear": sampling.read_bilinear,
+}
+
+
+@dataclass(eq=False)
+class Address(Record):
+    """Coordinates rather than an offset, so that borders, padding and fusion work through it."""
+
+    x: Value
+    y: Value
+    s: Value
+    b: Value
+    z: Value
+    description = "an address"
+
+    def operate(self, tracer: Tracer, name: str, operands: tuple[Value, ...]) -> Value:
+        other = operands[-1] if operands[0] is self else operands[0]
+        if isinstance(other, SliceStride) and (name == "add" or (name == "sub" and operands[0] is self)):
+            return Address(self.x, self.y, operators.binary(tracer, name, self.s, other.slices), self.b, self.z)
+        raise CompileError("an address is opaque", "Add or subtract a multiple of SliceStride().")
+
+
+@dataclass(eq=False)
+class SliceStride(Record):
+    slices: Value
+    description = "a slice stride"
+
+    def operate(self, tracer: Tracer, name: str, operands: tuple[Value, ...]) -> Value:
+        other = operands[-1] if operands[0] is self else operands[0]
+        if isinstance(other, Address):
+            return other.operate(tracer, name, operands)
+        if name == "mul" and is_number(other):
+            integer(tracer, other, "a multiple of SliceStride()")
+            return SliceStride(operators.binary(tracer, name, self.slices, other))
+        raise CompileError("a slice stride is opaque", "Multiply it by an integer, or add it to an address.")
+
+
+class TensorView(Special):
+    description = "a tensor"
+
+    def __init__(self, tensor: nodes.Tensor) -> None:
+        self.tensor = tensor
+
+    def attribute(self, tracer: Tracer, name: str) -> Value:
+        if name in _SIZES:
+            return Method(_size, self.tensor.sizes[_SIZES[name]])
+        if name in _SAMPLERS:
+            return MethodType(_SAMPLERS[name], self)
+        if name in _METHODS:
+            return Method(_METHODS[name], self.tensor)
+        if name in ("dtype", "storage"):
+            return self.tensor.type.element if name == "dtype" else self.tensor.type.storage
+        known_names = ", ".join([*_METHODS, *_SAMPLERS, *_SIZES])
+        raise CompileError(f"a tensor has no attribute {name!r} inside a kernel", f"It has {known_names}.")
+
+    def get_item(self, tracer: Tracer, index: Value) -> Value:
+        raise CompileError("a tensor cannot be indexed", "Use Read(x, y, s), or pass a pk.Array.")
+
+    def set_item(self, tracer: Tracer, index: Value, value: Value) -> None:
+        raise CompileError("a tensor cannot be indexed", "Use Write(value, x, y, s), or pass a pk.Array.")
+
+
+def tensor_argument(tracer: Tracer, name: str, position: int, type: TensorType) -> TensorView:
+    fixed = dict(zip("byxzc", type.shape or ()))
+    if type.shape:
+        fixed["s"] = (fixed["c"] + 3) // 4
+    for axis, varies in (("b", type.batched), ("z", type.deep), ("s", type.storage != "single_texture_2d")):
+        if not varies:
+            fixed[axis] = 1
+    sizes: dict[str, Expression] = {
+        axis: build.constant(fixed[axis], tracer.index)
+        if axis in fixed
+        else Parameter(tracer.index, (), f"{name}_{method.lower()}", Source(position, method.lower()))
+        for method, axis in _SIZES.items()
+    }
+    return TensorView(nodes.Tensor(name, type, position, sizes))
+
+
+def _size(tracer: Tracer, size: Expression) -> Value:
+    return known(size)
+
+
+def _coordinates(tracer: Tracer, address: Address) -> tuple[tuple[Expression, ...], str]:
+    """The operands x, y, s, b and z, and which of the last two were left out."""
+    defaults = {"b": nodes.WorkItem(tracer.index, (), "batch_id"), "z": 0}
+    omitted = "".join(axis for axis in defaults if getattr(address, axis) is None)
+    operands = []
+    for axis in "xysbz":
+        value = integer(tracer, defaults[axis] if axis in omitted else getattr(address, axis), f"coordinate {axis}")
+        if value.type is not tracer.index:
+            # Narrowing must not bring a coordinate that is far outside back in.
+            value = build.apply("min", build.apply("max", value, tracer.index.minimum), tracer.index.maximum)
+        operands.append(tracer.cheap(f"at_{axis}", build.cast(value, tracer.index)))
+    return tuple(operands), omitted
+
+
+def _read(
+    tracer: Tracer,
+    tensor: nodes.Tensor,
+    x: Value,
+    y: Value = None,
+    s: Value = None,
+    *,
+    b: Value = None,
+    z: Value = None,
+    border: Value = None,
+    fill: Value = 0,
+) -> Value:
+    if isinstance(x, Address) and any(value is not None for value in (y, s, b, z)):
+        raise CompileError("an address already holds every coordinate", "Give them to GetAddress.")
+    if not isinstance(x, Address) and (y is None or s is None):
+        raise CompileError("Read takes x, y and s, or an address", "Write Read(x, y, s).")
+    if not (border is None or (isinstance(border, str) and border in ("zero", "clamp"))):
+        raise CompileError(f"{describe(border)} is not a border", "Use 'zero' or 'clamp'.")
+    coordinates, omitted = _coordinates(tracer, x if isinstance(x, Address) else Address(x, y, s, b, z))
+    type = tensor.type.element.with_lanes(4)
+    if type.is_integer and isinstance(fill, float) and abs(fill) == float("inf"):
+        fill = type.maximum if fill > 0 else type.minimum
+    padding = tracer.cheap("fill", convert(fill, type))
+    return nodes.TensorRead(type, (*coordinates, padding), tensor, border, omitted)
+
+
+def _write(
+    tracer: Tracer, tensor: nodes.Tensor, value: Value, x: Value, y: Value, s: Value, *, b: Value = None, z: Value = None
+) -> None:
+    texel = convert(value, tensor.type.element.with_lanes(4))
+    coordinates, omitted = _coordinates(tracer, Address(x, y, s, b, z))
+    tracer.emit(nodes.TensorWrite((*coordinates, texel), tensor, omitted))
+
+
+def _get_address(
+    tracer: Tracer, tensor: nodes.Tensor, x: Value, y: Value, s: Value, *, b: Value = None, z: Value = None
+) -> Value:
+    return Address(x, y, s, b, z)
+
+
+def _slice_stride(tracer: Tracer, tensor: nodes.Tensor) -> Value:
+    return SliceStride(1)
+
+
+_METHODS: dict[str, Value] = {
+    "Read": _read,
+    "Write": _write,
+    "GetAddress": _get_address,
+    "SliceStride": _slice_stride,
+}

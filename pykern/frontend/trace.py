@@ -1,0 +1,60 @@
+"""The front end's entry point."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+from pykern.errors import CompileError
+from pykern.frontend import arrays, calls, groups, loops, printing, sums, tensors  # noqa: F401 (they register handlers)
+from pykern.frontend.dependencies import Dependencies
+from pykern.frontend.tracer import Tracer
+from pykern.frontend.values import Value, imported
+from pykern.ir.nodes import Kernel, Parameter, Source
+from pykern.ir.precision import Precision
+from pykern.ir.signature import Alias, ArrayType, Signature, TensorType
+from pykern.ir.types import Type
+
+
+def trace(function: FunctionType, signature: Signature, constants: Sequence[Any], dependencies: Dependencies) -> Kernel:
+    """The IR of `function`. `constants` are the values of the signature's `ConstType` arguments, in order."""
+    widened: set[Any] = set()
+    while True:
+        tracer = Tracer(signature, dependencies, widened)
+        kernel = _trace_once(tracer, function, constants)
+        if signature.precision is not Precision.F32_F16:
+            return kernel
+        # Widening a sum changes the type of all that follows from it, so the kernel is traced again.
+        narrow = sums.narrow_sums(tracer) - widened
+        if not narrow:
+            sums.refuse_sums_in_memory(kernel.body)
+            return kernel
+        widened |= narrow
+
+
+def _trace_once(tracer: Tracer, function: FunctionType, constants: Sequence[Any]) -> Kernel:
+    node = tracer.node = calls.definition(tracer, function)
+    frame = tracer.frame = calls.new_frame(function, node)
+    tracer.stack.append(frame)
+    signature, span = tracer.signature, tracer.span
+    parameters = [parameter.arg for parameter in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs)]
+    remaining = iter(constants)
+    for position, (name, type) in enumerate(zip(parameters, signature.arguments)):
+        value: Value
+        if isinstance(type, TensorType):
+            value = tensors.tensor_argument(tracer, name, position, type)
+        elif isinstance(type, ArrayType):
+            value = arrays.array_argument(tracer, name, position, type)
+        elif isinstance(type, Alias):
+            value = frame.names[parameters[type.argument]]
+        elif isinstance(type, Type):
+            value = Parameter(type, (), name, Source(position, "value"))
+        else:
+            value = imported(next(remaining))
+        frame.names[name] = value
+    body = node.body if isinstance(node.body, list) else [ast.copy_location(ast.Return(node.body), node.body)]
+    tracer.run(body)
+    group = signature.group if tracer.observes_group else None
+    return Kernel(function.__name__, tracer.block, signature.precision, signature.index, group, signature.simd, span)

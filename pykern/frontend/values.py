@@ -1,0 +1,190 @@
+"""What a Python expression can stand for while a kernel is traced.
+
+- An IR `Expression`: a typed number or vector.
+- A Python bool, int or float: a literal, which takes the type of its context.
+- A tuple of values. Lists become tuples.
+- A `Special`: a tensor, an array, an address and so on.
+- Any other Python object: a compile-time constant.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pykern.errors import CompileError
+from pykern.frontend.dependencies import constant_key
+from pykern.ir import build
+from pykern.ir.nodes import Constant, Expression
+from pykern.ir.types import BY_DTYPE, Type
+
+if TYPE_CHECKING:
+    from pykern.frontend.tracer import Tracer
+
+Value = Any
+
+# The longest constant sequence: an unrolled loop, a tuple or a table.
+MAX_SEQUENCE = 1 << 16
+
+
+class Special:
+    """A value that the front end defines. Each hook refuses unless a subclass says otherwise."""
+
+    description = "this value"
+
+    def attribute(self, tracer: Tracer, name: str) -> Value:
+        raise CompileError(f"{self.description} has no attribute {name!r} inside a kernel")
+
+    def call(self, tracer: Tracer, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        raise CompileError(f"{self.description} cannot be called")
+
+    def get_item(self, tracer: Tracer, index: Value) -> Value:
+        raise CompileError(f"{self.description} cannot be indexed")
+
+    def set_item(self, tracer: Tracer, index: Value, value: Value) -> None:
+        raise CompileError(f"{self.description} cannot be assigned by index")
+
+    def length(self, tracer: Tracer) -> Value:
+        raise CompileError(f"{self.description} has no length")
+
+    def items(self, tracer: Tracer) -> tuple[Value, ...]:
+        """The elements, where their number is a constant."""
+        raise CompileError(f"{self.description} is not a sequence of constant length")
+
+    def operate(self, tracer: Tracer, name: str, operands: tuple[Value, ...]) -> Value:
+        """An operator or maths function, by its name in the IR, with this value among its operands."""
+        raise CompileError(f"{self.description} does not support this operation")
+
+
+@dataclass(eq=False)
+class Record(Special):
+    """A `Special` made of values. Like a tuple, it is assigned and merged field by field."""
+
+
+@dataclass(eq=False)
+class Method(Record):
+    """`handler(tracer, owner, ...)`, waiting for its arguments."""
+
+    handler: Callable[..., Value]
+    owner: Value
+    description = "a method"
+
+    def call(self, tracer: Tracer, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+        return tracer.invoke(self.handler, [self.owner, *arguments], keywords)
+
+
+@dataclass(eq=False)
+class Unusable:
+    """Bound to a name that has no single meaning here. Only reading the name is an error."""
+
+    reason: str
+    remedy: str
+
+
+class Table(tuple[Any, ...]):
+    """A constant NumPy array: a tuple that also takes `table[i, j]` and refuses tuple arithmetic."""
+
+
+def imported(value: Any) -> Value:
+    """A Python object as the kernel sees it."""
+    if isinstance(value, np.ndarray):
+        if value.size > MAX_SEQUENCE:
+            raise CompileError(
+                f"a constant array has at most {MAX_SEQUENCE} elements, and this one has {value.size}",
+                "Pass it as an argument.",
+            )
+        return Table(map(imported, value)) if value.ndim else imported(value[()])
+    if isinstance(value, np.float64 | np.int64 | np.bool_):
+        return value.item()  # what NumPy's arithmetic gives by default, so no type was chosen
+    if isinstance(value, np.generic) and value.dtype in BY_DTYPE:
+        return build.constant(value.item(), BY_DTYPE[value.dtype])
+    if isinstance(value, type) and issubclass(value, np.generic):
+        return next((scalar for scalar in BY_DTYPE.values() if scalar.dtype.type is value), value)
+    if isinstance(value, np.dtype):
+        return BY_DTYPE.get(value, value)
+    return tuple(value) if isinstance(value, list) else value
+
+
+def is_literal(value: Value) -> bool:
+    return isinstance(value, int | float)
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, Expression | int | float)
+
+
+def known(value: Value) -> Value:
+    """A typed scalar constant as a Python number; anything else unchanged."""
+    return value.value if isinstance(value, Constant) and value.type.lanes == 1 else value
+
+
+def constant_integer(value: Value, what: str) -> int:
+    value = known(value)
+    if not isinstance(value, int):
+        raise CompileError(
+            f"{what} must be an integer known at compile time, not {describe(value)}",
+            "Use a literal, a global or a pk.Const argument.",
+        )
+    return int(value)
+
+
+def parts(value: Value) -> tuple[Value, ...] | None:
+    """The fields of a tuple or a record."""
+    if isinstance(value, Record):
+        return tuple(getattr(value, field.name) for field in dataclasses.fields(value))
+    return value if isinstance(value, tuple) else None
+
+
+def with_parts(value: Value, fields: list[Value]) -> Value:
+    if all(new is old for new, old in zip(fields, parts(value) or ())):
+        return value
+    is_sequence = isinstance(value, tuple) and not hasattr(value, "_fields")
+    return type(value)(fields) if is_sequence else type(value)(*fields)
+
+
+def map_expressions(value: Value, rule: Callable[[Expression], Value]) -> Value:
+    if isinstance(value, Expression):
+        return rule(value)
+    fields = None if isinstance(value, Table) else parts(value)
+    return value if fields is None else with_parts(value, [map_expressions(field, rule) for field in fields])
+
+
+def leaves(value: Value) -> Iterator[Value]:
+    fields = parts(value)
+    if fields is None:
+        yield value
+    for field in fields or ():
+        yield from leaves(field)
+
+
+def identical(left: Value, right: Value) -> bool:
+    if left is right:
+        return True
+    if type(left) is not type(right):
+        return False
+    if isinstance(left, Constant):
+        return left.type is right.type and repr(left.value) == repr(right.value)
+    if (fields := parts(left)) is not None:
+        others = parts(right) or ()
+        return len(fields) == len(others) and all(map(identical, fields, others))
+    return constant_key(left) == constant_key(right)
+
+
+def describe(value: Value) -> str:
+    """How an error message refers to `value`."""
+    if isinstance(value, Expression):
+        return f"{'a constant' if isinstance(value, Constant) else 'a run-time'} {value.type}"
+    if isinstance(value, Special):
+        return value.description
+    if isinstance(value, tuple):
+        return f"a tuple of {len(value)}"
+    if value is None or isinstance(value, float | str | enum.Enum) or (isinstance(value, int) and abs(value) < 1e30):
+        return repr(value)
+    if isinstance(value, Type):
+        return f"the type {value}"
+    return f"an object of type {type(value).__name__}"

@@ -1,0 +1,67 @@
+"""Flattens each array access to one index, and stores bools as bytes."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable
+from functools import reduce
+
+from pykern.ir import build, walk
+from pykern.ir.nodes import Atomic, Buffer, Expression, Kernel, Load, Statement, Store
+from pykern.ir.types import int64, uint8
+
+
+def lower_arrays(kernel: Kernel) -> None:
+    _Flattener(kernel).run(kernel.body)
+
+
+class _Flattener(walk.Rewriter):
+    def __init__(self, kernel: Kernel) -> None:
+        super().__init__()
+        self.index = kernel.index
+        self.stored: dict[Buffer, Buffer] = {}
+
+    def _buffer(self, buffer: Buffer) -> Buffer:
+        if buffer.element.is_bool and buffer not in self.stored:
+            stored = self.stored[buffer] = copy.copy(buffer)
+            stored.element, stored.values = buffer.element.with_scalar(uint8), tuple(map(int, buffer.values))
+        return self.stored.get(buffer, buffer)
+
+    def _position(self, buffer: Buffer, operands: tuple[Expression, ...]) -> Expression:
+        indices = operands[: len(buffer.shape)]
+        type = int64 if any(index.type is int64 for index in indices) else self.index
+        indices = tuple(build.cast(index, type) for index in indices) or (build.constant(0, type),)
+        if buffer.strides is None:
+            return build.flatten(indices, [build.cast(size, type) for size in buffer.shape])
+        offsets = [build.multiply(index, build.cast(stride, type)) for index, stride in zip(indices, buffer.strides)]
+        return reduce(build.add, offsets)
+
+    def _scattered(self, buffer: Buffer, position: Expression, lanes: int) -> list[Expression] | None:
+        """The position of each lane of a vector whose elements are not neighbours."""
+        if lanes == buffer.element.lanes or buffer.strides is None or build.is_constant(buffer.strides[-1], 1):
+            return None
+        first, stride = self.name("first", position), build.cast(buffer.strides[-1], position.type)
+        return [build.add(first, build.multiply(stride, lane)) for lane in range(lanes)]
+
+    def expression(self, expression: Expression) -> Expression:
+        if not isinstance(expression, Load):
+            return expression
+        buffer = self._buffer(expression.buffer)
+        position, type = self._position(buffer, expression.operands), expression.type.with_scalar(buffer.element.scalar)
+        if lanes := self._scattered(buffer, position, type.lanes):
+            loaded = build.vector([Load(type.scalar, (lane,), buffer) for lane in lanes])
+        else:
+            loaded = Load(type, (position,), buffer, expression.aligned)
+        return build.cast(loaded, expression.type)
+
+    def statement(self, statement: Statement) -> Iterable[Statement]:
+        if not isinstance(statement, Store | Atomic):
+            return [statement]
+        buffer = statement.buffer = self._buffer(statement.buffer)
+        position, values = self._position(buffer, statement.operands), statement.operands[len(buffer.shape) :]
+        values = tuple(build.cast(value, value.type.with_scalar(buffer.element.scalar)) for value in values)
+        if lanes := self._scattered(buffer, position, values[0].type.lanes):
+            parts = build.lanes_of(self.name("stored", values[0]))
+            return [Store((lane, part), buffer) for lane, part in zip(lanes, parts)]
+        statement.operands = (position, *values)
+        return [statement]

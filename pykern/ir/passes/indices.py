@@ -1,0 +1,39 @@
+"""Gives array indices Python's meaning: checked on the interpreter, and counted from the end if negative."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from pykern.ir import build, walk
+from pykern.ir.device import Target
+from pykern.ir.nodes import Atomic, Bounded, Buffer, Expression, Kernel, Load, Statement, Store
+
+
+def resolve_indices(kernel: Kernel, target: Target) -> None:
+    _Resolver(target.checked).run(kernel.body)
+
+
+class _Resolver(walk.Rewriter):
+    def __init__(self, checked: bool) -> None:
+        super().__init__()
+        self.checked = checked
+
+    def _indices(self, buffer: Buffer, operands: tuple[Expression, ...], lanes: int) -> tuple[Expression, ...]:
+        resolved = list(operands)
+        for axis, size in enumerate(buffer.shape):
+            index, width = operands[axis], lanes // buffer.element.lanes if axis == len(buffer.shape) - 1 else 1
+            what = f"axis {axis} of {buffer.name!r}" if buffer.space != "table" else "a constant tuple"
+            resolved[axis] = self.expression(Bounded(index.type, (index, build.cast(size, index.type)), what, True, width))
+        return tuple(resolved)
+
+    def expression(self, expression: Expression) -> Expression:
+        if isinstance(expression, Load):
+            return walk.with_operands(expression, self._indices(expression.buffer, expression.operands, expression.type.lanes))
+        if isinstance(expression, Bounded) and not self.checked:
+            return build.apply("from_end", *expression.operands)
+        return expression
+
+    def statement(self, statement: Statement) -> Iterable[Statement]:
+        if isinstance(statement, Store | Atomic):
+            statement.operands = self._indices(statement.buffer, statement.operands, statement.operands[-1].type.lanes)
+        return [statement]

@@ -1,0 +1,59 @@
+"""Turns each private array that is indexed only by constants into separate variables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from pykern.ir import build, walk
+from pykern.ir.nodes import Assign, Buffer, Constant, Expression, Kernel, Load, Statement, Store, Variable
+
+
+def keep_in_registers(kernel: Kernel) -> None:
+    fit: dict[Buffer, bool] = {}
+    for access in (*walk.statements(kernel.body), *walk.expressions(kernel.body)):
+        if isinstance(access, Load | Store) and access.buffer.space == "private":
+            fit[access.buffer] = fit.get(access.buffer, True) and _position(access) is not None
+    if any(fit.values()):
+        splitter = _Splitter({buffer for buffer in fit if fit[buffer]})
+        splitter.run(kernel.body)
+        # An array may be read before it is written; a variable may not.
+        kernel.body[:0] = [
+            Assign((build.constant(0, element.type),), element, span=kernel.span)
+            for element in splitter.elements.values()
+        ]
+
+
+def _position(access: Load | Store) -> tuple[int, ...] | None:
+    """The access's indices, if they are constant and name one whole element."""
+    type = access.type if isinstance(access, Load) else access.operands[-1].type
+    position = []
+    for index, size in zip(access.operands, access.buffer.shape):
+        assert isinstance(size, Constant)
+        if not isinstance(index, Constant) or not -size.value <= index.value < size.value:
+            return None
+        position.append(index.value % size.value)
+    return tuple(position) if type is access.buffer.element else None
+
+
+class _Splitter(walk.Rewriter):
+    def __init__(self, buffers: set[Buffer]) -> None:
+        super().__init__()
+        self.buffers = buffers
+        self.elements: dict[tuple[Buffer, tuple[int, ...]], Variable] = {}
+
+    def _element(self, access: Load | Store) -> Variable:
+        buffer, position = access.buffer, _position(access)
+        assert position is not None
+        if (buffer, position) not in self.elements:
+            name = "_".join([buffer.name, *map(str, position)])
+            self.elements[buffer, position] = build.variable(name, buffer.element)
+        return self.elements[buffer, position]
+
+    def expression(self, expression: Expression) -> Expression:
+        is_split = isinstance(expression, Load) and expression.buffer in self.buffers
+        return self._element(expression) if is_split else expression  # type: ignore[arg-type]
+
+    def statement(self, statement: Statement) -> Iterable[Statement]:
+        if isinstance(statement, Store) and statement.buffer in self.buffers:
+            return [Assign(statement.operands[-1:], self._element(statement))]
+        return [statement]

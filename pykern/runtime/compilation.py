@@ -1,0 +1,68 @@
+"""From a kernel and a signature to target text, through the disk cache."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from pykern import codegen
+from pykern.errors import CompileError
+from pykern.frontend.dependencies import Dependencies
+from pykern.ir.device import DeviceDescription
+from pykern.ir.interface import Interface
+from pykern.ir.signature import ConstType, Signature
+from pykern.runtime import cache
+from pykern.runtime.driver import Code
+
+if TYPE_CHECKING:
+    from pykern.runtime.kernel import Kernel
+
+# One kernel may read different things as its constants change. This many such lists are tried.
+_KEPT_RECORDS = 8
+
+
+def compile_kernel(
+    kernel: Kernel, signature: Signature, constants: Sequence[Any], language: str, device: DeviceDescription
+) -> tuple[Code, Dependencies]:
+    from pykern.ir import pipeline
+
+    back_end, dependencies = codegen.back_end(language), Dependencies([*kernel.roots, *constants])
+    try:
+        traced = kernel.trace(signature, constants, dependencies)
+        usage = pipeline.lower(traced, back_end.target(device))
+        entry_point, text = back_end.emit(traced, device)
+    except RecursionError:
+        raise CompileError(
+            f"{kernel.__name__!r} nests its expressions, branches or helpers too deeply for Python's recursion limit",
+            "Split long expressions into statements.",
+        ) from None
+    return Code(pipeline.interface_of(traced, usage, entry_point), text, traced), dependencies
+
+
+def compile_cached(
+    kernel: Kernel, signature: Signature, constants: Sequence[Any], language: str, device: DeviceDescription
+) -> tuple[Code, Dependencies]:
+    """`compile_kernel`, skipped if an earlier run read the same things and found the same values.
+
+    The first entry lists what the front end read. Reading that again gives the key of the second.
+    """
+    roots = [*kernel.roots, *constants]
+    types = tuple(None if isinstance(type, ConstType) else type for type in signature.arguments)
+    described = dataclasses.replace(device, extensions=sorted(device.extensions))  # type: ignore[arg-type]
+    first_key = cache.key(
+        cache.compiler_version(), language, described, signature._replace(arguments=types), Dependencies(roots).root_key  # type: ignore[arg-type]
+    )
+    records = json.loads(cache.read(first_key) or b"[]")
+    for steps in records:
+        dependencies = Dependencies(roots)
+        if dependencies.replay(steps) and (entry := cache.read(cache.key(first_key, dependencies.key))):
+            interface, text = json.loads(entry)
+            return Code(Interface.from_json(interface), text, None), dependencies
+    code, dependencies = compile_kernel(kernel, signature, constants, language, device)
+    cache.write(cache.key(first_key, dependencies.key), json.dumps([code.interface.to_json(), code.text]).encode())
+    steps = [list(step) for step in dependencies.steps]
+    if steps not in records:
+        cache.write(first_key, json.dumps([steps, *records][:_KEPT_RECORDS]).encode())
+    return code, dependencies

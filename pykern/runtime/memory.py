@@ -1,0 +1,174 @@
+"""Tensors and arrays that live on a device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pykern.errors import LaunchError
+from pykern.ir.precision import Precision
+from pykern.ir.tensor import TensorDescriptor
+from pykern.ir.types import BY_DTYPE
+from pykern.language.accessors import TensorAccessors
+from pykern.runtime import devices, storage
+from pykern.runtime.driver import Device, Memory
+
+
+class Tensor(TensorAccessors):
+    """A tensor on a device, made by `pk.tensor`, `pk.empty` or `pk.empty_like`."""
+
+    def __init__(self, descriptor: TensorDescriptor, device: Device, memory: Memory) -> None:
+        self.descriptor, self.device, self.memory = descriptor, device, memory
+        # All that a launch depends on but the memory itself. A string remembers its hash.
+        self._key = f"{id(device)}{descriptor.shape}{descriptor.precision or descriptor.dtype}{descriptor.storage}"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.descriptor.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.descriptor.dtype
+
+    @property
+    def precision(self) -> Precision | None:
+        return self.descriptor.precision
+
+    @property
+    def storage(self) -> str:
+        return self.descriptor.storage
+
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        """(Width, Height, Slices): one work item for each texel."""
+        return self.descriptor.grid
+
+    def numpy(self) -> np.ndarray:
+        """Waits for queued work, and copies the tensor to a new array."""
+        return storage.download(self.descriptor, self.device, self.memory)
+
+    def __repr__(self) -> str:
+        return f"<Tensor {self.shape} {self.precision or self.dtype} {self.storage} on {self.device.name}>"
+
+
+class Array:
+    """An array on a device, made by `pk.array`. As an annotation it stands for NumPy arrays too."""
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: np.dtype[Any], device: Device, memory: Memory, space: str = "global"
+    ) -> None:
+        self.shape, self.dtype, self.device, self.memory, self.space = shape, dtype, device, memory, space
+        self._key = f"{id(device)}{shape}{dtype.char}{space}"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        """In a kernel: an element, a row, or with a slice of length 2 or 4 a vector."""
+        raise LaunchError("a pk.Array can be indexed only inside a kernel", "Copy it back with .numpy().")
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self[index]
+
+    def numpy(self) -> np.ndarray:
+        """Waits for queued work, and copies the array to a new one."""
+        result = np.empty(self.shape, self.dtype)
+        if result.size:
+            self.device.download(self.memory, result)
+        return result
+
+    def __repr__(self) -> str:
+        return f"<Array {self.shape} {self.dtype} on {self.device.name}>"
+
+
+def host_array(data: Any, what: str) -> np.ndarray:
+    """`data` as a NumPy array of numbers in the machine's byte order."""
+    try:
+        array = data.numpy() if isinstance(data, Tensor | Array) else np.asarray(data)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise LaunchError(f"{what} is not an array: {error}") from None
+    if array.dtype.newbyteorder("=") not in BY_DTYPE:
+        raise LaunchError(f"{what} has the dtype {array.dtype}", "Use bools, integers, or floats of up to 64 bits.")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def empty(
+    shape: Sequence[int],
+    precision: Precision | str | None = None,
+    dtype: Any = None,
+    storage: str = "buffer",
+    device: Device | str | None = None,
+) -> Tensor:
+    """An uninitialised tensor of shape HWC, BHWC or BHWDC."""
+    return _allocated(shape, precision, dtype, storage, devices.device(device))
+
+
+def _allocated(shape: Sequence[int], precision: Any, dtype: Any, kind: str, device: Device) -> Tensor:
+    descriptor = TensorDescriptor(shape, precision, dtype, "buffer" if kind == "auto" else kind)
+    if kind == "auto":
+        descriptor = storage.choose_storage(descriptor, device.description)
+    return Tensor(descriptor, device, storage.allocate(descriptor, device))
+
+
+def empty_like(tensor: Tensor) -> Tensor:
+    """An uninitialised tensor with the same descriptor, on the same device."""
+    if not isinstance(tensor, Tensor):
+        raise LaunchError(f"empty_like takes a pk.Tensor, not {type(tensor).__name__}", "Use pk.empty(shape).")
+    return Tensor(tensor.descriptor, tensor.device, storage.allocate(tensor.descriptor, tensor.device))
+
+
+def tensor(
+    array: Any,
+    precision: Precision | str | None = None,
+    dtype: Any = None,
+    storage: str = "buffer",
+    device: Device | str | None = None,
+) -> Tensor:
+    """Copies an array of shape HWC, BHWC or BHWDC to a device.
+
+    With neither `precision` nor `dtype`, the array's dtype is kept, narrowed to 32 bits.
+    """
+    data = host_array(array, "the data for pk.tensor")
+    if dtype is None and precision is None:
+        dtype = np.dtype(f"{data.dtype.kind}{min(data.dtype.itemsize, 4)}")
+    result = empty(data.shape, precision, dtype, storage, device)
+    element = result.descriptor.element
+    if element.is_integer and data.size and not np.can_cast(data.dtype, element.dtype):
+        low, high = data.min().item(), data.max().item()
+        if not element.minimum <= low <= high <= element.maximum:
+            raise LaunchError(f"values from {low} to {high} do not fit in a tensor of {element}")
+    _fill(result, data)
+    return result
+
+
+def _fill(tensor: Tensor, data: np.ndarray) -> None:
+    storage.upload(tensor.descriptor, tensor.device, tensor.memory, data)
+
+
+def array(array: Any, device: Device | str | None = None, memory: str = "global") -> Array:
+    """Copies an array to a device. With `memory="constant"`, kernels read it from constant memory."""
+    data, place = host_array(array, "the data for pk.array"), devices.device(device)
+    if memory not in ("global", "constant"):
+        raise LaunchError(f"{memory!r} is not a kind of memory", "Use 'global' or 'constant'.")
+    return Array(data.shape, data.dtype, place, uploaded(data, place, memory), memory)
+
+
+def uploaded(data: np.ndarray, device: Device, space: str = "global") -> Memory:
+    limit = device.description.constant_memory if space == "constant" else device.description.max_allocation
+    if data.nbytes > limit:
+        raise LaunchError(f"an array of {data.nbytes} bytes does not fit in {space} memory on {device!r}: the limit is {limit}")
+    memory = device.allocate(data.nbytes)
+    if data.size:
+        device.upload(memory, np.ascontiguousarray(data))
+    return memory

@@ -1,0 +1,163 @@
+"""An OpenCL device: its queue, its memory and its compiler."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl import tools
+
+from pykern.errors import CompileError, LaunchError
+from pykern.runtime import cache
+from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program, Triple
+from pykern.runtime.opencl.description import describe
+from pykern.runtime.opencl.program import OpenCLProgram
+
+_IMAGE_TYPES = {"buffer": "IMAGE1D_BUFFER", "2d": "IMAGE2D", "array": "IMAGE2D_ARRAY", "3d": "IMAGE3D"}
+_CHANNEL_TYPES = {"float32": "FLOAT", "float16": "HALF_FLOAT", "int32": "SIGNED_INT32"}
+_CHANNEL_ORDERS = {1: "R", 2: "RG", 4: "RGBA"}
+
+
+class _Image(Memory):
+    def __init__(self, handle: Any, format: ImageFormat, over: Memory | None) -> None:
+        texel = format.channels * format.scalar.size
+        super().__init__(handle, math.prod(format.extent) * texel, handle.int_ptr)
+        self.format, self.over = format, over
+
+
+class _View(Memory):
+    def __init__(self, handle: Any, nbytes: int, parent: Memory, offset: int) -> None:
+        super().__init__(handle, nbytes, handle.int_ptr)
+        self.parent, self.offset = parent, offset
+
+
+class OpenCLDevice(Device):
+    language = "opencl"
+
+    def __init__(self, handle: Any) -> None:
+        self.handle, self.description = handle, describe(handle)
+        self.is_simulator = "oclgrind" in handle.platform.name.lower()
+        self.is_integrated = self.description.vendor not in ("nvidia", "amd")
+        self.is_pocl = "portable computing language" in handle.platform.name.lower()
+        self.is_forked = False
+        self._queue: Any = None
+        self._lock = threading.Lock()
+        os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
+
+    @property
+    def queue(self) -> Any:
+        """Made on first use, as a context takes a GPU's driver a good part of a second."""
+        self.refuse_after_fork()
+        with self._lock:
+            if self._queue is None:
+                with self._reporting("open"):
+                    queue = cl.CommandQueue(cl.Context([self.handle]))
+                # A driver's own allocation takes hundreds of microseconds, and its release waits for the queue.
+                self._pool = tools.MemoryPool(tools.ImmediateAllocator(queue))
+                self._queue = queue
+        return self._queue
+
+    def refuse_after_fork(self) -> None:
+        if self.is_forked:
+            raise LaunchError(
+                "OpenCL was started before this process forked, and its drivers do not survive that",
+                "Start workers with multiprocessing.get_context('spawn'), or use device='cpu'.",
+            )
+
+    @contextlib.contextmanager
+    def _reporting(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except cl.Error as error:
+            remedy = "Free some tensors, or use smaller ones." if isinstance(error, cl.MemoryError) else None
+            raise LaunchError(f"{self!r} could not {action}: {error}", remedy) from None
+
+    def allocate(self, nbytes: int) -> Memory:
+        queue, size = self.queue, max(nbytes, 1)
+        with self._reporting(f"allocate {nbytes} bytes"):
+            if self._pool.managed_bytes - self._pool.active_bytes > self.description.max_allocation // 2:
+                self._pool.free_held()
+            # The pool rounds sizes up, which the largest buffers have no room for.
+            is_pooled = size < self.description.max_allocation // 2
+            handle = self._pool.allocate(size) if is_pooled else tools.ImmediateAllocator(queue)(size)
+        return Memory(handle, nbytes, handle.int_ptr)
+
+    def view(self, buffer: Memory, offset: int, nbytes: int) -> Memory:
+        if isinstance(buffer, _View):  # OpenCL has no views of views
+            return self.view(buffer.parent, buffer.offset + offset, nbytes)
+        with self._reporting("make a view of a buffer"):
+            return _View(cl.Buffer.from_int_ptr(buffer.address).get_sub_region(offset, max(nbytes, 1)), nbytes, buffer, offset)
+
+    def allocate_image(self, format: ImageFormat, over: Memory | None = None) -> Memory:
+        texel = format.channels * format.scalar.size
+        layout = cl.ImageDescriptor()
+        layout.image_type = getattr(cl.mem_object_type, _IMAGE_TYPES[format.kind])
+        layout.shape = format.extent[:2] if format.kind == "array" else format.extent
+        layout.array_size = format.extent[2] if format.kind == "array" else 0
+        layout.pitches, layout.num_mip_levels, layout.num_samples = (0, 0), 0, 0
+        if format.kind == "buffer":
+            over = over or self.allocate(format.extent[0] * texel)
+        elif over:
+            alignment = self.description.image_row_alignment
+            layout.pitches = (-(-format.extent[0] // alignment) * alignment * texel, 0)
+        layout.buffer = over and over.handle
+        order = getattr(cl.channel_order, _CHANNEL_ORDERS[format.channels])
+        pixel = cl.ImageFormat(order, getattr(cl.channel_type, _CHANNEL_TYPES[format.scalar.name]))
+        with self._reporting(f"allocate an image of {format.extent} texels"):
+            return _Image(cl.Image(self.queue.context, cl.mem_flags.READ_WRITE, pixel, desc=layout), format, over)
+
+    def _copy(self, memory: Memory, array: np.ndarray, inward: bool) -> None:
+        handle, region = memory.handle, {}
+        if isinstance(memory, _Image):
+            if memory.format.kind == "buffer" and memory.over:
+                handle = memory.over.handle
+            else:
+                region = {"origin": (0,) * len(memory.format.extent), "region": memory.format.extent}
+        with self._reporting("copy data"):
+            cl.enqueue_copy(self.queue, *((handle, array) if inward else (array, handle)), **region)
+
+    def upload(self, memory: Memory, array: np.ndarray) -> None:
+        self._copy(memory, array, inward=True)
+
+    def download(self, memory: Memory, array: np.ndarray) -> None:
+        self._copy(memory, array, inward=False)
+
+    def synchronize(self) -> None:
+        with self._reporting("finish its work"):
+            self.queue.finish()
+
+    def choose_group(self, grid: Triple, limit: int) -> Triple:
+        # PoCL compiles a kernel again for each shape of group, so it gets few.
+        if self.is_pocl and limit >= 64:
+            return (64, 1, 1) if grid[0] >= 32 or grid[1] == 1 else (8, 8, 1)
+        return super().choose_group(grid, limit)
+
+    def build(self, code: Code) -> Program:
+        context, options = self.queue.context, ["-w"]
+        # Otherwise 6.0 / 3.0 may fall short of 2.0, and floor then gives 1.
+        if self.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        if self.description.vendor == "mali" and code.interface.subgroup_size:
+            options.append("-cl-std=CL2.0")
+        key = cache.key(code.text, options, self.handle.name, self.handle.driver_version, self.handle.platform.version)
+        # PoCL has a cache of its own, and asking it for a binary compiles every kernel a second time.
+        keeps_binary = not (self.is_pocl or self.is_simulator)
+        if keeps_binary and (binary := cache.read(key)):
+            with contextlib.suppress(cl.Error):
+                return OpenCLProgram(self, cl.Program(context, [self.handle], [binary]).build(options), code.interface)
+        try:
+            program = cl.Program(context, code.text).build(options, cache_dir=False)
+        except cl.Error as error:
+            raise CompileError(
+                f"{self!r} rejected the code for {code.interface.name}, which is a bug in pykern",
+                "Please report it with the kernel's source. The driver's log is this error's cause.",
+            ) from error
+        if keeps_binary:
+            cache.write(key, program.binaries[0])
+        return OpenCLProgram(self, program, code.interface)

@@ -1,0 +1,105 @@
+"""Launching through the C API directly: pyopencl's enqueue makes an event, a third of a launch's cost."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyopencl as cl
+
+from pykern.errors import LaunchError
+from pykern.ir.interface import Interface, Slot
+from pykern.runtime import generated
+from pykern.runtime.driver import Program, Triple
+
+if TYPE_CHECKING:
+    from pykern.runtime.opencl.device import OpenCLDevice
+
+# The very loader that pyopencl is linked with, since handles pass between the two.
+_library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
+_library.clCreateKernel.restype = ctypes.c_void_p
+
+# A CPU driver queues without limit, so a launcher waits for the queue after this many launches.
+_BACKLOG = 2048
+
+
+class OpenCLProgram(Program):
+    def __init__(self, device: OpenCLDevice, program: Any, interface: Interface) -> None:
+        self._device, self._program, self._interface = device, program, interface
+        limit, kernel = ctypes.c_size_t(), _KernelObject(program, interface.name)
+        query = cl.kernel_work_group_info.WORK_GROUP_SIZE
+        size, handle = ctypes.c_size_t(ctypes.sizeof(limit)), ctypes.c_void_p(device.handle.int_ptr)
+        _check(_library.clGetKernelWorkGroupInfo(kernel.handle, handle, query, size, ctypes.byref(limit), None))
+        # NVIDIA answers 256 whatever the kernel, and runs any group whose registers fit.
+        is_nvidia = device.description.vendor == "nvidia"
+        self.max_group_size = device.description.max_group_size if is_nvidia else limit.value
+
+    def launcher(self, groups: Triple, group: Triple, values: Sequence[Any]) -> Callable[..., None]:
+        # Arguments are state of a kernel object. With one of its own, a launcher sets only those that change.
+        device, kernel = self._device, _KernelObject(self._program, self._interface.name)
+        sizes = ctypes.c_size_t * 3
+        items = sizes(*(count * size for count, size in zip(groups, group)))
+        scope: dict[str, Any] = {
+            "enqueue": _library.clEnqueueNDRangeKernel,
+            "operands": (ctypes.c_void_p(device.queue.int_ptr), kernel.handle, 3, None, items, sizes(*group), 0, None, None),
+            "kept": (kernel, list(values)),
+            "device": device,
+            "check": _check,
+            "lock": threading.Lock(),
+            "last": [None] * len(values),
+            "count": [0],
+        }
+        parameters, updates = [], []
+        for at, (slot, value) in enumerate(zip(self._interface.slots, values)):
+            setter = scope[f"set{at}"] = kernel.setter(at, slot)
+            if value is not None:
+                setter(value if slot.kind == "scalar" else value.address)
+                continue
+            parameters.append(f"v{at}")
+            identity, passed = (f"v{at}", f"v{at}") if slot.kind == "scalar" else (f"v{at}.serial", f"v{at}.address")
+            updates.append(f"    if last[{at}] is not {identity}: last[{at}] = None; set{at}({passed}); last[{at}] = {identity}")
+        lines = ["if device.is_forked: device.refuse_after_fork()"]
+        lines += ["with lock:", *updates, "    status = enqueue(*operands)"] if updates else ["status = enqueue(*operands)"]
+        lines.append("if status: check(status)")
+        if not device.description.is_gpu:
+            lines += ["count[0] += 1", f"if not count[0] % {_BACKLOG}: device.synchronize()"]
+        return generated.function(parameters, lines, scope)
+
+
+class _KernelObject:
+    def __init__(self, program: Any, name: str) -> None:
+        status = ctypes.c_int()
+        created = _library.clCreateKernel(ctypes.c_void_p(program.int_ptr), name.encode(), ctypes.byref(status))
+        _check(status.value)
+        self.handle = ctypes.c_void_p(created)
+        weakref.finalize(self, _library.clReleaseKernel, self.handle).atexit = False
+
+    def setter(self, index: int, slot: Slot) -> Callable[[Any], None]:
+        is_half = slot.kind == "scalar" and slot.type.is_half
+        dtype = slot.type.unsigned.dtype if is_half else slot.type.dtype
+        cell = np.ctypeslib.as_ctypes_type(dtype)() if slot.kind == "scalar" else ctypes.c_void_p()
+        operands = self.handle, index, ctypes.c_size_t(ctypes.sizeof(cell)), ctypes.byref(cell)
+        set_argument = _library.clSetKernelArg
+
+        def assign(value: Any) -> None:
+            cell.value = int(np.float16(value).view(np.uint16)) if is_half else value
+            if status := set_argument(*operands):
+                _check(status)
+
+        return assign
+
+
+def _check(status: int) -> None:
+    if status:
+        name = cl.status_code.to_string(status, "error %d")
+        remedies = {
+            "OUT_OF_RESOURCES": "Use a smaller group, or fewer registers. An earlier kernel may have gone out of bounds.",
+            "INVALID_WORK_GROUP_SIZE": "Use a smaller group.",
+            "MEM_OBJECT_ALLOCATION_FAILURE": "Free some tensors, or use smaller ones.",
+        }
+        raise LaunchError(f"the OpenCL driver refused the launch: {name}", remedies.get(name))
