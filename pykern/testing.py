@@ -38,7 +38,9 @@ def assert_close(actual: Any, expected: Any, precision: Precision | str | None =
     defaults to a tensor's own, or to "f32_f16" for float16 and "f32" for the rest.
     """
     __tracebackhide__ = True
-    result, reference = (np.asarray(item.numpy() if hasattr(item, "numpy") else item) for item in (actual, expected))
+    result, reference = (
+        np.asarray(item.numpy() if hasattr(item, "numpy") else item) for item in (actual, expected)
+    )
     if result.shape != reference.shape:
         raise AssertionError(f"the shape is {result.shape}, not {reference.shape}")
     if result.dtype.kind != "f":
@@ -61,7 +63,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     own = str([mark.args[:1] for mark in metafunc.definition.iter_markers("parametrize")])
     wanted = set(metafunc.fixturenames) - set(re.findall(r"\w+", own))
     if "device" in wanted:
-        listed = config.getoption("devices") or os.environ.get("PYKERN_TEST_DEVICES") or config.getini("pykern_devices")
+        listed = (
+            config.getoption("devices")
+            or os.environ.get("PYKERN_TEST_DEVICES")
+            or config.getini("pykern_devices")
+        )
         names = listed.split(",") if listed else [found.name for found in devices.devices()]
         metafunc.parametrize("device", [name.strip() for name in names], indirect=True)
     if "precision" in wanted:

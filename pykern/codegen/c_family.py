@@ -155,14 +155,21 @@ class Printer(ABC):
     def table_values(self, buffer: Buffer) -> str:
         values = [self.literal(value, buffer.element).code for value in buffer.values]
         rows = [", ".join(values[start : start + 8]) for start in range(0, len(values), 8)]
-        return f"{{{rows[0]}}}" if len(rows) == 1 else "{\n" + "".join(f"{INDENT}{row},\n" for row in rows) + "}"
+        return (
+            f"{{{rows[0]}}}" if len(rows) == 1 else "{\n" + "".join(f"{INDENT}{row},\n" for row in rows) + "}"
+        )
 
     def _function(self, function: nodes.Function) -> str:
         name = f"pk_{function.name}"
         if name not in self.support:
-            self.names |= {variable: variable.name for variable in (*function.parameters, *dict(function.bindings))}
+            self.names |= {
+                variable: variable.name for variable in (*function.parameters, *dict(function.bindings))
+            }
             parameters = ", ".join(f"{self.type_name(item.type)} {item.name}" for item in function.parameters)
-            lines = [f"{self.type_name(item.type)} {item.name} = {self.code(value)};" for item, value in function.bindings]
+            lines = [
+                f"{self.type_name(item.type)} {item.name} = {self.code(value)};"
+                for item, value in function.bindings
+            ]
             body = "".join(f"{INDENT}{line}\n" for line in [*lines, f"return {self.code(function.result)};"])
             result = self.type_name(function.result.type)
             self.support[name] = f"{self.function_prefix} {result} {name}({parameters}) {{\n{body}}}"
@@ -197,7 +204,9 @@ class Printer(ABC):
             case nodes.While():
                 return [f"while ({self.code(operands[0])}) {{", *self._block(statement.body), "}"]
             case nodes.Definition(target=target) if declares:
-                return [f"{self.type_name(target.type)} {self.names[target]} = {self.defined(statement).code};"]
+                return [
+                    f"{self.type_name(target.type)} {self.names[target]} = {self.defined(statement).code};"
+                ]
             case nodes.Definition(target=target):
                 return [self._update(self.names[target], statement)]
             case nodes.Store(buffer=buffer) if operands[1].type is buffer.element:
@@ -252,7 +261,10 @@ class Printer(ABC):
         if isinstance(step, nodes.Constant) and step.value < 0:
             relation, advance = ">", f"{name}--" if step.value == -1 else f"{name} += {self.code(step)}"
         else:
-            relation, advance = "<", f"{name}++" if build.is_constant(step, 1) else f"{name} += {self.code(step)}"
+            relation, advance = (
+                "<",
+                f"{name}++" if build.is_constant(step, 1) else f"{name} += {self.code(step)}",
+            )
         test = f"{name} {relation} {self.text(stop).at_least(SUM)}"
         yield f"for ({self.type_name(loop.target.type)} {name} = {self.code(start)}; {test}; {advance}) {{"
         yield from self._block(loop.body)
@@ -274,7 +286,9 @@ class Printer(ABC):
                     fields.append("%g")
                     arguments.append(self.code(build.cast(lane, float32) if type.is_half else lane))
                 else:
-                    fields.append("%" + self.long_suffix.lower() * (type.bits == 64) + "du"[not type.is_signed])
+                    fields.append(
+                        "%" + self.long_suffix.lower() * (type.bits == 64) + "du"[not type.is_signed]
+                    )
                     arguments.append(self.code(lane))
             pattern += (f"({', '.join(fields)})" if fields[1:] else fields[0]) + text.replace("%", "%%")
         # Anything that C would read as other than text is escaped, a question mark's trigraphs included.
@@ -312,7 +326,11 @@ class Printer(ABC):
 
     def address(self, buffer: Buffer, index: Expression) -> Text:
         name = self.names[buffer]
-        return Text(name) if build.is_constant(index, 0) else Text(f"{name} + {self.text(index).at_least(PRODUCT)}", SUM)
+        return (
+            Text(name)
+            if build.is_constant(index, 0)
+            else Text(f"{name} + {self.text(index).at_least(PRODUCT)}", SUM)
+        )
 
     def swizzle(self, vector: Expression, lanes: tuple[int, ...]) -> Text:
         return Text(f"{self.text(vector).at_least(ATOM)}.{''.join('xyzw'[lane] for lane in lanes)}")
@@ -333,14 +351,21 @@ class Printer(ABC):
             suffix = ("" if type.is_signed or type.bits < 32 else "u") + self.long_suffix * (type.bits == 64)
             # The most negative value has no literal, as its magnitude does not fit.
             is_lowest = type.bits >= 32 and type.is_signed and value == type.minimum
-            digits, is_typed = f"({value + 1}{suffix} - 1)" if is_lowest else f"{value}{suffix}", type.bits >= 32
+            digits, is_typed = (
+                f"({value + 1}{suffix} - 1)" if is_lowest else f"{value}{suffix}",
+                type.bits >= 32,
+            )
         text = Text(digits, PREFIX if digits[0] == "-" else ATOM)
         return text if is_typed else self.c_cast(type, text)
 
     def operation(self, node: Operation) -> Text:
         name, type, operands = node.name, node.type, node.operands
         if name == "cast":
-            return self.text(build.apply("ne", operands[0], 0)) if type.is_bool else self.convert(operands[0], type)
+            return (
+                self.text(build.apply("ne", operands[0], 0))
+                if type.is_bool
+                else self.convert(operands[0], type)
+            )
         if name == "bitcast":
             return self.reinterpret(operands[0], type)
         if name == "vector":
@@ -356,7 +381,10 @@ class Printer(ABC):
         if name in _INFIX:
             return self.infix(name, operands)
         if name in ("neg", "not"):
-            symbol, inner = "-" if name == "neg" else "!" if type.is_bool else "~", self.text(operands[0]).at_least(PREFIX)
+            symbol, inner = (
+                "-" if name == "neg" else "!" if type.is_bool else "~",
+                self.text(operands[0]).at_least(PREFIX),
+            )
             return Text(f"{symbol}({inner})" if inner[0] == "-" else symbol + inner, PREFIX)
         if name == "select":
             test, if_true, if_false = map(self.text, operands)
@@ -367,7 +395,9 @@ class Printer(ABC):
         symbol, binding = _INFIX[name]
         left, right = self._sides(operands) if binding != SHIFT else map(self.text, operands)
         # Around the operators whose precedence few remember, parentheses stay.
-        inner = {BITS: PREFIX, SHIFT: PREFIX, COMPARISON: SUM, EITHER: COMPARISON, BOTH: COMPARISON}.get(binding)
+        inner = {BITS: PREFIX, SHIFT: PREFIX, COMPARISON: SUM, EITHER: COMPARISON, BOTH: COMPARISON}.get(
+            binding
+        )
         continues = left.binding == binding and binding in (EITHER, BOTH)
         first = left.code if continues else left.at_least(inner or binding)
         return Text(f"{first} {symbol} {right.at_least(inner or binding + 1)}", binding)

@@ -9,7 +9,13 @@ from pykern.ir.device import DeviceDescription, Target
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel, Parameter
 from pykern.ir.types import Type, float32, uint32
 
-_SPACES = {"global": "device", "constant": "constant", "table": "constant", "local": "threadgroup", "private": "thread"}
+_SPACES = {
+    "global": "device",
+    "constant": "constant",
+    "table": "constant",
+    "local": "threadgroup",
+    "private": "thread",
+}
 _TEXTURES = {"buffer": "texture_buffer", "2d": "texture2d", "array": "texture2d_array", "3d": "texture3d"}
 _IDS = {
     "global_id": "thread_position_in_grid",
@@ -19,7 +25,9 @@ _IDS = {
 # Metal lacks all but tanh, whose default form gives NaN for large values.
 _MISSING = frozenset({"erf", "erfc", "expm1", "log1p", "cbrt", "hypot", "tanh"})
 # These round nothing, so they need no precise variant.
-_EXACT = frozenset({"abs", "min", "max", "fmin", "fmax", "floor", "ceil", "trunc", "rint", "copysign", "fma", "dot"})
+_EXACT = frozenset(
+    {"abs", "min", "max", "fmin", "fmax", "floor", "ceil", "trunc", "rint", "copysign", "fma", "dot"}
+)
 
 _ZERO_SAMPLER = "constexpr sampler pk_zero_outside(coord::pixel, address::clamp_to_zero, filter::nearest);"
 
@@ -82,15 +90,23 @@ class Metal(Printer):
                 textures.append(f"{type} {own} [[texture({len(textures)})]]")
             else:
                 const = " const" if item.space == "global" and item not in kernel.written else ""
-                buffers.append(f"{_SPACES[item.space]}{const} {self.type_name(item.element)}* {own} [[buffer({len(buffers)})]]")
+                buffers.append(
+                    f"{_SPACES[item.space]}{const} {self.type_name(item.element)}* {own} [[buffer({len(buffers)})]]"
+                )
         if fields:
             record = self.namer.claim("Arguments")
             self.support[record] = f"struct {record} {{\n{''.join(fields)}}};"
             buffers.append(f"constant {record}& args [[buffer({len(buffers)})]]")
         used = {part.name for part in walk.expressions(kernel.body) if isinstance(part, nodes.WorkItem)}
         self.names |= {kind: self.namer.claim(kind) for kind in _IDS if kind in used}
-        ids = [f"uint3 {self.names[kind]} [[{attribute}]]" for kind, attribute in _IDS.items() if kind in used]
-        return f"kernel void {name}(" + ",".join(f"\n{INDENT}{item}" for item in (*buffers, *textures, *ids)) + ")"
+        ids = [
+            f"uint3 {self.names[kind]} [[{attribute}]]" for kind, attribute in _IDS.items() if kind in used
+        ]
+        return (
+            f"kernel void {name}("
+            + ",".join(f"\n{INDENT}{item}" for item in (*buffers, *textures, *ids))
+            + ")"
+        )
 
     def _access(self, image: Image) -> str:
         if image in self.kernel.written:
@@ -102,7 +118,9 @@ class Metal(Printer):
         declaration = f"{self.type_name(buffer.element)} {name}[{buffer.length}]"
         if buffer.space == "table":
             return [f"constant {declaration} = {self.table_values(buffer)};"]
-        aligned = f" __attribute__((aligned({max(16, 4 * buffer.element.scalar.size)})))" if buffer.aligned else ""
+        aligned = (
+            f" __attribute__((aligned({max(16, 4 * buffer.element.scalar.size)})))" if buffer.aligned else ""
+        )
         return ["threadgroup " * (buffer.space == "local") + f"{declaration}{aligned};"]
 
     def construct(self, type: Type, lanes: list[str]) -> Text:
@@ -159,7 +177,10 @@ class Metal(Printer):
         count = 2 if image.kind == "array" else len(coordinates)
         lanes = [self.code(build.cast(part, scalar)) for part in coordinates[:count]]
         position = lanes[0] if count == 1 else f"{self.type_name(scalar)}{count}({', '.join(lanes)})"
-        return [position + " + 0.5f" * scalar.is_float, *(self.code(build.cast(part, uint32)) for part in coordinates[count:])]
+        return [
+            position + " + 0.5f" * scalar.is_float,
+            *(self.code(build.cast(part, uint32)) for part in coordinates[count:]),
+        ]
 
     def read_image(self, read: nodes.ImageRead) -> Text:
         name = self.names[read.image]
@@ -178,7 +199,9 @@ class Metal(Printer):
         has_float_add = space == "device" and "atomic_float" in self.device.extensions
         if name != "cas" and (type != "float" or (name == "add" and has_float_add)):
             function = "atomic_exchange_explicit" if name == "exchange" else f"atomic_fetch_{name}_explicit"
-            return call(function, f"({space} atomic_{type}*){place.at_least(ATOM)}", *values, "memory_order_relaxed")
+            return call(
+                function, f"({space} atomic_{type}*){place.at_least(ATOM)}", *values, "memory_order_relaxed"
+            )
         function = f"pk_atomic_{name}_{space}_{type}"
         template = _COMPARE_AND_SWAP if name == "cas" else _FLOAT_ATOMIC
         definition = template.format(name=function, space=space, type=type, combine=_COMBINE.get(name))
@@ -188,5 +211,7 @@ class Metal(Printer):
         return call("simd_shuffle", self.code(value), f"ushort({self.code(lane)})")
 
     def barrier(self, fences_global: bool) -> str:
-        is_shared = fences_global and any(isinstance(item, Buffer) and item.source for item in self.kernel.written)
+        is_shared = fences_global and any(
+            isinstance(item, Buffer) and item.source for item in self.kernel.written
+        )
         return "threadgroup_barrier(mem_flags::mem_threadgroup" + " | mem_flags::mem_device" * is_shared + ")"

@@ -9,7 +9,12 @@ from pykern.ir.device import DeviceDescription, Target
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel
 from pykern.ir.types import Type, float64, int32
 
-_IMAGE_TYPES = {"buffer": "image1d_buffer_t", "2d": "image2d_t", "array": "image2d_array_t", "3d": "image3d_t"}
+_IMAGE_TYPES = {
+    "buffer": "image1d_buffer_t",
+    "2d": "image2d_t",
+    "array": "image2d_array_t",
+    "3d": "image3d_t",
+}
 _ATOMICS = {"exchange": "xchg", "cas": "cmpxchg"}
 
 _FLOAT_ATOMIC = """\
@@ -104,12 +109,23 @@ class OpenCL(Printer):
             self.names[item] = self.namer.claim(item.name)
             if isinstance(item, Buffer):
                 const = " const" if item.space == "global" and item not in kernel.written else ""
-                type = f"{self._space(item)}{const} {self._stored_name(item)}*" + " restrict" * self.is_restricted(item)
+                type = (
+                    f"{self._space(item)}{const} {self._stored_name(item)}*"
+                    + " restrict" * self.is_restricted(item)
+                )
             elif isinstance(item, Image):
-                access = "read_only" if item not in kernel.written else "read_write" if item in kernel.read else "write_only"
+                access = (
+                    "read_only"
+                    if item not in kernel.written
+                    else "read_write"
+                    if item in kernel.read
+                    else "write_only"
+                )
                 type = f"__{access} {_IMAGE_TYPES[item.kind]}"
             else:
-                type = "uchar" if item.type.is_bool else self.type_name(item.type)  # a kernel cannot take a bool
+                type = (
+                    "uchar" if item.type.is_bool else self.type_name(item.type)
+                )  # a kernel cannot take a bool
             parameters.append(f"\n{INDENT}{type} {self.names[item]}")
         lines = [f"__attribute__((reqd_work_group_size{kernel.group}))"] if kernel.group else []
         if kernel.subgroup_size and "cl_intel_required_subgroup_size" in self.device.extensions:
@@ -119,8 +135,12 @@ class OpenCL(Printer):
     def allocation(self, buffer: Buffer, name: str) -> list[str]:
         space = "" if buffer.space == "private" else f"{self._space(buffer)} "
         if buffer.space == "table":
-            return [f"{space}{self.type_name(buffer.element)} {name}[{buffer.length}] = {self.table_values(buffer)};"]
-        aligned = f" __attribute__((aligned({max(16, 4 * buffer.element.scalar.size)})))" if buffer.aligned else ""
+            return [
+                f"{space}{self.type_name(buffer.element)} {name}[{buffer.length}] = {self.table_values(buffer)};"
+            ]
+        aligned = (
+            f" __attribute__((aligned({max(16, 4 * buffer.element.scalar.size)})))" if buffer.aligned else ""
+        )
         if not buffer.element.is_half or self.device.half_arithmetic:
             return [f"{space}{self.type_name(buffer.element)} {name}[{buffer.length}]{aligned};"]
         bits = self.namer.claim(f"{name}_bits")
@@ -152,7 +172,11 @@ class OpenCL(Printer):
     def infix(self, name: str, operands: tuple[Expression, ...]) -> Text:
         text, type = super().infix(name, operands), operands[0].type
         is_mask = name in ("lt", "le", "gt", "ge", "eq", "ne") and type.lanes > 1
-        return call(f"convert_int{type.lanes}", text.code) if is_mask and type.bits != 32 and not type.is_bool else text
+        return (
+            call(f"convert_int{type.lanes}", text.code)
+            if is_mask and type.bits != 32 and not type.is_bool
+            else text
+        )
 
     def where(self, mask: Expression, if_true: Expression, if_false: Expression) -> Text:
         type, test = if_true.type, self.code(mask)
@@ -188,7 +212,9 @@ class OpenCL(Printer):
         if self.device.vendor != "nvidia" or lanes == 1 or not (access.aligned or buffer.element.lanes > 1):
             return None
         self.helper("pk_unpack_half4", _NVIDIA_HALVES)
-        return self._pointer(buffer, "uint2" if lanes == 4 else "uint", access.operands[0], isinstance(access, nodes.Load))
+        return self._pointer(
+            buffer, "uint2" if lanes == 4 else "uint", access.operands[0], isinstance(access, nodes.Load)
+        )
 
     def load_other(self, load: nodes.Load) -> Text:
         buffer, index, lanes = load.buffer, load.operands[0], load.type.lanes
@@ -230,7 +256,9 @@ class OpenCL(Printer):
         if write.image.kind == "3d":
             self.extensions.add("cl_khr_3d_image_writes")
         function = f"write_image{self.type_name(value.type)[0]}"
-        return call(function, self.names[write.image], self._texel(write.operands[:-1]), self.code(value)).code
+        return call(
+            function, self.names[write.image], self._texel(write.operands[:-1]), self.code(value)
+        ).code
 
     def atomic(self, atomic: nodes.Atomic) -> Text:
         name, space, place = atomic.name, atomic.buffer.space, self.address(atomic.buffer, atomic.operands[0])
@@ -239,10 +267,16 @@ class OpenCL(Printer):
             return call(f"atomic_{_ATOMICS.get(name, name)}", place.code, *values)
         if name == "cas":
             bits = f"(volatile __{space} uint*){place.at_least(PREFIX)}"
-            return call("as_float", call("atomic_cmpxchg", bits, *(f"as_uint({value})" for value in values)).code)
+            return call(
+                "as_float", call("atomic_cmpxchg", bits, *(f"as_uint({value})" for value in values)).code
+            )
         function = f"pk_atomic_{name}_{space}"
         is_native = self.device.vendor == "nvidia" and (name, space) == ("add", "global")
-        definition = _NVIDIA_ADD if is_native else _FLOAT_ATOMIC.format(name=function, space=space, combine=_COMBINE[name])
+        definition = (
+            _NVIDIA_ADD
+            if is_native
+            else _FLOAT_ATOMIC.format(name=function, space=space, combine=_COMBINE[name])
+        )
         return call(self.helper(function, definition), place.code, *values)
 
     def shuffle(self, value: Expression, lane: Expression) -> Text:
@@ -259,5 +293,7 @@ class OpenCL(Printer):
         return call(function, self.code(value), self.code(lane))
 
     def barrier(self, fences_global: bool) -> str:
-        is_shared = fences_global and any(isinstance(item, Buffer) and item.source for item in self.kernel.written)
+        is_shared = fences_global and any(
+            isinstance(item, Buffer) and item.source for item in self.kernel.written
+        )
         return "barrier(CLK_LOCAL_MEM_FENCE" + " | CLK_GLOBAL_MEM_FENCE" * is_shared + ")"

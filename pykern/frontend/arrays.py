@@ -53,8 +53,15 @@ class ArrayView(Record):
                 return self.buffer.element
             case "size":
                 source = self.buffer.source
-                if source and not self.leading and len(self.shape) > 1 and isinstance(self.shape[0], Parameter):
-                    return Parameter(tracer.index, (), f"{self.buffer.name}_size", source._replace(field="size"))
+                if (
+                    source
+                    and not self.leading
+                    and len(self.shape) > 1
+                    and isinstance(self.shape[0], Parameter)
+                ):
+                    return Parameter(
+                        tracer.index, (), f"{self.buffer.name}_size", source._replace(field="size")
+                    )
                 return known(reduce(build.multiply, self.shape, build.constant(1, tracer.index)))
         return super().attribute(tracer, name)
 
@@ -65,7 +72,8 @@ class ArrayView(Record):
         length = self.length(tracer)
         if not isinstance(length, int) or length > MAX_SEQUENCE:
             raise CompileError(
-                "an array argument cannot be unpacked or unrolled", "Loop over range(len(array)) and index it."
+                "an array argument cannot be unpacked or unrolled",
+                "Loop over range(len(array)) and index it.",
             )
         tracer.spend(length)
         return tuple(self.get_item(tracer, position) for position in range(length))
@@ -93,7 +101,9 @@ class ArrayView(Record):
             raise CompileError(f"{name!r} is in constant memory and cannot be written")
         indices, type = self._locate(tracer, index)
         if len(indices) < rank:
-            raise CompileError(f"{name!r} has {rank} axes, and only {len(indices)} are indexed", "Index them all.")
+            raise CompileError(
+                f"{name!r} has {rank} axes, and only {len(indices)} are indexed", "Index them all."
+            )
         return indices, type
 
     def _locate(self, tracer: Tracer, index: Value) -> tuple[tuple[Expression, ...], Type]:
@@ -149,24 +159,34 @@ def array_argument(tracer: Tracer, name: str, position: int, type: ArrayType) ->
         return Parameter(tracer.index, (), f"{name}_{field}{axis}", Source(position, field, axis))
 
     axes = range(type.rank)
-    shape = [build.constant(type.shape[axis], tracer.index) if type.shape else parameter("shape", axis) for axis in axes]
+    shape = [
+        build.constant(type.shape[axis], tracer.index) if type.shape else parameter("shape", axis)
+        for axis in axes
+    ]
     strides = [parameter("stride", axis) for axis in axes]
     if type.layout == "rows":
         strides[-1] = build.constant(1, tracer.index)
     known_strides = None if type.layout == "contiguous" else tuple(strides)
     source = Source(position, "data")
-    return ArrayView(Buffer(name, type.element, type.space, tuple(shape), known_strides, source, type.aligned), ())
+    return ArrayView(
+        Buffer(name, type.element, type.space, tuple(shape), known_strides, source, type.aligned), ()
+    )
 
 
 def _allocate(tracer: Tracer, space: str, shape: Value, dtype: Value) -> ArrayView:
-    sizes = [constant_integer(size, "an array's size") for size in (shape if isinstance(shape, tuple) else (shape,))]
+    sizes = [
+        constant_integer(size, "an array's size")
+        for size in (shape if isinstance(shape, tuple) else (shape,))
+    ]
     if not sizes or not all(0 < size < 1 << 30 for size in sizes):
         raise CompileError(f"an array's sizes must be positive and below 2**30, not {tuple(sizes)}")
     element = resolve_type(tracer, dtype)
     if element.is_half and tracer.node in tracer.widened:
         element = element.with_scalar(float32)
     lengths = tuple(build.constant(size, tracer.index) for size in sizes)
-    buffer = Buffer(space, element, space, lengths, aligned=len(sizes) == 1 or sizes[-1] % 4 == 0, span=tracer.span)
+    buffer = Buffer(
+        space, element, space, lengths, aligned=len(sizes) == 1 or sizes[-1] % 4 == 0, span=tracer.span
+    )
     if space == "private" and buffer.length * element.size > MAX_PRIVATE_BYTES:
         raise CompileError(
             f"this private array takes {buffer.length * element.size} bytes, and the limit is {MAX_PRIVATE_BYTES}",
@@ -197,7 +217,9 @@ def _atomic(name: str, tracer: Tracer, array: Value, index: Value, *values: Valu
     indices, type = array.element(tracer, index)
     allowed = (int32, uint32) if name in ("and", "or", "xor") else (int32, uint32, float32)
     if type not in allowed:
-        raise CompileError(f"atomic_{name} takes {' or '.join(map(str, allowed))}, and this array holds {type}")
+        raise CompileError(
+            f"atomic_{name} takes {' or '.join(map(str, allowed))}, and this array holds {type}"
+        )
     if type.is_integer and common_type(tracer, values).is_float:
         raise CompileError(f"this array holds {type}, and the value is a float", "Convert with int().")
     old = build.variable("old", type)

@@ -16,7 +16,7 @@ from pykern.frontend import maths, names, operators, sequences
 from pykern.frontend.conversions import truth, typed
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.source import Definition, definition_of
-from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax
+from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, syntax
 from pykern.frontend.values import (
     Method,
     Special,
@@ -25,11 +25,10 @@ from pykern.frontend.values import (
     describe,
     imported,
     is_literal,
-    is_number,
     known,
     map_expressions,
 )
-from pykern.ir.nodes import Expression, Leave, Print, Region, Variable
+from pykern.ir.nodes import Expression, Leave, Region, Variable
 from pykern.ir.types import Type
 from pykern.language.types import PrecisionType
 
@@ -100,7 +99,9 @@ def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
             return value.type.scalar if name == "dtype" else Method(maths.as_type, value)
         return sequences.pick_lanes(value, sequences.lanes_named(value, name))
     if isinstance(owner, Table) and name == "shape":
-        return len(owner), *(attribute(tracer, owner[0], name) if owner and isinstance(owner[0], Table) else ())
+        return len(owner), *(
+            attribute(tracer, owner[0], name) if owner and isinstance(owner[0], Table) else ()
+        )
     read = tracer.dependencies.read
     try:
         if isinstance(owner, tuple) and not tracer.dependencies.knows(owner) and hasattr(owner, "_fields"):
@@ -121,7 +122,11 @@ def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
 @syntax(ast.Call)
 def _call(tracer: Tracer, node: ast.Call) -> Value:
     callee = tracer.visit(node.func)
-    if len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp) and (callee is any or callee is all):
+    if (
+        len(node.args) == 1
+        and isinstance(node.args[0], ast.GeneratorExp)
+        and (callee is any or callee is all)
+    ):
         tests = map(truth, sequences.generate(tracer, node.args[0]))
         return operators.short_circuit(tracer, tests, stop_at=callee is any, empty=callee is all)
 
@@ -140,7 +145,9 @@ def _call(tracer: Tracer, node: ast.Call) -> Value:
         value = arguments.pop()
         if keyword.arg is None and not isinstance(value, dict):
             raise CompileError(f"** needs a dict, not {describe(value)}")
-        keywords |= {keyword.arg: value} if keyword.arg else {key: imported(item) for key, item in value.items()}
+        keywords |= (
+            {keyword.arg: value} if keyword.arg else {key: imported(item) for key, item in value.items()}
+        )
     return call(tracer, callee, arguments, keywords)
 
 
@@ -174,7 +181,9 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
     if type(callee).__module__.startswith("numba.") and hasattr(callee, "py_func"):
         return call(tracer, read("attribute", callee, "py_func"), arguments, keywords)
     if type(callee).__module__.startswith("pykern.") and callable(callee):
-        raise CompileError("a kernel or an op cannot be called from a kernel", "Call a plain Python function.")
+        raise CompileError(
+            "a kernel or an op cannot be called from a kernel", "Call a plain Python function."
+        )
     if callable(callee) and isinstance(type(callee).__call__, FunctionType) and not isinstance(callee, type):
         return call(tracer, read("attribute", callee, "__call__"), arguments, keywords)
     if not callable(callee):
@@ -200,10 +209,13 @@ def _run_in_python(callee: Any, arguments: list[Value], keywords: dict[str, Valu
         raise CompileError(f"{callee.__name__} failed: {error}") from None
 
 
-def _call_function(tracer: Tracer, function: FunctionType, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+def _call_function(
+    tracer: Tracer, function: FunctionType, arguments: list[Value], keywords: dict[str, Value]
+) -> Value:
     def defaults() -> tuple[Any, Any]:
         positional, named = (
-            tracer.dependencies.read("attribute", function, name) for name in ("__defaults__", "__kwdefaults__")
+            tracer.dependencies.read("attribute", function, name)
+            for name in ("__defaults__", "__kwdefaults__")
         )
         return positional or (), named or {}
 
@@ -215,8 +227,12 @@ def definition(tracer: Tracer, function: FunctionType) -> Definition:
     # A notebook's automatic reloading replaces a function's code in place.
     tracer.dependencies.read("attribute", function, "__code__")
     if function not in tracer.definitions:
-        if function.__code__.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
-            raise CompileError(f"{function.__name__!r} is a generator or a coroutine", "Use a plain function.")
+        if function.__code__.co_flags & (
+            inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+        ):
+            raise CompileError(
+                f"{function.__name__!r} is a generator or a coroutine", "Use a plain function."
+            )
         tracer.definitions[function] = definition_of(function)
     return tracer.definitions[function]
 
@@ -237,7 +253,9 @@ def _signature(node: Definition) -> inspect.Signature:
     )
 
 
-def _match(node: Definition, arguments: list[Value], keywords: dict[str, Value], defaults: Any) -> dict[str, Value]:
+def _match(
+    node: Definition, arguments: list[Value], keywords: dict[str, Value], defaults: Any
+) -> dict[str, Value]:
     """Each parameter's value. `defaults()` is asked only if needed, as that adds a dependency."""
     signature, spec, name = _signature(node), node.args, getattr(node, "name", "the lambda")
     try:
@@ -259,7 +277,9 @@ def _match(node: Definition, arguments: list[Value], keywords: dict[str, Value],
 
 
 def new_frame(function: FunctionType, node: Definition, parent: Frame | None = None) -> Frame:
-    return Frame(function, node, frozenset([*_signature(node).parameters, *names.assigned_names(node)]), parent)
+    return Frame(
+        function, node, frozenset([*_signature(node).parameters, *names.assigned_names(node)]), parent
+    )
 
 
 @functools.lru_cache(maxsize=1024)
@@ -271,12 +291,17 @@ def _inline(
     tracer: Tracer, function: FunctionType, node: Definition, parent: Frame | None, bound: dict[str, Value]
 ) -> Value:
     name = getattr(node, "name", "lambda")
-    if any(active.node is node and active.function is function and active.parent is parent for active in tracer.stack):
+    if any(
+        active.node is node and active.function is function and active.parent is parent
+        for active in tracer.stack
+    ):
         # A function that is handed another may meet itself again without being recursive.
         if not any(callable(value) or isinstance(value, Closure) for value in bound.values()):
             raise CompileError(f"{name!r} calls itself, and a kernel has no recursion", "Use a loop.")
     if len(tracer.stack) >= MAX_CALL_DEPTH:
-        raise CompileError(f"helpers nest more than {MAX_CALL_DEPTH} deep, and a kernel has no recursion", "Use a loop.")
+        raise CompileError(
+            f"helpers nest more than {MAX_CALL_DEPTH} deep, and a kernel has no recursion", "Use a loop."
+        )
     frame, caller = new_frame(function, node, parent), tracer.frame
     frame.call_site = tracer.span
     for parameter, value in bound.items():
@@ -284,7 +309,9 @@ def _inline(
         keep = functools.partial(_argument, tracer, parameter, _defines_functions(node))
         is_keywords = isinstance(value, dict) and node.args.kwarg and parameter == node.args.kwarg.arg
         frame.names[parameter] = (
-            {key: map_expressions(item, keep) for key, item in value.items()} if is_keywords else map_expressions(value, keep)
+            {key: map_expressions(item, keep) for key, item in value.items()}
+            if is_keywords
+            else map_expressions(value, keep)
         )
     tracer.frame = frame
     tracer.stack.append(frame)

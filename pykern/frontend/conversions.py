@@ -36,7 +36,11 @@ def _holding(tracer: Tracer, scalar: Type, literal: float) -> Type:
     if isinstance(literal, int):
         _require_64_bits(literal)
     if scalar.is_float:
-        lost = scalar.is_half and math.isfinite(literal) and not (literal == 0 or 2**-24 <= abs(literal) <= 65504)
+        lost = (
+            scalar.is_half
+            and math.isfinite(literal)
+            and not (literal == 0 or 2**-24 <= abs(literal) <= 65504)
+        )
         return float32 if lost else scalar
     if isinstance(literal, float):
         return float32
@@ -119,7 +123,9 @@ def truth(value: Value) -> bool | Expression:
     has_own_truth = hasattr(value, "__bool__") or hasattr(value, "__len__")
     is_sequence = isinstance(value, tuple | dict)
     if isinstance(value, Special | Table) or (has_own_truth and not is_sequence and not is_plain(value)):
-        raise CompileError(f"{describe(value)} has no truth value in a kernel", "Compare it, or test its length.")
+        raise CompileError(
+            f"{describe(value)} has no truth value in a kernel", "Compare it, or test its length."
+        )
     return bool(value)
 
 
@@ -131,5 +137,7 @@ def resolve_type(tracer: Tracer, value: Value) -> Type:
         if value is python_type:
             return type
     if not isinstance(value, Type):
-        raise CompileError(f"expected a type, not {describe(value)}", "Use one such as pk.float32 or pk.flt4.")
+        raise CompileError(
+            f"expected a type, not {describe(value)}", "Use one such as pk.float32 or pk.flt4."
+        )
     return value

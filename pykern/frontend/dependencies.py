@@ -78,7 +78,9 @@ class Dependencies:
             scope[f"held{len(scope)}"] = value
             return f"held{len(scope) - 1}"
 
-        tests = [f"fingerprint({hold(root)}) == {hold(was)}" for root, was in self._roots if _can_change(root)]
+        tests = [
+            f"fingerprint({hold(root)}) == {hold(was)}" for root, was in self._roots if _can_change(root)
+        ]
         for (kind, number, name), (value, was) in self._seen.items():
             owner = self._objects[number]
             if kind == "attribute":

@@ -15,7 +15,19 @@ from pykern.frontend.statements import assign
 from pykern.frontend.tracer import Edge, Exits, Tracer, syntax
 from pykern.frontend.values import Unusable, Value, identical, is_literal, map_expressions
 from pykern.ir import build, walk
-from pykern.ir.nodes import Block, Break, Continue, Expression, For, If, Leave, Region, Return, Variable, While
+from pykern.ir.nodes import (
+    Block,
+    Break,
+    Continue,
+    Expression,
+    For,
+    If,
+    Leave,
+    Region,
+    Return,
+    Variable,
+    While,
+)
 from pykern.ir.precision import Precision
 from pykern.ir.types import float16, int64, promote
 
@@ -52,12 +64,20 @@ def _for(tracer: Tracer, node: ast.For) -> bool:
 
 
 def _counted(
-    tracer: Tracer, node: ast.For, bounds: Range, always_runs: bool, item: Callable[[Value], Value] | None = None
+    tracer: Tracer,
+    node: ast.For,
+    bounds: Range,
+    always_runs: bool,
+    item: Callable[[Value], Value] | None = None,
 ) -> None:
     values = bounds.start, bounds.stop, bounds.step
-    wide = [int64 if common_type(tracer, [value]).bits == 64 else common_type(tracer, [value]) for value in values]
+    wide = [
+        int64 if common_type(tracer, [value]).bits == 64 else common_type(tracer, [value]) for value in values
+    ]
     type = promote(promote(wide[0], wide[1]), promote(wide[2], tracer.index))
-    counter = build.variable(node.target.id if isinstance(node.target, ast.Name) and not item else "position", type)
+    counter = build.variable(
+        node.target.id if isinstance(node.target, ast.Name) and not item else "position", type
+    )
 
     def begin() -> None:
         if isinstance(node.target, ast.Name) and not item:
@@ -98,7 +118,9 @@ def _while(tracer: Tracer, node: ast.While) -> bool:
     loop = _Loop(tracer, node, begin)
     loop.finish(While((typed(tracer, test),), loop.body), loop.exits.breaks if is_endless else [])
     if is_endless and not loop.exits.breaks:
-        leaves = len(tracer.frame.returns) > returns or any(isinstance(s, Return) for s in walk.statements(loop.body))
+        leaves = len(tracer.frame.returns) > returns or any(
+            isinstance(s, Return) for s in walk.statements(loop.body)
+        )
         if not leaves:
             raise CompileError("this loop never ends", "Give it a condition, a break or a return.")
         return True
@@ -112,7 +134,11 @@ class _Loop:
         self.tracer, frame = tracer, tracer.frame
         self.entry = entry = frame.names
         self.changed = names.changed_names(node)
-        self.head = {name: names.join(tracer, name, [entry[name]], force=True) for name in self.changed if name in entry}
+        self.head = {
+            name: names.join(tracer, name, [entry[name]], force=True)
+            for name in self.changed
+            if name in entry
+        }
         marks, narrowed = (len(frame.returns), len(tracer.loops)), set()
         while True:
             del frame.returns[marks[0] :], tracer.loops[marks[1] :]
@@ -161,7 +187,9 @@ class _Loop:
                 continue
             if ways_out and all(name in edge.names for edge in ways_out):
                 values = [edge.names[name] for edge in ways_out]
-                after[name] = names.join(tracer, name, values, force=any(value is counter for value in values))
+                after[name] = names.join(
+                    tracer, name, values, force=any(value is counter for value in values)
+                )
                 conformed.append((name, after[name], ways_out))
             elif name in frame.assigned_at:
                 after[name] = names.partly_assigned(tracer, name)
@@ -202,7 +230,9 @@ def _unrolled(tracer: Tracer, node: ast.For, items: tuple[Value, ...]) -> bool:
     return not falls_through
 
 
-def _close(tracer: Tracer, body: Block, changed: tuple[str, ...], ends: list[Edge], jumps: list[Edge]) -> bool:
+def _close(
+    tracer: Tracer, body: Block, changed: tuple[str, ...], ends: list[Edge], jumps: list[Edge]
+) -> bool:
     """Emits `body` as a region that `jumps` leave early. False if nothing gets past it."""
     region = Region((), body)
     if ends or jumps:

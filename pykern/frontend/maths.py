@@ -47,7 +47,11 @@ for _name in _FLOAT_FUNCTIONS:
 @implements(math.log)
 def _logarithm(tracer: Tracer, value: Value, base: Value = None, /) -> Value:
     natural = float_function("log", tracer, value)
-    return natural if base is None else operators.binary(tracer, "div", natural, float_function("log", tracer, base))
+    return (
+        natural
+        if base is None
+        else operators.binary(tracer, "div", natural, float_function("log", tracer, base))
+    )
 
 
 @implements(math.radians)
@@ -168,12 +172,16 @@ def _product(tracer: Tracer, values: Value, /, *, start: Value = 1) -> Value:
 
 @implements(any)
 def _any(tracer: Tracer, values: Value, /) -> Value:
-    return operators.short_circuit(tracer, map(truth, sequences.items(tracer, values)), stop_at=True, empty=False)
+    return operators.short_circuit(
+        tracer, map(truth, sequences.items(tracer, values)), stop_at=True, empty=False
+    )
 
 
 @implements(all)
 def _all(tracer: Tracer, values: Value, /) -> Value:
-    return operators.short_circuit(tracer, map(truth, sequences.items(tracer, values)), stop_at=False, empty=True)
+    return operators.short_circuit(
+        tracer, map(truth, sequences.items(tracer, values)), stop_at=False, empty=True
+    )
 
 
 @implements(maths.dot)
@@ -186,7 +194,10 @@ def _dot(tracer: Tracer, left: Value, right: Value) -> Value:
         raise CompileError(f"pk.dot takes two vectors, not {describe(left)} and {describe(right)}", "Use *.")
     if type.is_float:
         return operators.arithmetic(tracer, "dot", type, left, right)
-    return _sum(tracer, operators.arithmetic(tracer, "mul", promote(type, int32) if type.bits < 32 else type, left, right))
+    return _sum(
+        tracer,
+        operators.arithmetic(tracer, "mul", promote(type, int32) if type.bits < 32 else type, left, right),
+    )
 
 
 @implements(maths.where, np.where)
@@ -215,7 +226,13 @@ def _to_int(tracer: Tracer, value: Value = 0, /) -> Value:
     if is_literal(value) and (isinstance(value, int) or math.isfinite(value)):
         return int(value)
     type = common_type(tracer, [value])
-    scalar = tracer.index if type.is_float else type.scalar if type.bits == 64 else promote(type.scalar, tracer.index)
+    scalar = (
+        tracer.index
+        if type.is_float
+        else type.scalar
+        if type.bits == 64
+        else promote(type.scalar, tracer.index)
+    )
     return build.cast(typed(tracer, value), type.with_scalar(scalar))
 
 

@@ -210,7 +210,9 @@ def _comparison(tracer: Tracer, node: ast.Compare) -> Value:
     def links() -> Iterator[Value]:
         left = tracer.visit(node.left)
         for kind, comparator in zip(node.ops, node.comparators):
-            left, right = tracer.in_order(value() for value in (lambda: left, lambda: tracer.visit(comparator)))  # noqa: B023
+            left, right = tracer.in_order(
+                value() for value in (lambda: left, lambda: tracer.visit(comparator))
+            )
             if comparator is not node.comparators[-1]:
                 right = reusable(tracer, right)
             yield _compare(tracer, kind, left, right)
@@ -287,7 +289,12 @@ def short_circuit(tracer: Tracer, values: Iterator[Value], stop_at: bool, empty:
                 # What comes later may use these statements' variables, so it nests inside them.
                 following = short_circuit(tracer, _prepended(following, values), stop_at)
         test = truth(result)
-        if not block and test is result and is_number(following) and common_type(tracer, [following]) is result.type:
+        if (
+            not block
+            and test is result
+            and is_number(following)
+            and common_type(tracer, [following]) is result.type
+        ):
             result = build.apply("logical_or" if stop_at else "logical_and", result, typed(tracer, following))
             if isinstance(following, bool) and following == stop_at:
                 return result

@@ -16,8 +16,14 @@ from pykern.ir.types import Type
 def _formatted_string(tracer: Tracer, node: ast.JoinedStr) -> Value:
     fields = [part for part in node.values if isinstance(part, ast.FormattedValue)]
     if any(field.format_spec for field in fields):
-        raise CompileError("an f-string in a kernel takes no format specification", "Remove what follows the colon.")
-    return Text(tracer.in_order(tracer.visit(part.value if isinstance(part, ast.FormattedValue) else part) for part in node.values))
+        raise CompileError(
+            "an f-string in a kernel takes no format specification", "Remove what follows the colon."
+        )
+    return Text(
+        tracer.in_order(
+            tracer.visit(part.value if isinstance(part, ast.FormattedValue) else part) for part in node.values
+        )
+    )
 
 
 class Text(tuple[Any, ...]):
@@ -50,5 +56,3 @@ def _print(tracer: Tracer, *values: Value, sep: Value = " ", end: Value = "\n") 
     add(values, sep)
     texts[-1] += end
     tracer.emit(Print(tuple(operands), tuple(texts)))
-
-

@@ -113,7 +113,9 @@ def _product(tracer: Tracer, *sequences: Value) -> Value:
 @implements(reversed)
 def _reversed(tracer: Tracer, value: Value, /) -> Value:
     if isinstance(value, Range) and is_literal(value.step) and abs(value.step) == 1:
-        last, before = (operators.binary(tracer, "sub", bound, value.step) for bound in (value.stop, value.start))
+        last, before = (
+            operators.binary(tracer, "sub", bound, value.step) for bound in (value.stop, value.start)
+        )
         return Range(last, before, -value.step)
     return value[::-1] if isinstance(value, range) else items(tracer, value)[::-1]
 
@@ -193,12 +195,17 @@ def unpack(tracer: Tracer, targets: list[ast.expr], value: Value) -> list[tuple[
             values[position:end] = [tuple(values[position:end])]
     if len(values) != len(targets):
         raise CompileError(f"cannot unpack {len(values)} values into {len(targets)} targets")
-    return [(target.value if isinstance(target, ast.Starred) else target, item) for target, item in zip(targets, values)]
+    return [
+        (target.value if isinstance(target, ast.Starred) else target, item)
+        for target, item in zip(targets, values)
+    ]
 
 
 @syntax(ast.Slice)
 def _slice(tracer: Tracer, node: ast.Slice) -> Value:
-    return Slice(*tracer.in_order(part and tracer.visit(part) for part in (node.lower, node.upper, node.step)))
+    return Slice(
+        *tracer.in_order(part and tracer.visit(part) for part in (node.lower, node.upper, node.step))
+    )
 
 
 @syntax(ast.Subscript)
@@ -212,7 +219,9 @@ def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
     index = known(index)
     if isinstance(container, dict):
         if not is_plain(index) or index not in container:
-            raise CompileError(f"this dict has no key {describe(index)}", "A key must be known at compile time.")
+            raise CompileError(
+                f"this dict has no key {describe(index)}", "A key must be known at compile time."
+            )
         return imported(container[index])
     if isinstance(container, Table) and isinstance(index, tuple):
         for position in index:

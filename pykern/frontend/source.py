@@ -95,7 +95,8 @@ def _find(code: CodeType, text: str) -> Definition | None:
 
 def _encloses(node: ast.expr, code: CodeType) -> bool:
     return all(
-        (node.lineno, node.col_offset) <= (line, column) and (end_line, end) <= (node.end_lineno, node.end_col_offset)
+        (node.lineno, node.col_offset) <= (line, column)
+        and (end_line, end) <= (node.end_lineno, node.end_col_offset)
         for line, end_line, column, end in code.co_positions()
         if line and end and column is not None
     )
@@ -125,4 +126,6 @@ def _instructions(code: CodeType) -> list[Any]:
 def _argument(step: dis.Instruction, steps: list[dis.Instruction]) -> Any:
     if step.opcode in dis.hasjrel:
         return sum(other.offset < step.argval for other in steps)
-    return _instructions(step.argval) if isinstance(step.argval, CodeType) else (type(step.argval), step.argval)
+    return (
+        _instructions(step.argval) if isinstance(step.argval, CodeType) else (type(step.argval), step.argval)
+    )

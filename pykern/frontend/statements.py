@@ -47,7 +47,11 @@ def assign(tracer: Tracer, target: ast.expr, value: Value) -> None:
 
 def _assign(tracer: Tracer, target: ast.expr, value: Value) -> None:
     if isinstance(target, ast.Name):
-        if isinstance(value, ArrayView) and value.buffer.name == value.buffer.space and not value.buffer.source:
+        if (
+            isinstance(value, ArrayView)
+            and value.buffer.name == value.buffer.space
+            and not value.buffer.source
+        ):
             value.buffer.name = target.id
         names.bind(tracer, target.id, value)
     elif isinstance(target, ast.Tuple | ast.List):
@@ -99,7 +103,8 @@ class _Place:
             return
         if not isinstance(container, Expression) or container.type.lanes == 1:
             raise CompileError(
-                f"{describe(container)} cannot be changed in a kernel", "Use pk.private_array for a mutable array."
+                f"{describe(container)} cannot be changed in a kernel",
+                "Use pk.private_array for a mutable array.",
             )
         holder = self.containers[-2] if len(self.containers) > 1 else None
         if isinstance(holder, ArrayView) and holder.buffer.space == "private":
@@ -131,7 +136,9 @@ class _Place:
             mask = build.apply("eq", numbers, build.cast(position, numbers.type))
             return build.choose(mask, convert(convert(value, vector.type.scalar), vector.type), vector)
         replacement = convert(value, sequences.pick_lanes(vector, picked).type)
-        new = dict(zip(picked, build.lanes_of(tracer.cheap("lanes", replacement) if picked[1:] else replacement)))
+        new = dict(
+            zip(picked, build.lanes_of(tracer.cheap("lanes", replacement) if picked[1:] else replacement))
+        )
         return build.vector([new.get(lane) or build.swizzle(vector, lane) for lane in range(count)])
 
 

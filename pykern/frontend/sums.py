@@ -58,7 +58,9 @@ def refuse_sums_in_memory(block: Block) -> None:
                 added
                 and isinstance(read, Load | TensorRead)
                 and (read.buffer if isinstance(read, Load) else read.tensor) is memory
-                and all(walk.structure(one) == walk.structure(other) for one, other in zip(read.operands, place))
+                and all(
+                    walk.structure(one) == walk.structure(other) for one, other in zip(read.operands, place)
+                )
                 for read, added in _inputs(value, False)
             )
             if rereads and not walk.variables_in(place) & walk.assigned_in([loop]):

@@ -37,7 +37,9 @@ class Address(Record):
     def operate(self, tracer: Tracer, name: str, operands: tuple[Value, ...]) -> Value:
         other = operands[-1] if operands[0] is self else operands[0]
         if isinstance(other, SliceStride) and (name == "add" or (name == "sub" and operands[0] is self)):
-            return Address(self.x, self.y, operators.binary(tracer, name, self.s, other.slices), self.b, self.z)
+            return Address(
+                self.x, self.y, operators.binary(tracer, name, self.s, other.slices), self.b, self.z
+            )
         raise CompileError("an address is opaque", "Add or subtract a multiple of SliceStride().")
 
 
@@ -107,7 +109,9 @@ def _coordinates(tracer: Tracer, address: Address) -> tuple[tuple[Expression, ..
     omitted = "".join(axis for axis in defaults if getattr(address, axis) is None)
     operands = []
     for axis in "xysbz":
-        value = integer(tracer, defaults[axis] if axis in omitted else getattr(address, axis), f"coordinate {axis}")
+        value = integer(
+            tracer, defaults[axis] if axis in omitted else getattr(address, axis), f"coordinate {axis}"
+        )
         if value.type is not tracer.index:
             # Narrowing must not bring a coordinate that is far outside back in.
             value = build.apply("min", build.apply("max", value, tracer.index.minimum), tracer.index.maximum)
@@ -142,7 +146,15 @@ def _read(
 
 
 def _write(
-    tracer: Tracer, tensor: nodes.Tensor, value: Value, x: Value, y: Value, s: Value, *, b: Value = None, z: Value = None
+    tracer: Tracer,
+    tensor: nodes.Tensor,
+    value: Value,
+    x: Value,
+    y: Value,
+    s: Value,
+    *,
+    b: Value = None,
+    z: Value = None,
 ) -> None:
     texel = convert(value, tensor.type.element.with_lanes(4))
     coordinates, omitted = _coordinates(tracer, Address(x, y, s, b, z))

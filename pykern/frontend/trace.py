@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
-from pykern.errors import CompileError
 from pykern.frontend import arrays, calls, groups, loops, printing, sums, tensors  # noqa: F401 (they register handlers)
 from pykern.frontend.dependencies import Dependencies
 from pykern.frontend.tracer import Tracer
@@ -18,7 +17,9 @@ from pykern.ir.signature import Alias, ArrayType, Signature, TensorType
 from pykern.ir.types import Type
 
 
-def trace(function: FunctionType, signature: Signature, constants: Sequence[Any], dependencies: Dependencies) -> Kernel:
+def trace(
+    function: FunctionType, signature: Signature, constants: Sequence[Any], dependencies: Dependencies
+) -> Kernel:
     """The IR of `function`. `constants` are the values of the signature's `ConstType` arguments, in order."""
     widened: set[Any] = set()
     while True:
@@ -39,7 +40,9 @@ def _trace_once(tracer: Tracer, function: FunctionType, constants: Sequence[Any]
     frame = tracer.frame = calls.new_frame(function, node)
     tracer.stack.append(frame)
     signature, span = tracer.signature, tracer.span
-    parameters = [parameter.arg for parameter in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs)]
+    parameters = [
+        parameter.arg for parameter in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs)
+    ]
     remaining = iter(constants)
     for position, (name, type) in enumerate(zip(parameters, signature.arguments)):
         value: Value
@@ -57,4 +60,6 @@ def _trace_once(tracer: Tracer, function: FunctionType, constants: Sequence[Any]
     body = node.body if isinstance(node.body, list) else [ast.copy_location(ast.Return(node.body), node.body)]
     tracer.run(body)
     group = signature.group if tracer.observes_group else None
-    return Kernel(function.__name__, tracer.block, signature.precision, signature.index, group, signature.simd, span)
+    return Kernel(
+        function.__name__, tracer.block, signature.precision, signature.index, group, signature.simd, span
+    )

@@ -166,7 +166,9 @@ class Tracer:
         """Traces statements. True if control never reaches their end."""
         return any(self.visit(statement) for statement in body)
 
-    def invoke(self, handler: Callable[..., Value], arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    def invoke(
+        self, handler: Callable[..., Value], arguments: list[Value], keywords: dict[str, Value]
+    ) -> Value:
         try:
             return handler(self, *arguments, **keywords)
         except TypeError:

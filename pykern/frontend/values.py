@@ -183,7 +183,11 @@ def describe(value: Value) -> str:
         return value.description
     if isinstance(value, tuple):
         return f"a tuple of {len(value)}"
-    if value is None or isinstance(value, float | str | enum.Enum) or (isinstance(value, int) and abs(value) < 1e30):
+    if (
+        value is None
+        or isinstance(value, float | str | enum.Enum)
+        or (isinstance(value, int) and abs(value) < 1e30)
+    ):
         return repr(value)
     if isinstance(value, Type):
         return f"the type {value}"

@@ -41,7 +41,10 @@ class Dependence:
     """
 
     def __init__(
-        self, body: Block, is_source: Callable[[Expression], bool], decides: Callable[[Definition], bool | None]
+        self,
+        body: Block,
+        is_source: Callable[[Expression], bool],
+        decides: Callable[[Definition], bool | None],
     ) -> None:
         self._is_source, self._decides = is_source, decides
         self.variables: set[Variable] = set()
@@ -80,7 +83,11 @@ class Dependence:
                 self._returned = self._returned or (statement if cause else None)
             elif isinstance(statement, Definition):
                 decided = self._decides(statement)
-                self._set(statement.target, bool(cause or (self._varies(statement.operands, state) if decided is None else decided)), state)
+                self._set(
+                    statement.target,
+                    bool(cause or (self._varies(statement.operands, state) if decided is None else decided)),
+                    state,
+                )
             elif statement.operands:
                 if self._varies(statement.operands[:-1], state):
                     self.scattered.add(statement)

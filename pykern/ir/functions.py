@@ -16,7 +16,18 @@ from pykern.ir.types import Type
 Let = Callable[[str, Expression], Expression]
 
 # A least-squares fit of erfc(x) * exp(x * x) / t as a polynomial in t - 1/2, where t = 2 / (2 + x) and x < 11.
-_SCALED_ERFC = (0.510791358, 0.687160972, 0.558942709, 0.145740245, -0.172006197, -0.102911462, 0.0971059312, 0.0463923584, -0.0663674308, 0.0106629422)
+_SCALED_ERFC = (
+    0.510791358,
+    0.687160972,
+    0.558942709,
+    0.145740245,
+    -0.172006197,
+    -0.102911462,
+    0.0971059312,
+    0.0463923584,
+    -0.0663674308,
+    0.0106629422,
+)
 
 
 def call(name: str, *operands: Expression) -> Expression:
@@ -91,7 +102,9 @@ def _safe_divisor(let: Let, b: Expression) -> Expression:
 
 def _overshoots(let: Let, rest: Expression, b: Expression) -> Expression:
     """Whether truncating gave a remainder of the wrong sign."""
-    return let("overshoots", apply("and", apply("ne", rest, 0), apply("ne", apply("lt", rest, 0), apply("lt", b, 0))))
+    return let(
+        "overshoots", apply("and", apply("ne", rest, 0), apply("ne", apply("lt", rest, 0), apply("lt", b, 0)))
+    )
 
 
 def _floor_mod(let: Let, a: Expression, b: Expression) -> Expression:
@@ -114,7 +127,9 @@ def _floor_divide(let: Let, a: Expression, b: Expression) -> Expression:
     result = let("truncated", apply("quotient", a, divisor))
     if a.type.is_signed:
         overshoots = _overshoots(let, let("rest", apply("remainder", a, divisor)), b)
-        result = choose(apply("eq", b, -1), apply("neg", a), build.subtract(result, build.cast(overshoots, a.type)))
+        result = choose(
+            apply("eq", b, -1), apply("neg", a), build.subtract(result, build.cast(overshoots, a.type))
+        )
     return choose(apply("eq", b, 0), 0, result)
 
 
@@ -135,7 +150,9 @@ def _shift_right(let: Let, value: Expression, count: Expression) -> Expression:
 def _range_length(let: Let, start: Expression, stop: Expression, step: Expression) -> Expression:
     first, end, stride = (build.cast(value, start.type.unsigned) for value in (start, stop, step))
     rises = let("rises", apply("gt", step, 0))
-    runs = choose(rises, apply("lt", start, stop), apply("logical_and", apply("ne", step, 0), apply("gt", start, stop)))
+    runs = choose(
+        rises, apply("lt", start, stop), apply("logical_and", apply("ne", step, 0), apply("gt", start, stop))
+    )
     distance = let("distance", choose(rises, apply("sub", end, first), apply("sub", first, end)))
     magnitude = choose(rises, stride, apply("neg", stride))
     return choose(runs, apply("add", apply("quotient", apply("sub", distance, 1), magnitude), 1), 0)

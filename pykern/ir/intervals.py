@@ -47,13 +47,19 @@ def linear(name: str, operands: list[Interval]) -> Interval:
     else:
         low, high = left.low - right.high, left.high - right.low
     zeros = min(64, left.zeros + right.zeros) if name == "mul" else min(left.zeros, right.zeros)
-    return Interval(-math.inf if low < -_HUGE else min(low, _HUGE), math.inf if high > _HUGE else max(high, -_HUGE), zeros)
+    return Interval(
+        -math.inf if low < -_HUGE else min(low, _HUGE), math.inf if high > _HUGE else max(high, -_HUGE), zeros
+    )
 
 
 def counted(start: Interval, stop: Interval, step: Interval) -> Interval:
     """The values of a loop's counter."""
     low = start.low if step.low >= 0 else min(start.low, stop.low + 1)
-    high = start.high if step.high <= 0 else max(start.low, stop.high - 1, start.high if step.low < 0 else -math.inf)
+    high = (
+        start.high
+        if step.high <= 0
+        else max(start.low, stop.high - 1, start.high if step.low < 0 else -math.inf)
+    )
     return Interval(low, high, min(start.zeros, step.zeros))
 
 
@@ -67,7 +73,11 @@ def of_leaf(kernel: Kernel, leaf: Expression, look_up: Callable[[Variable], Inte
     if isinstance(leaf, WorkItem):
         size = kernel.group[leaf.axis] if kernel.group else 1
         counts = {"local_id": size, "group_id": largest // size}
-        return Interval(1, largest) if leaf.name == "grid_size" else Interval(0, counts.get(leaf.name, largest) - 1)
+        return (
+            Interval(1, largest)
+            if leaf.name == "grid_size"
+            else Interval(0, counts.get(leaf.name, largest) - 1)
+        )
     return look_up(leaf) if isinstance(leaf, Variable) else whole(leaf.type)
 
 
@@ -110,7 +120,7 @@ def of_node(node: Expression, raw: list[Interval]) -> Interval:
         return Interval(0, min(side.high for side in operands if side.low >= 0), max(left.zeros, right.zeros))
     if name in ("or", "xor") and left.low >= 0 and right.low >= 0:
         return Interval(0, (1 << int(max(left.high, right.high)).bit_length()) - 1, shared)
-    if name in ("lshift", "shl", "rshift", "shr") and 0 <= right.low and right.high < type.bits:
+    if name in ("lshift", "shl", "rshift", "shr") and right.low >= 0 and right.high < type.bits:
         least, most = int(right.low), int(right.high)
         if name in ("lshift", "shl"):
             return linear("mul", [left, Interval(1 << least, 1 << most, least)])

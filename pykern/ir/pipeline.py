@@ -76,7 +76,15 @@ def interface_of(kernel: Kernel, usage: Usage, entry_point: str) -> Interface:
             slots.append(Slot(item.name, "scalar", item.type, item.source))
         else:
             kind = "buffer" if isinstance(item, Buffer) else "image"
-            slots.append(Slot(item.name, kind, item.element, item.source, item in kernel.read, item in kernel.written))
+            slots.append(
+                Slot(item.name, kind, item.element, item.source, item in kernel.read, item in kernel.written)
+            )
     return Interface(
-        entry_point, tuple(slots), usage, kernel.group, kernel.batching, kernel.subgroup_size, local_bytes(kernel)
+        entry_point,
+        tuple(slots),
+        usage,
+        kernel.group,
+        kernel.batching,
+        kernel.subgroup_size,
+        local_bytes(kernel),
     )

@@ -10,7 +10,16 @@ from pykern.ir import nodes
 from pykern.ir.nodes import Block, Expression, Kernel
 
 _SYMBOLS = {
-    **{"add": "+", "sub": "-", "mul": "*", "div": "/", "floordiv": "//", "mod": "%", "lshift": "<<", "rshift": ">>"},
+    **{
+        "add": "+",
+        "sub": "-",
+        "mul": "*",
+        "div": "/",
+        "floordiv": "//",
+        "mod": "%",
+        "lshift": "<<",
+        "rshift": ">>",
+    },
     **{"and": "&", "or": "|", "xor": "^", "logical_and": "and", "logical_or": "or"},
     **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="},
 }

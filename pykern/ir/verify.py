@@ -39,7 +39,9 @@ def verify(kernel: Kernel) -> None:
 
 def _block(block: Block, assigned: set[Variable], in_loop: bool) -> None:
     for statement in block:
-        place = f"{type(statement).__name__} at {statement.span.place if statement.span else 'an unknown line'}"
+        place = (
+            f"{type(statement).__name__} at {statement.span.place if statement.span else 'an unknown line'}"
+        )
         for expression in walk.subexpressions(statement.operands):
             assert _is_well_typed(expression), f"{place}: {show_expression(expression)} is ill typed"
             is_unset = type(expression) is Variable and expression not in assigned

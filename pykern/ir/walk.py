@@ -72,7 +72,11 @@ def structure(expression: Expression) -> Hashable:
     """A key that is equal for expressions that are written alike."""
     if isinstance(expression, Variable):
         return expression
-    fields = [getattr(expression, field.name) for field in dataclasses.fields(expression) if field.name != "operands"]
+    fields = [
+        getattr(expression, field.name)
+        for field in dataclasses.fields(expression)
+        if field.name != "operands"
+    ]
     return type(expression), *fields, *map(structure, expression.operands)
 
 

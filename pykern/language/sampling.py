@@ -25,7 +25,9 @@ def read_nearest(
     tensor: Any, x: Any, y: Any, s: Any, *, b: Any = None, z: Any = None, border: str = "clamp", fill: Any = 0
 ) -> Any:
     layer = None if z is None else _cell(z, tensor.Depth())
-    return tensor.Read(_cell(x, tensor.Width()), _cell(y, tensor.Height()), s, b=b, z=layer, border=border, fill=fill)
+    return tensor.Read(
+        _cell(x, tensor.Width()), _cell(y, tensor.Height()), s, b=b, z=layer, border=border, fill=fill
+    )
 
 
 def _blend(position: Any, size: Any, read: Any) -> Any:
@@ -38,7 +40,9 @@ def read_bilinear(
     tensor: Any, x: Any, y: Any, s: Any, *, b: Any = None, z: Any = None, border: str = "clamp", fill: Any = 0
 ) -> Any:
     def along_row(row: Any, layer: Any) -> Any:
-        return _blend(x, tensor.Width(), lambda column: tensor.Read(column, row, s, b=b, z=layer, border=border))
+        return _blend(
+            x, tensor.Width(), lambda column: tensor.Read(column, row, s, b=b, z=layer, border=border)
+        )
 
     def across_plane(layer: Any) -> Any:
         return _blend(y, tensor.Height(), lambda row: along_row(row, layer))

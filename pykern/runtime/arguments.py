@@ -13,7 +13,15 @@ import numpy as np
 from pykern.errors import CompileError, LaunchError
 from pykern.frontend.dependencies import constant_key
 from pykern.ir.precision import Precision
-from pykern.ir.signature import NARROW_SIZE_LIMIT, Alias, ArgumentType, ArrayType, ConstType, Signature, TensorType
+from pykern.ir.signature import (
+    NARROW_SIZE_LIMIT,
+    Alias,
+    ArgumentType,
+    ArrayType,
+    ConstType,
+    Signature,
+    TensorType,
+)
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ir.types import BY_DTYPE, Type, bool_, float16, float32, int32, int64, uint64
 from pykern.language.types import Const, PrecisionType
@@ -37,11 +45,15 @@ class Declared(NamedTuple):
 
 def declared_parameters(function: FunctionType) -> list[Declared]:
     declared = []
-    for position, parameter in enumerate(inspect.signature(function, follow_wrapped=False).parameters.values()):
+    for position, parameter in enumerate(
+        inspect.signature(function, follow_wrapped=False).parameters.values()
+    ):
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise CompileError(f"the kernel {function.__name__!r} takes {parameter}", "Name each parameter.")
         kind = Const if position == 0 and parameter.name == "self" else _kind(function, parameter)
-        declared.append(Declared(parameter.name, kind, parameter.default, parameter.kind is parameter.KEYWORD_ONLY))
+        declared.append(
+            Declared(parameter.name, kind, parameter.default, parameter.kind is parameter.KEYWORD_ONLY)
+        )
     return declared
 
 
@@ -52,14 +64,18 @@ def _kind(function: FunctionType, parameter: inspect.Parameter) -> Any:
         try:
             annotation = eval(annotation, function.__globals__)
         except Exception as error:
-            raise CompileError(f"{where} cannot be evaluated: {error}", "Import its names in the module.") from None
+            raise CompileError(
+                f"{where} cannot be evaluated: {error}", "Import its names in the module."
+            ) from None
     if annotation is MISSING or annotation is Any:
         return None
     if annotation is np.ndarray or getattr(annotation, "__origin__", None) is np.ndarray:
         return Array
     if any(annotation is kind for kind in (Tensor, Array, Const, int, float, bool)):
         return annotation
-    if isinstance(annotation, np.dtype) or (isinstance(annotation, type) and issubclass(annotation, np.generic)):
+    if isinstance(annotation, np.dtype) or (
+        isinstance(annotation, type) and issubclass(annotation, np.generic)
+    ):
         annotation = BY_DTYPE.get(np.dtype(annotation))
     resolved = annotation.resolve(Precision.F32) if isinstance(annotation, PrecisionType) else annotation
     if not isinstance(resolved, Type) or resolved.lanes > 1:
@@ -85,7 +101,11 @@ def _integer_type(value: int) -> Type | None:
 
 
 def is_usable_in_place(array: np.ndarray) -> bool:
-    return array.flags.aligned and array.dtype.isnative and not any(stride % array.itemsize for stride in array.strides)
+    return (
+        array.flags.aligned
+        and array.dtype.isnative
+        and not any(stride % array.itemsize for stride in array.strides)
+    )
 
 
 def is_same_memory(first: Any, second: Any) -> bool:
@@ -113,14 +133,20 @@ def signature_of(
     static_shapes: bool = False,
 ) -> Signature:
     """`in_place` says that the device works on NumPy arrays where they lie."""
-    operands = [(parameter, value) for parameter, value in zip(parameters, values) if parameter.kind is not Const]
+    operands = [
+        (parameter, value) for parameter, value in zip(parameters, values) if parameter.kind is not Const
+    ]
     for parameter, value in zip(parameters, values):
         _check(parameter, value)
     resolved = _precision(operands) if precision is None else Precision(precision)
     index = int64 if _needs_64_bits(operands, grid) else int32
     types: list[ArgumentType] = []
     for position, (parameter, value) in enumerate(zip(parameters, values)):
-        earlier = (at for at in range(position) if parameters[at].kind is not Const and is_same_memory(values[at], value))
+        earlier = (
+            at
+            for at in range(position)
+            if parameters[at].kind is not Const and is_same_memory(values[at], value)
+        )
         if parameter.kind is Const:
             types.append(ConstType(constant_key(value)))
         elif (original := next(earlier, None)) is not None:
@@ -139,26 +165,38 @@ def _check(parameter: Declared, value: Any) -> None:
     if value is MISSING:
         raise LaunchError(f"the argument {name} is missing", "Pass one for each of the kernel's parameters.")
     if kind is Const:
-        if isinstance(value, Tensor | Array | np.ndarray) or (not isinstance(value, Hashable) and name != "'self'"):
-            raise LaunchError(f"{name} is a pk.Const, so it cannot be a {given}", "Pass a hashable value, such as a tuple.")
+        if isinstance(value, Tensor | Array | np.ndarray) or (
+            not isinstance(value, Hashable) and name != "'self'"
+        ):
+            raise LaunchError(
+                f"{name} is a pk.Const, so it cannot be a {given}", "Pass a hashable value, such as a tuple."
+            )
         return
     is_tensor, is_array = isinstance(value, Tensor | TensorDescriptor), isinstance(value, Array | np.ndarray)
     is_scalar = isinstance(value, int | float) or (isinstance(value, np.generic) and value.dtype in BY_DTYPE)
     if kind is Tensor and not is_tensor:
         raise LaunchError(f"{name} takes a pk.Tensor, not {given}", "Make one with pk.tensor(array).")
     if kind is Array and not is_array:
-        raise LaunchError(f"{name} takes a NumPy array or a pk.Array, not {given}", "Make one with np.asarray or pk.array.")
+        raise LaunchError(
+            f"{name} takes a NumPy array or a pk.Array, not {given}", "Make one with np.asarray or pk.array."
+        )
     if kind not in (None, Tensor, Array) and not is_scalar:
-        raise LaunchError(f"{name} takes a number, not {given}", "Annotate it as pk.Tensor, pk.Array or pk.Const.")
+        raise LaunchError(
+            f"{name} takes a number, not {given}", "Annotate it as pk.Tensor, pk.Array or pk.Const."
+        )
     if not (is_tensor or is_array or is_scalar):
         raise LaunchError(
             f"{name} is a {given}, which a kernel cannot take at run time",
             "Pass a tensor, an array or a number, or annotate it as pk.Const.",
         )
     if isinstance(value, np.ma.MaskedArray):
-        raise LaunchError(f"{name} is a masked array, and a kernel would ignore its mask", "Pass .filled(...).")
+        raise LaunchError(
+            f"{name} is a masked array, and a kernel would ignore its mask", "Pass .filled(...)."
+        )
     if isinstance(value, np.ndarray) and value.dtype.newbyteorder("=") not in BY_DTYPE:
-        raise LaunchError(f"{name} has the dtype {value.dtype}", "Use bools, integers, or floats of up to 64 bits.")
+        raise LaunchError(
+            f"{name} has the dtype {value.dtype}", "Use bools, integers, or floats of up to 64 bits."
+        )
     if isinstance(value, int) and _integer_type(value) is None:
         raise LaunchError(f"{name} needs more than 64 bits", "Pass it as a float.")
 
@@ -171,8 +209,13 @@ def _precision(operands: list[tuple[Declared, Any]]) -> Precision:
     }
     if len(named) > 1:
         listed = " and ".join(f"{name!r} is {precision}" for precision, name in named.items())
-        raise LaunchError(f"the tensors' precisions differ: {listed}", "Say which to compute in with precision=.")
-    has_halves = any(isinstance(value, Array | np.ndarray) and value.dtype.char == float16.dtype.char for _, value in operands)
+        raise LaunchError(
+            f"the tensors' precisions differ: {listed}", "Say which to compute in with precision=."
+        )
+    has_halves = any(
+        isinstance(value, Array | np.ndarray) and value.dtype.char == float16.dtype.char
+        for _, value in operands
+    )
     return next(iter(named), Precision.F32_F16 if has_halves else Precision.F32)
 
 
@@ -203,7 +246,9 @@ def _array_type(array: Array | np.ndarray, in_place: bool, static_shape: bool) -
     element, shape = BY_DTYPE[array.dtype.newbyteorder("=")], array.shape if static_shape else None
     if isinstance(array, np.ndarray) and in_place:
         is_strided = not array.flags.c_contiguous and is_usable_in_place(array)
-        layout = "contiguous" if not is_strided else "rows" if array.strides[-1] == array.itemsize else "strided"
+        layout = (
+            "contiguous" if not is_strided else "rows" if array.strides[-1] == array.itemsize else "strided"
+        )
         return ArrayType(element, array.ndim, layout, shape=shape)
     aligned = array.ndim < 2 or array.shape[-1] % 4 == 0
     return ArrayType(element, array.ndim, "contiguous", aligned, getattr(array, "space", "global"), shape)
@@ -232,7 +277,9 @@ def scalar_value(name: str, type: Type, value: Any) -> Any:
         with np.errstate(over="ignore"):
             return float(type.dtype.type(value))
     if not type.minimum <= int(value) <= type.maximum:
-        raise LaunchError(f"{name!r} is {value}, which does not fit in {type}", "Annotate it with a wider type.")
+        raise LaunchError(
+            f"{name!r} is {value}, which does not fit in {type}", "Annotate it with a wider type."
+        )
     return bool(value) if type.is_bool else int(value)
 
 
@@ -240,7 +287,9 @@ def triple(sizes: Any, what: str, least: int) -> Triple:
     """A grid or a group, padded to three axes."""
     listed = tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,)
     is_whole = all(isinstance(size, int | np.integer) and not isinstance(size, bool) for size in listed)
-    if not (1 <= len(listed) <= 3 and is_whole and least <= min(listed) and math.prod(map(int, listed)) < 1 << 62):
+    if not (
+        1 <= len(listed) <= 3 and is_whole and least <= min(listed) and math.prod(map(int, listed)) < 1 << 62
+    ):
         raise LaunchError(
             f"a {what} is one to three integers of at least {least}, not {sizes!r}",
             "The grid counts work items, as in kernel[width, height](..., group=(16, 16)).",

@@ -52,7 +52,11 @@ def compile_cached(
     types = tuple(None if isinstance(type, ConstType) else type for type in signature.arguments)
     described = dataclasses.replace(device, extensions=sorted(device.extensions))  # type: ignore[arg-type]
     first_key = cache.key(
-        cache.compiler_version(), language, described, signature._replace(arguments=types), Dependencies(roots).root_key  # type: ignore[arg-type]
+        cache.compiler_version(),
+        language,
+        described,
+        signature._replace(arguments=types),
+        Dependencies(roots).root_key,  # type: ignore[arg-type]
     )
     records = json.loads(cache.read(first_key) or b"[]")
     for steps in records:
@@ -61,7 +65,9 @@ def compile_cached(
             interface, text = json.loads(entry)
             return Code(Interface.from_json(interface), text, None), dependencies
     code, dependencies = compile_kernel(kernel, signature, constants, language, device)
-    cache.write(cache.key(first_key, dependencies.key), json.dumps([code.interface.to_json(), code.text]).encode())
+    cache.write(
+        cache.key(first_key, dependencies.key), json.dumps([code.interface.to_json(), code.text]).encode()
+    )
     steps = [list(step) for step in dependencies.steps]
     if steps not in records:
         cache.write(first_key, json.dumps([steps, *records][:_KEPT_RECORDS]).encode())

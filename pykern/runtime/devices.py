@@ -78,7 +78,9 @@ def describe_for(
     from pykern.ir import catalogue
 
     if asked is None:
-        asked = next((found for found in in_use if isinstance(found, Device) and found.language == language), None)
+        asked = next(
+            (found for found in in_use if isinstance(found, Device) and found.language == language), None
+        )
     if asked is None:
         asked = {"msl": "Apple M1", "cuda": "NVIDIA H100", "llvm": "cpu"}.get(language, DeviceDescription())
     if isinstance(asked, DeviceDescription):

@@ -122,7 +122,9 @@ class Device(ABC):
         for axis, (length, most) in enumerate(zip(grid, self.description.max_group_shape)):
             size = min(budget, 1 << most.bit_length() - 1, 1 << (length - 1).bit_length())
             # Idle items at the edge are avoided while later axes can fill the group instead.
-            while size > 4 and -length % size > length / 8 and math.prod(grid[axis + 1 :]) * size >= 2 * budget:
+            while (
+                size > 4 and -length % size > length / 8 and math.prod(grid[axis + 1 :]) * size >= 2 * budget
+            ):
                 size //= 2
             group.append(size)
             budget //= size

@@ -23,7 +23,7 @@ from pykern.ir.signature import Signature
 from pykern.ir.tensor import TensorDescriptor
 from pykern.language.types import Const
 from pykern.runtime import arguments, compilation, devices, generated
-from pykern.runtime.arguments import MISSING, Declared
+from pykern.runtime.arguments import Declared
 from pykern.runtime.driver import Code, Device, Triple
 from pykern.runtime.launch import Compiled, Launch, check_group
 from pykern.runtime.listing import Listing
@@ -61,7 +61,9 @@ class Kernel:
         """What, with the constant arguments, decides everything that `trace` reads."""
         return [self.function]
 
-    def trace(self, signature: Signature, constants: Sequence[Any], dependencies: Dependencies) -> nodes.Kernel:
+    def trace(
+        self, signature: Signature, constants: Sequence[Any], dependencies: Dependencies
+    ) -> nodes.Kernel:
         """The IR before any pass."""
         from pykern.frontend.trace import trace
 
@@ -76,7 +78,9 @@ class Kernel:
         return MethodType(self._binder, () if grid is None else grid)
 
     def __call__(self, *values: Any, **keywords: Any) -> None:
-        raise LaunchError(f"{self.__name__!r} is a kernel, and needs a grid", f"Write {self.__name__}[grid](...).")
+        raise LaunchError(
+            f"{self.__name__!r} is a kernel, and needs a grid", f"Write {self.__name__}[grid](...)."
+        )
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         is_method = instance is not None and self.function.__code__.co_varnames[:1] == ("self",)
@@ -100,7 +104,9 @@ class Kernel:
 
         It keeps the globals' present values. `static_shapes` compiles the arguments' shapes in.
         """
-        return self._launch(grid, self.match(values, keywords), group, precision, device, static_shapes).bound()
+        return self._launch(
+            grid, self.match(values, keywords), group, precision, device, static_shapes
+        ).bound()
 
     def source(
         self,
@@ -117,10 +123,14 @@ class Kernel:
         No device need be present: a `TensorDescriptor` may stand for a tensor, and `device` may be a
         GPU's name such as "Adreno 640".
         """
-        return Listing(self.code(language, self.match(values, keywords), group, precision, device).text, language)
+        return Listing(
+            self.code(language, self.match(values, keywords), group, precision, device).text, language
+        )
 
     def code(self, language: str, values: Sequence[Any], group: Group, precision: Any, device: Any) -> Code:
-        description = devices.describe_for(language, device, [getattr(value, "device", None) for value in values])
+        description = devices.describe_for(
+            language, device, [getattr(value, "device", None) for value in values]
+        )
         signature = self._signature(values, (1, 1, 1), group, precision, description.api == "cpu", False)
         if signature.group:
             check_group(signature.group, description, description.max_group_size)
@@ -131,7 +141,8 @@ class Kernel:
         positional = [parameter.name for parameter in self.parameters if not parameter.keyword_only]
         if len(values) > len(positional):
             raise LaunchError(
-                f"{self.__name__} takes {len(positional)} arguments, not {len(values)}", f"They are {', '.join(positional)}."
+                f"{self.__name__} takes {len(positional)} arguments, not {len(values)}",
+                f"They are {', '.join(positional)}.",
             )
         given = dict(zip(positional, values))
         for name in keywords:
@@ -164,7 +175,12 @@ class Kernel:
             f"    if replay({values}): return",
             f"first_launch(key, ({values}))",
         ]
-        scope = {"Tensor": Tensor, "Array": Array, "constant_key": constant_key, "argument_key": arguments.argument_key}
+        scope = {
+            "Tensor": Tensor,
+            "Array": Array,
+            "constant_key": constant_key,
+            "argument_key": arguments.argument_key,
+        }
         scope |= {"match": self.match, "prepared": self._prepared, "first_launch": self._first_launch}
         parameters = ["grid", "/", "*values", *(f"{option}=None" for option in _OPTIONS), "**keywords"]
         return generated.function(parameters, lines, scope)
@@ -204,11 +220,19 @@ class Kernel:
         return chosen or devices.device()
 
     def _signature(
-        self, values: Sequence[Any], grid: Triple, group: Group, precision: Any, in_place: bool, static_shapes: bool
+        self,
+        values: Sequence[Any],
+        grid: Triple,
+        group: Group,
+        precision: Any,
+        in_place: bool,
+        static_shapes: bool,
     ) -> Signature:
         shape = self.group if group is None else arguments.triple(group, "group", 1)
         if self.group and shape != self.group:
-            raise LaunchError(f"{self.__name__} fixes its group at {self.group}, and the launch asks for {shape}")
+            raise LaunchError(
+                f"{self.__name__} fixes its group at {self.group}, and the launch asks for {shape}"
+            )
         return arguments.signature_of(
             self.parameters,
             values,
@@ -231,7 +255,9 @@ class Kernel:
                 compiled = self._compiled.get(key)
                 if compiled is None or not compiled.is_current():
                     compile = compilation.compile_kernel if device.runs_ir else compilation.compile_cached
-                    code, dependencies = compile(self, signature, constants, device.language, device.description)
+                    code, dependencies = compile(
+                        self, signature, constants, device.language, device.description
+                    )
                     compiled = Compiled(signature, code.interface, device.build(code), dependencies.guard())
                     _remember(self._compiled, key, compiled)
                 return compiled
@@ -270,7 +296,11 @@ def kernel(function: Callable[..., None], /, *, group: Group = None, simd: int =
 def kernel(*, group: Group = None, simd: int = 32) -> Callable[[Callable[..., None]], Kernel]: ...
 def kernel(function: Any = None, /, *, group: Group = None, simd: int = 32) -> Any:
     """Makes a function a kernel. `group` fixes its work group; `simd` is the width of its SIMD operations."""
-    return functools.partial(Kernel, group=group, simd=simd) if function is None else Kernel(function, group, simd)
+    return (
+        functools.partial(Kernel, group=group, simd=simd)
+        if function is None
+        else Kernel(function, group, simd)
+    )
 
 
 def from_source(text: str, name: str | None = None) -> Kernel:
@@ -284,7 +314,9 @@ def from_source(text: str, name: str | None = None) -> Kernel:
     if not isinstance(text, str):
         raise CompileError(f"pk.from_source takes a string, not {type(text).__name__}", "Decode bytes first.")
     namespace: dict[str, Any] = {"__name__": "pykern_source", "pk": pykern, "np": np, "math": math}
-    defined = [node.name for node in source.execute(text, namespace).body if isinstance(node, ast.FunctionDef)]
+    defined = [
+        node.name for node in source.execute(text, namespace).body if isinstance(node, ast.FunctionDef)
+    ]
     candidates = [item for item in defined if isinstance(namespace.get(item), Kernel)] or defined
     found = namespace.get(name or (candidates[-1] if candidates else ""))
     if not isinstance(found, Kernel | FunctionType):

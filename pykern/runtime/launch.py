@@ -58,11 +58,15 @@ class Launch:
         self._check_memories()
 
     def _batch(self) -> int:
-        batches = {at: self.values[at].descriptor.batch for at in (*self.usage.batch_reads, *self.usage.batch_writes)}
+        batches = {
+            at: self.values[at].descriptor.batch for at in (*self.usage.batch_reads, *self.usage.batch_writes)
+        }
         several = {batch: self.names[at] for at, batch in batches.items() if batch != 1}
         if len(several) > 1:
             listed = " and ".join(f"{name!r} has {batch}" for batch, name in several.items())
-            raise LaunchError(f"the tensors' batches differ: {listed}", "Make them equal or 1, or pass b= to each access.")
+            raise LaunchError(
+                f"the tensors' batches differ: {listed}", "Make them equal or 1, or pass b= to each access."
+            )
         batch = next(iter(several), 1)
         if batch > 1 and self.usage.repeated_writes:
             raise LaunchError(
@@ -92,13 +96,19 @@ class Launch:
             if isinstance(value, Tensor) and not value.descriptor.nbytes and not self.is_empty:
                 raise LaunchError(f"{name!r} is empty, with shape {value.shape}, and the grid is not")
             if at in self.usage.flat and value.descriptor.depth > 1:
-                raise LaunchError(f"{name!r} has a depth of {value.descriptor.depth}", "Pass z= to each access.")
+                raise LaunchError(
+                    f"{name!r} has a depth of {value.descriptor.depth}", "Pass z= to each access."
+                )
             if at in self.usage.written and isinstance(value, np.ndarray):
                 aliases = [other for other, type in enumerate(self.types) if type == Alias(at)]
                 if not all(self.values[other].flags.writeable for other in (at, *aliases)):
-                    raise LaunchError(f"the kernel writes {name!r}, which is read-only", "Pass a writable array.")
+                    raise LaunchError(
+                        f"the kernel writes {name!r}, which is read-only", "Pass a writable array."
+                    )
                 if _overlaps_itself(value):
-                    raise LaunchError(f"the kernel writes {name!r}, whose elements overlap in memory", "Pass a copy.")
+                    raise LaunchError(
+                        f"the kernel writes {name!r}, whose elements overlap in memory", "Pass a copy."
+                    )
         constant = [at for at in self.memories if getattr(self.values[at], "space", None) == "constant"]
         if sum(self.values[at].memory.nbytes for at in constant) > self.device.description.constant_memory:
             raise LaunchError(
@@ -169,13 +179,28 @@ class Launch:
 
         It declines if a global has changed, or if the arguments share memory in another way than these.
         """
-        scope: dict[str, Any] = {"device": self.device, "is_current": self.compiled.is_current, "applies": still_applies}
-        scope |= {"is_same": is_same_memory, "may_share": np.may_share_memory, "stage": _stage, "unstage": _unstage}
+        scope: dict[str, Any] = {
+            "device": self.device,
+            "is_current": self.compiled.is_current,
+            "applies": still_applies,
+        }
+        scope |= {
+            "is_same": is_same_memory,
+            "may_share": np.may_share_memory,
+            "stage": _stage,
+            "unstage": _unstage,
+        }
         stale = ["not is_current()"] + ["not applies()"] * bool(still_applies)
-        stale += [f"not is_same(a{at}, a{type.argument})" for at, type in enumerate(self.types) if isinstance(type, Alias)]
+        stale += [
+            f"not is_same(a{at}, a{type.argument})"
+            for at, type in enumerate(self.types)
+            if isinstance(type, Alias)
+        ]
         for first, second in self._rivals():
             on_host = isinstance(self.values[first], np.ndarray)
-            stale.append(f"may_share(a{first}, a{second})" if on_host else f"a{first}.memory is a{second}.memory")
+            stale.append(
+                f"may_share(a{first}, a{second})" if on_host else f"a{first}.memory is a{second}.memory"
+            )
         before, passed, after = [f"if verify and ({' or '.join(stale)}): return False"], [], []
         fixed = [self._fixed(slot) for slot in self.compiled.interface.slots]
         for slot in [slot for slot, value in zip(self.compiled.interface.slots, fixed) if value is None]:
@@ -207,7 +232,9 @@ def _scalar_text(name: str, converter: str, slot: Slot, sample: Any) -> str:
     if sample.__class__ is not (float if type.is_float else bool if type.is_bool else int):
         return f"{converter}({name})"
     high = float(np.finfo(type.dtype).max) if type.is_float else type.maximum
-    return f"{name} if {-high if type.is_float else type.minimum} <= {name} <= {high} else {converter}({name})"
+    return (
+        f"{name} if {-high if type.is_float else type.minimum} <= {name} <= {high} else {converter}({name})"
+    )
 
 
 def _stage(array: np.ndarray, device: Device) -> Memory:
@@ -235,7 +262,9 @@ def _overlap(first: Any, second: Any) -> bool:
 def _overlaps_itself(array: np.ndarray) -> bool:
     """True for broadcast and sliding-window views: each axis must step past all that the faster ones cover."""
     reach = array.itemsize
-    for stride, size in sorted((abs(stride), size) for stride, size in zip(array.strides, array.shape) if size > 1):
+    for stride, size in sorted(
+        (abs(stride), size) for stride, size in zip(array.strides, array.shape) if size > 1
+    ):
         if stride < reach and array.size:
             return True
         reach += stride * (size - 1)

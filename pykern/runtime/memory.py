@@ -23,7 +23,9 @@ class Tensor(TensorAccessors):
     def __init__(self, descriptor: TensorDescriptor, device: Device, memory: Memory) -> None:
         self.descriptor, self.device, self.memory = descriptor, device, memory
         # All that a launch depends on but the memory itself. A string remembers its hash.
-        self._key = f"{id(device)}{descriptor.shape}{descriptor.precision or descriptor.dtype}{descriptor.storage}"
+        self._key = (
+            f"{id(device)}{descriptor.shape}{descriptor.precision or descriptor.dtype}{descriptor.storage}"
+        )
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -58,7 +60,12 @@ class Array:
     """An array on a device, made by `pk.array`. As an annotation it stands for NumPy arrays too."""
 
     def __init__(
-        self, shape: tuple[int, ...], dtype: np.dtype[Any], device: Device, memory: Memory, space: str = "global"
+        self,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        device: Device,
+        memory: Memory,
+        space: str = "global",
     ) -> None:
         self.shape, self.dtype, self.device, self.memory, self.space = shape, dtype, device, memory, space
         self._key = f"{id(device)}{shape}{dtype.char}{space}"
@@ -99,7 +106,9 @@ def host_array(data: Any, what: str) -> np.ndarray:
     except (TypeError, ValueError, RuntimeError) as error:
         raise LaunchError(f"{what} is not an array: {error}") from None
     if array.dtype.newbyteorder("=") not in BY_DTYPE:
-        raise LaunchError(f"{what} has the dtype {array.dtype}", "Use bools, integers, or floats of up to 64 bits.")
+        raise LaunchError(
+            f"{what} has the dtype {array.dtype}", "Use bools, integers, or floats of up to 64 bits."
+        )
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
@@ -124,7 +133,9 @@ def _allocated(shape: Sequence[int], precision: Any, dtype: Any, kind: str, devi
 def empty_like(tensor: Tensor) -> Tensor:
     """An uninitialised tensor with the same descriptor, on the same device."""
     if not isinstance(tensor, Tensor):
-        raise LaunchError(f"empty_like takes a pk.Tensor, not {type(tensor).__name__}", "Use pk.empty(shape).")
+        raise LaunchError(
+            f"empty_like takes a pk.Tensor, not {type(tensor).__name__}", "Use pk.empty(shape)."
+        )
     return Tensor(tensor.descriptor, tensor.device, storage.allocate(tensor.descriptor, tensor.device))
 
 
@@ -167,7 +178,9 @@ def array(array: Any, device: Device | str | None = None, memory: str = "global"
 def uploaded(data: np.ndarray, device: Device, space: str = "global") -> Memory:
     limit = device.description.constant_memory if space == "constant" else device.description.max_allocation
     if data.nbytes > limit:
-        raise LaunchError(f"an array of {data.nbytes} bytes does not fit in {space} memory on {device!r}: the limit is {limit}")
+        raise LaunchError(
+            f"an array of {data.nbytes} bytes does not fit in {space} memory on {device!r}: the limit is {limit}"
+        )
     memory = device.allocate(data.nbytes)
     if data.size:
         device.upload(memory, np.ascontiguousarray(data))

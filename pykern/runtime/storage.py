@@ -34,7 +34,9 @@ def choose_storage(descriptor: TensorDescriptor, device: DeviceDescription) -> T
 
 def image_format(descriptor: TensorDescriptor, device: DeviceDescription) -> ImageFormat:
     is_narrow = descriptor.storage == "single_texture_2d"
-    channels = min(count for count in device.image_channels if count >= descriptor.channels) if is_narrow else 4
+    channels = (
+        min(count for count in device.image_channels if count >= descriptor.channels) if is_narrow else 4
+    )
     return ImageFormat(IMAGE_KINDS[descriptor.storage], descriptor.extent, descriptor.element, channels)
 
 

@@ -5,7 +5,18 @@ from __future__ import annotations
 from collections import defaultdict
 
 from pykern.ir import build, walk
-from pykern.ir.nodes import Assign, Block, Constant, Definition, Expression, Kernel, Operation, Statement, Swizzle, Variable
+from pykern.ir.nodes import (
+    Assign,
+    Block,
+    Constant,
+    Definition,
+    Expression,
+    Kernel,
+    Operation,
+    Statement,
+    Swizzle,
+    Variable,
+)
 from pykern.ir.precision import Precision
 from pykern.ir.types import float32
 
@@ -33,7 +44,11 @@ class _Widener(walk.Rewriter):
         self.pending: list[Expression] = []
 
     def expression(self, expression: Expression) -> Expression:
-        if isinstance(expression, Operation) and expression.name in _SUMS and expression.type.scalar is float32:
+        if (
+            isinstance(expression, Operation)
+            and expression.name in _SUMS
+            and expression.type.scalar is float32
+        ):
             return walk.with_operands(expression, tuple(map(self._term, expression.operands)))
         return expression
 
@@ -42,7 +57,11 @@ class _Widener(walk.Rewriter):
             return value
         if value.name == "cast":
             return self._wide(value.operands[0]) if value.operands[0].type.is_half else value
-        return value if value.name in _SUMS else walk.with_operands(value, tuple(map(self._term, value.operands)))
+        return (
+            value
+            if value.name in _SUMS
+            else walk.with_operands(value, tuple(map(self._term, value.operands)))
+        )
 
     def _wide(self, value: Expression) -> Expression:
         if not value.type.is_half:
@@ -69,7 +88,9 @@ class _Widener(walk.Rewriter):
             twin = self.twins[variable]
             for statement in self.definitions[variable]:
                 if isinstance(statement, Assign):
-                    before[statement] = Assign((self._wide(statement.operands[0]),), twin, span=statement.span)
+                    before[statement] = Assign(
+                        (self._wide(statement.operands[0]),), twin, span=statement.span
+                    )
                 else:
                     after[statement] = Assign((build.cast(variable, twin.type),), twin, span=statement.span)
 
@@ -77,7 +98,12 @@ class _Widener(walk.Rewriter):
             for statement in block:
                 for inner in statement.blocks:
                     insert(inner)
-            block[:] = [item for statement in block for item in (before.get(statement), statement, after.get(statement)) if item]
+            block[:] = [
+                item
+                for statement in block
+                for item in (before.get(statement), statement, after.get(statement))
+                if item
+            ]
 
         if self.twins:
             insert(body)

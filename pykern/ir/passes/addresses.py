@@ -30,7 +30,12 @@ def mark_addresses(kernel: Kernel) -> None:
     general = _general_variables(statements)
 
     def mark(node: Expression | Statement, is_address: bool) -> tuple[Expression, ...]:
-        return tuple([visit(operand, at < _address_count(node, is_address)) for at, operand in enumerate(node.operands)])
+        return tuple(
+            [
+                visit(operand, at < _address_count(node, is_address))
+                for at, operand in enumerate(node.operands)
+            ]
+        )
 
     def visit(expression: Expression, is_address: bool) -> Expression:
         if not expression.operands:
@@ -40,7 +45,9 @@ def mark_addresses(kernel: Kernel) -> None:
         return walk.with_operands(expression, mark(expression, is_address))
 
     for statement in statements:
-        statement.operands = mark(statement, isinstance(statement, Assign) and statement.target not in general)
+        statement.operands = mark(
+            statement, isinstance(statement, Assign) and statement.target not in general
+        )
 
 
 def _is_linear(expression: Expression | Statement) -> bool:
@@ -53,7 +60,11 @@ def _address_count(node: Expression | Statement, is_address: bool) -> int:
         return len(node.buffer.shape)
     if isinstance(node, TensorRead | TensorWrite):
         return 5
-    passes_on = _is_linear(node) or isinstance(node, Assign) or (isinstance(node, Operation) and node.name == "from_end")
+    passes_on = (
+        _is_linear(node)
+        or isinstance(node, Assign)
+        or (isinstance(node, Operation) and node.name == "from_end")
+    )
     return len(node.operands) if is_address and passes_on else 0
 
 

@@ -33,12 +33,18 @@ class _Flattener(walk.Rewriter):
         indices = tuple(build.cast(index, type) for index in indices) or (build.constant(0, type),)
         if buffer.strides is None:
             return build.flatten(indices, [build.cast(size, type) for size in buffer.shape])
-        offsets = [build.multiply(index, build.cast(stride, type)) for index, stride in zip(indices, buffer.strides)]
+        offsets = [
+            build.multiply(index, build.cast(stride, type)) for index, stride in zip(indices, buffer.strides)
+        ]
         return reduce(build.add, offsets)
 
     def _scattered(self, buffer: Buffer, position: Expression, lanes: int) -> list[Expression] | None:
         """The position of each lane of a vector whose elements are not neighbours."""
-        if lanes == buffer.element.lanes or buffer.strides is None or build.is_constant(buffer.strides[-1], 1):
+        if (
+            lanes == buffer.element.lanes
+            or buffer.strides is None
+            or build.is_constant(buffer.strides[-1], 1)
+        ):
             return None
         first, stride = self.name("first", position), build.cast(buffer.strides[-1], position.type)
         return [build.add(first, build.multiply(stride, lane)) for lane in range(lanes)]
@@ -47,7 +53,10 @@ class _Flattener(walk.Rewriter):
         if not isinstance(expression, Load):
             return expression
         buffer = self._buffer(expression.buffer)
-        position, type = self._position(buffer, expression.operands), expression.type.with_scalar(buffer.element.scalar)
+        position, type = (
+            self._position(buffer, expression.operands),
+            expression.type.with_scalar(buffer.element.scalar),
+        )
         if lanes := self._scattered(buffer, position, type.lanes):
             loaded = build.vector([Load(type.scalar, (lane,), buffer) for lane in lanes])
         else:

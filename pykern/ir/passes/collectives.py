@@ -42,7 +42,9 @@ class _Lowering(walk.Rewriter):
         self.item = build.cast(build.linear_local_id(group, kernel.index), int32)
         self.width = min((size for size in target.device.subgroup_sizes if size >= kernel.simd), default=0)
         self.scratch: dict[Type, Buffer] = {}
-        loops = [statement for statement in walk.statements(kernel.body) if isinstance(statement, For | While)]
+        loops = [
+            statement for statement in walk.statements(kernel.body) if isinstance(statement, For | While)
+        ]
         self.repeated = {inner for loop in loops for inner in walk.statements(loop.body)}
         self.out: Block = []
 
@@ -53,9 +55,14 @@ class _Lowering(walk.Rewriter):
         length = simd if statement.scope == "simd" else self.size
         if statement.name == "shuffle":
             value, lane = statement.operands
-            source = build.apply("or", build.apply("and", self.item, -simd), build.apply("and", lane, simd - 1))
+            source = build.apply(
+                "or", build.apply("and", self.item, -simd), build.apply("and", lane, simd - 1)
+            )
             if self.width:
-                self._set(result, self._shuffle(value, self._new("lane", build.apply("and", source, self.width - 1))))
+                self._set(
+                    result,
+                    self._shuffle(value, self._new("lane", build.apply("and", source, self.width - 1))),
+                )
             else:
                 self._exchange(result, value, source)
             return self.out
@@ -108,23 +115,33 @@ class _Lowering(walk.Rewriter):
     def _butterfly(self, name: str, total: Variable, length: int) -> None:
         lane = self._new("lane", build.apply("and", self.item, self.width - 1))
         for level in reversed(range(length.bit_length() - 1)):
-            self._set(total, build.apply(name, total, self._shuffle(total, build.apply("xor", lane, 1 << level))))
+            self._set(
+                total, build.apply(name, total, self._shuffle(total, build.apply("xor", lane, 1 << level)))
+            )
 
     def _across_subgroups(self, name: str, total: Variable, is_repeated: bool) -> None:
         count = self.size // self.width
         partial = self._local(total.type, count)
-        store = Store((build.apply("shr", self.item, self.width.bit_length() - 1), total), partial, span=self.span)
-        self.out.append(If((build.apply("eq", build.apply("and", self.item, self.width - 1), 0),), [store], []))
+        store = Store(
+            (build.apply("shr", self.item, self.width.bit_length() - 1), total), partial, span=self.span
+        )
+        self.out.append(
+            If((build.apply("eq", build.apply("and", self.item, self.width - 1), 0),), [store], [])
+        )
         self._barrier()
         if count.bit_count() == 1 and 4 < count <= self.width:
             self._set(total, Load(total.type, (build.apply("and", self.item, count - 1),), partial))
             self._butterfly(name, total, count)
         else:
-            self.out += self._gather(name, total, partial, build.constant(0, int32), build.constant(count, int32), 1)
+            self.out += self._gather(
+                name, total, partial, build.constant(0, int32), build.constant(count, int32), 1
+            )
         if is_repeated:  # the next iteration writes the same memory
             self._barrier()
 
-    def _gather(self, name: str, total: Variable, memory: Buffer, first: Expression, stop: Expression, step: int) -> Block:
+    def _gather(
+        self, name: str, total: Variable, memory: Buffer, first: Expression, stop: Expression, step: int
+    ) -> Block:
         at = build.variable("at", int32)
         combine = Assign((build.apply(name, total, Load(total.type, (at,), memory)),), total, span=self.span)
         return [

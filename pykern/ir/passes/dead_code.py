@@ -26,7 +26,10 @@ from pykern.ir.nodes import (
 
 def remove_diagnostics(kernel: Kernel, target: Target) -> None:
     ignored = (Assert,) * (not target.checked) + (Print,) * (not target.can_print)
-    for block in [kernel.body, *(inner for statement in walk.statements(kernel.body) for inner in statement.blocks)]:
+    for block in [
+        kernel.body,
+        *(inner for statement in walk.statements(kernel.body) for inner in statement.blocks),
+    ]:
         block[:] = [statement for statement in block if not isinstance(statement, ignored)]
 
 

@@ -26,5 +26,11 @@ class _Emulator(walk.Rewriter):
         name, type = expression.name, expression.type
         if name in _ALWAYS or (name in self.missing and type.scalar is not float64):
             working = type.with_scalar(float32) if type.is_half else type
-            return build.cast(functions.call(name, *(build.cast(item, working) for item in expression.operands)), type)
-        return functions.call(name, *expression.operands) if name in ("min", "max") and type.is_float else expression
+            return build.cast(
+                functions.call(name, *(build.cast(item, working) for item in expression.operands)), type
+            )
+        return (
+            functions.call(name, *expression.operands)
+            if name in ("min", "max") and type.is_float
+            else expression
+        )

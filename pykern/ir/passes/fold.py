@@ -27,7 +27,10 @@ def _fold(block: Block, constants: Constants) -> None:
             _forget(constants, changed)
         if constants:
             statement.operands = tuple(
-                [walk.transform(operand, lambda part: constants.get(part, part)) for operand in statement.operands]
+                [
+                    walk.transform(operand, lambda part: constants.get(part, part))
+                    for operand in statement.operands
+                ]
             )
         first = statement.operands[0] if statement.operands else None
         if isinstance(statement, If) and isinstance(first, Constant):

@@ -39,12 +39,18 @@ def find_usage(kernel: Kernel) -> Usage:
         raise CompileError(
             "pk.batch_id() means nothing here, as no tensor access leaves out b=",
             "Leave out b=, or take the batch element from pk.global_id.",
-            next(item.span for item in statements if any(map(_is_batch_id, walk.subexpressions(item.operands)))),
+            next(
+                item.span for item in statements if any(map(_is_batch_id, walk.subexpressions(item.operands)))
+            ),
         )
     if implicit:
         _Broadcaster(any(access.tensor.type.batched for access in implicit)).run(kernel.body)
 
-    writes = {statement: argument for statement in statements if (argument := _written_argument(statement)) is not None}
+    writes = {
+        statement: argument
+        for statement in statements
+        if (argument := _written_argument(statement)) is not None
+    }
     repeated = []
     if any(access.tensor.type.batched for access in implicit):
         on_batch = Dependence(kernel.body, _is_batch_id, lambda item: isinstance(item, Atomic) or None)
@@ -88,7 +94,11 @@ class _Broadcaster(walk.Rewriter):
     def expression(self, expression: Expression) -> Expression:
         if isinstance(expression, TensorRead):
             return walk.with_operands(expression, self._operands(expression))
-        return build.constant(0, expression.type) if _is_batch_id(expression) and not self.is_batched else expression
+        return (
+            build.constant(0, expression.type)
+            if _is_batch_id(expression) and not self.is_batched
+            else expression
+        )
 
     def statement(self, statement: Statement) -> Iterable[Statement]:
         if isinstance(statement, TensorWrite):
@@ -99,7 +109,9 @@ class _Broadcaster(walk.Rewriter):
 def lower_grid(kernel: Kernel, usage: Usage) -> None:
     """Replaces the user's ids by the hardware's. The batch repeats the grid along axis 0."""
     index = kernel.index
-    sizes = [Parameter(index, (), f"grid_{name}", Source(None, "grid", axis)) for axis, name in enumerate("xyz")]
+    sizes = [
+        Parameter(index, (), f"grid_{name}", Source(None, "grid", axis)) for axis, name in enumerate("xyz")
+    ]
     ids: dict[tuple[str, int], Expression] = {("grid_size", axis): size for axis, size in enumerate(sizes)}
     limits: list[Expression] = list(sizes)
     prologue: Block = []
@@ -127,7 +139,8 @@ def lower_grid(kernel: Kernel, usage: Usage) -> None:
     _Renamer(ids).run(kernel.body)
     if kernel.group is None:
         beyond = [
-            build.apply("ge", WorkItem(index, (), "global_id", axis), limits[axis]) for axis in sorted({0, *usage.axes})
+            build.apply("ge", WorkItem(index, (), "global_id", axis), limits[axis])
+            for axis in sorted({0, *usage.axes})
         ]
         prologue.insert(0, If((build.any_of(beyond),), [Return((), span=kernel.span)], [], span=kernel.span))
     kernel.body[:0] = prologue

@@ -7,7 +7,18 @@ from collections.abc import Iterable
 
 from pykern.ir import build, walk
 from pykern.ir.device import Target
-from pykern.ir.nodes import Buffer, Constant, Definition, Expression, Kernel, Load, Operation, Statement, Store, Variable
+from pykern.ir.nodes import (
+    Buffer,
+    Constant,
+    Definition,
+    Expression,
+    Kernel,
+    Load,
+    Operation,
+    Statement,
+    Store,
+    Variable,
+)
 from pykern.ir.types import float32
 
 

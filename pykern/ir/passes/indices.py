@@ -18,22 +18,33 @@ class _Resolver(walk.Rewriter):
         super().__init__()
         self.checked = checked
 
-    def _indices(self, buffer: Buffer, operands: tuple[Expression, ...], lanes: int) -> tuple[Expression, ...]:
+    def _indices(
+        self, buffer: Buffer, operands: tuple[Expression, ...], lanes: int
+    ) -> tuple[Expression, ...]:
         resolved = list(operands)
         for axis, size in enumerate(buffer.shape):
-            index, width = operands[axis], lanes // buffer.element.lanes if axis == len(buffer.shape) - 1 else 1
+            index, width = (
+                operands[axis],
+                lanes // buffer.element.lanes if axis == len(buffer.shape) - 1 else 1,
+            )
             what = f"axis {axis} of {buffer.name!r}" if buffer.space != "table" else "a constant tuple"
-            resolved[axis] = self.expression(Bounded(index.type, (index, build.cast(size, index.type)), what, True, width))
+            resolved[axis] = self.expression(
+                Bounded(index.type, (index, build.cast(size, index.type)), what, True, width)
+            )
         return tuple(resolved)
 
     def expression(self, expression: Expression) -> Expression:
         if isinstance(expression, Load):
-            return walk.with_operands(expression, self._indices(expression.buffer, expression.operands, expression.type.lanes))
+            return walk.with_operands(
+                expression, self._indices(expression.buffer, expression.operands, expression.type.lanes)
+            )
         if isinstance(expression, Bounded) and not self.checked:
             return build.apply("from_end", *expression.operands)
         return expression
 
     def statement(self, statement: Statement) -> Iterable[Statement]:
         if isinstance(statement, Store | Atomic):
-            statement.operands = self._indices(statement.buffer, statement.operands, statement.operands[-1].type.lanes)
+            statement.operands = self._indices(
+                statement.buffer, statement.operands, statement.operands[-1].type.lanes
+            )
         return [statement]

@@ -37,10 +37,15 @@ class _Exits:
         self.done = build.variable("done", bool_)
 
     def remove(self) -> Block:
-        return [Assign((build.FALSE,), self.done, span=self.region.span), *self._outside_loops(self.region.body, 0)]
+        return [
+            Assign((build.FALSE,), self.done, span=self.region.span),
+            *self._outside_loops(self.region.body, 0),
+        ]
 
     def _leaves(self, statement: Statement) -> bool:
-        return any(isinstance(inner, Leave) and inner.region is self.region for inner in walk.statements([statement]))
+        return any(
+            isinstance(inner, Leave) and inner.region is self.region for inner in walk.statements([statement])
+        )
 
     def _outside_loops(self, block: Block, depth: int) -> Block:
         result: Block = []

@@ -76,10 +76,14 @@ class _Analysis:
         if expression.type.is_float:
             return _ANYTHING
         if expression.operands:
-            return intervals.of_node(expression, [self.interval(operand, known) for operand in expression.operands])
+            return intervals.of_node(
+                expression, [self.interval(operand, known) for operand in expression.operands]
+            )
         if expression in known:
             return known[expression]  # type: ignore[index]
-        return intervals.of_leaf(self.kernel, expression, lambda name: self.always.get(name) or intervals.whole(name.type))
+        return intervals.of_leaf(
+            self.kernel, expression, lambda name: self.always.get(name) or intervals.whole(name.type)
+        )
 
     def _simplify(self, expression: Expression, known: Known) -> tuple[Expression, Interval]:
         if not expression.operands:
@@ -146,7 +150,9 @@ class _Analysis:
                 if isinstance(subject, Variable):
                     own, bound = (self.interval(side, known).wrapped(side.type) for side in (subject, other))
                     low = max(own.low, bound.low + (name == "gt")) if name in ("gt", "ge", "eq") else own.low
-                    high = min(own.high, bound.high - (name == "lt")) if name in ("lt", "le", "eq") else own.high
+                    high = (
+                        min(own.high, bound.high - (name == "lt")) if name in ("lt", "le", "eq") else own.high
+                    )
                     raw = self.interval(subject, known)
                     # An index that is non-negative unless it overflowed is worth more than an upper bound.
                     if low <= high and not (low < 0 <= raw.low):
@@ -159,7 +165,9 @@ def _forget(known: Known, variables: set[Variable]) -> None:
         known.pop(variable, None)
 
 
-def _cheaper(node: Operation, operands: tuple[Expression, ...], raw: tuple[Interval, ...]) -> Expression | None:
+def _cheaper(
+    node: Operation, operands: tuple[Expression, ...], raw: tuple[Interval, ...]
+) -> Expression | None:
     name, type = node.name, node.type
     ranges = [interval.wrapped(type) for interval in raw]
     left, right = ranges[0], ranges[-1]
@@ -185,7 +193,9 @@ def _cheaper(node: Operation, operands: tuple[Expression, ...], raw: tuple[Inter
 
 def _is_aligned(access: Load | Store, lanes: int, ranges: tuple[Interval, ...] | list[Interval]) -> bool:
     buffer = access.buffer
-    return buffer.aligned and lanes > buffer.element.lanes and 1 << ranges[len(buffer.shape) - 1].zeros >= lanes
+    return (
+        buffer.aligned and lanes > buffer.element.lanes and 1 << ranges[len(buffer.shape) - 1].zeros >= lanes
+    )
 
 
 def _is_plain_loop(loop: For, ranges: list[Interval]) -> bool:

@@ -39,7 +39,9 @@ def collect_resources(kernel: Kernel, target: Target) -> None:
     scalars = {item.source: item for item in expressions if isinstance(item, Parameter)}
     if len(scalars) < len({item for item in expressions if isinstance(item, Parameter)}):
         _Unifier(scalars).run(kernel.body)
-    passed = sorted((memory for memory in memories if memory.source), key=lambda memory: _order(memory.source))
+    passed = sorted(
+        (memory for memory in memories if memory.source), key=lambda memory: _order(memory.source)
+    )
     kernel.parameters = [*passed, *(scalars[source] for source in sorted(scalars, key=_order))]
     kernel.allocations = [memory for memory in memories if isinstance(memory, Buffer) and not memory.source]
 
@@ -79,7 +81,11 @@ def check_limits(kernel: Kernel, device: DeviceDescription) -> None:
             kernel.span,
         )
     for image in passed:
-        if isinstance(image, Image) and image in kernel.read & kernel.written and not device.read_write_images:
+        if (
+            isinstance(image, Image)
+            and image in kernel.read & kernel.written
+            and not device.read_write_images
+        ):
             raise LaunchError(
                 f"{image.name!r} is a texture that the kernel both reads and writes, which {device.name} cannot do",
                 "Write to a second tensor, or use storage='buffer'.",

@@ -35,7 +35,9 @@ Coordinates = dict[str, Expression]
 
 
 def lower_tensors(kernel: Kernel, target: Target) -> None:
-    written = {statement.tensor for statement in walk.statements(kernel.body) if isinstance(statement, TensorWrite)}
+    written = {
+        statement.tensor for statement in walk.statements(kernel.body) if isinstance(statement, TensorWrite)
+    }
     _Lowering(target, written).run(kernel.body)
 
 
@@ -65,18 +67,26 @@ class _Lowering(walk.Rewriter):
             storage, source = tensor.type.storage, Source(tensor.argument, "data")
             scalar = uint8 if tensor.type.element.is_bool else tensor.type.element
             if storage in IMAGE_KINDS:
-                self.memories[tensor] = Image(tensor.name, scalar.with_lanes(4), IMAGE_KINDS[storage], source, tensor)
+                self.memories[tensor] = Image(
+                    tensor.name, scalar.with_lanes(4), IMAGE_KINDS[storage], source, tensor
+                )
             else:
-                element, axes = (scalar, "byxzc") if _is_ragged(tensor) else (scalar.with_lanes(4), AXES[storage][0])
+                element, axes = (
+                    (scalar, "byxzc") if _is_ragged(tensor) else (scalar.with_lanes(4), AXES[storage][0])
+                )
                 shape = tuple(tensor.sizes[axis] for axis in axes)
-                self.memories[tensor] = Buffer(tensor.name, element, "global", shape, source=source, tensor=tensor)
+                self.memories[tensor] = Buffer(
+                    tensor.name, element, "global", shape, source=source, tensor=tensor
+                )
         return self.memories[tensor]
 
     def _checked(self, tensor: Tensor, at: Coordinates, axes: Iterable[str]) -> Coordinates:
         if not self.target.checked:
             return at
         return at | {
-            axis: Bounded(at[axis].type, (at[axis], tensor.sizes[axis]), f"coordinate {axis} of {tensor.name!r}")
+            axis: Bounded(
+                at[axis].type, (at[axis], tensor.sizes[axis]), f"coordinate {axis} of {tensor.name!r}"
+            )
             for axis in axes
         }
 
@@ -98,7 +108,11 @@ class _Lowering(walk.Rewriter):
     def _sampled_axes(self, tensor: Tensor) -> str:
         """The axes along which leaving the tensor means leaving the image."""
         storage = tensor.type.storage
-        if not self.target.zero_sampler or IMAGE_KINDS.get(storage, "buffer") == "buffer" or tensor in self.written:
+        if (
+            not self.target.zero_sampler
+            or IMAGE_KINDS.get(storage, "buffer") == "buffer"
+            or tensor in self.written
+        ):
             return ""
         return "xyz" if storage == "texture_3d" else "xy"
 
@@ -117,11 +131,15 @@ class _Lowering(walk.Rewriter):
                 at[axis] = build.apply("min", build.apply("max", at[axis], 0), build.subtract(size, 1))
             elif axis not in sampled:
                 # As unsigned, a negative coordinate is too large.
-                inside.append(build.apply("lt", *(build.cast(side, size.type.unsigned) for side in (at[axis], size))))
+                inside.append(
+                    build.apply("lt", *(build.cast(side, size.type.unsigned) for side in (at[axis], size)))
+                )
         texel = self._load(tensor, at, bool(sampled), is_guarded=bool(inside))
         value = build.choose(build.all_of(inside), build.cast(texel, expression.type), 0)
         # A texture of fewer than four channels fills the rest in its own way.
-        is_zero_padded = isinstance(fill, Constant) and repr(abs(fill.value)) == repr(fill.value) and not fill.value
+        is_zero_padded = (
+            isinstance(fill, Constant) and repr(abs(fill.value)) == repr(fill.value) and not fill.value
+        )
         if tensor.type.whole_slices or (is_zero_padded and tensor.type.storage != "single_texture_2d"):
             return value
         return build.choose(real_lanes(tensor, at["s"]), value, fill)
@@ -134,7 +152,9 @@ class _Lowering(walk.Rewriter):
             return Load(memory.element, position, memory)
         first = position[0] if is_guarded else self.name("first", position[0])
         remaining = _remaining(tensor, at["s"])
-        lanes: list[Expression] = [Load(memory.element, (build.add(first, lane),), memory) for lane in range(4)]
+        lanes: list[Expression] = [
+            Load(memory.element, (build.add(first, lane),), memory) for lane in range(4)
+        ]
         lanes[1:] = [build.choose(build.apply("gt", remaining, lane), lanes[lane], 0) for lane in (1, 2, 3)]
         return build.vector(lanes)
 
@@ -149,10 +169,15 @@ class _Lowering(walk.Rewriter):
             assert isinstance(memory, Buffer)
             first, lanes = self.name("first", position[0]), build.lanes_of(self.name("texel", value))
             stores: list[Statement] = [
-                Store((build.add(first, lane), part), memory, span=self.span) for lane, part in enumerate(lanes)
+                Store((build.add(first, lane), part), memory, span=self.span)
+                for lane, part in enumerate(lanes)
             ]
             tests = [build.apply("gt", _remaining(tensor, at["s"]), lane) for lane in range(4)]
             return [stores[0], *(If((tests[lane],), [stores[lane]], []) for lane in (1, 2, 3))]
         if not tensor.type.whole_slices:
             value = build.choose(real_lanes(tensor, at["s"]), value, 0)
-        return [ImageWrite((*position, value), memory) if isinstance(memory, Image) else Store((*position, value), memory)]
+        return [
+            ImageWrite((*position, value), memory)
+            if isinstance(memory, Image)
+            else Store((*position, value), memory)
+        ]

@@ -42,11 +42,15 @@ def varying_variables(kernel: Kernel) -> set[Variable]:
 
 
 def check_uniformity(kernel: Kernel) -> None:
-    joint = [statement for statement in walk.statements(kernel.body) if isinstance(statement, Barrier | Collective)]
+    joint = [
+        statement for statement in walk.statements(kernel.body) if isinstance(statement, Barrier | Collective)
+    ]
     divergence = _within_group(kernel).divergence if joint else {}
     for statement in joint:
         if cause := divergence.get(statement):
-            what = f"this {statement.scope} operation" if isinstance(statement, Collective) else "this barrier"
+            what = (
+                f"this {statement.scope} operation" if isinstance(statement, Collective) else "this barrier"
+            )
             kind = type(cause).__name__.lower() if isinstance(cause, Jump | If) else "loop"
             line = f" at line {cause.span.line}" if cause.span else ""
             raise CompileError(

@@ -22,10 +22,17 @@ def _unroll(block: Block) -> None:
     for statement in block:
         for inner in statement.blocks:
             _unroll(inner)
-        if isinstance(statement, For) and (values := constant_range(statement)) and _is_worthwhile(statement, values):
+        if (
+            isinstance(statement, For)
+            and (values := constant_range(statement))
+            and _is_worthwhile(statement, values)
+        ):
             for value in values:
                 counter = build.constant(value, statement.target.type)
-                result += [Assign((counter,), statement.target, span=statement.span), *walk.clone(statement.body)]
+                result += [
+                    Assign((counter,), statement.target, span=statement.span),
+                    *walk.clone(statement.body),
+                ]
         else:
             result.append(statement)
     block[:] = result

@@ -41,7 +41,9 @@ def describe(device: Any) -> DeviceDescription:
         extensions=extensions,
         max_image_buffer=device.image_max_buffer_size if images else 0,
         max_image_2d=(device.image2d_max_width, device.image2d_max_height) if images else (0, 0),
-        max_image_3d=(device.image3d_max_width, device.image3d_max_height, device.image3d_max_depth) if volumes else (0, 0, 0),
+        max_image_3d=(device.image3d_max_width, device.image3d_max_height, device.image3d_max_depth)
+        if volumes
+        else (0, 0, 0),
         max_image_layers=device.image_max_array_size if images else 0,
         image_row_alignment=device.image_pitch_alignment if over_buffers else 0,
     )
@@ -54,5 +56,7 @@ def _subgroup_sizes(device: Any, vendor: str, extensions: frozenset[str]) -> tup
     if vendor == "intel" and {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= extensions:
         return (16, 32)  # every generation has these; not all have 8
     if vendor == "mali" and "cl_khr_subgroup_shuffle" in extensions:
-        return catalogue.describe(device.name).subgroup_sizes if catalogue.identify("", device.name)[1] else ()
+        return (
+            catalogue.describe(device.name).subgroup_sizes if catalogue.identify("", device.name)[1] else ()
+        )
     return ()

@@ -92,7 +92,12 @@ class OpenCLDevice(Device):
         if isinstance(buffer, _View):  # OpenCL has no views of views
             return self.view(buffer.parent, buffer.offset + offset, nbytes)
         with self._reporting("make a view of a buffer"):
-            return _View(cl.Buffer.from_int_ptr(buffer.address).get_sub_region(offset, max(nbytes, 1)), nbytes, buffer, offset)
+            return _View(
+                cl.Buffer.from_int_ptr(buffer.address).get_sub_region(offset, max(nbytes, 1)),
+                nbytes,
+                buffer,
+                offset,
+            )
 
     def allocate_image(self, format: ImageFormat, over: Memory | None = None) -> Memory:
         texel = format.channels * format.scalar.size
@@ -106,11 +111,13 @@ class OpenCLDevice(Device):
         elif over:
             alignment = self.description.image_row_alignment
             layout.pitches = (-(-format.extent[0] // alignment) * alignment * texel, 0)
-        layout.buffer = over and over.handle
+        layout.buffer = over and cl.Buffer.from_int_ptr(over.address)
         order = getattr(cl.channel_order, _CHANNEL_ORDERS[format.channels])
         pixel = cl.ImageFormat(order, getattr(cl.channel_type, _CHANNEL_TYPES[format.scalar.name]))
         with self._reporting(f"allocate an image of {format.extent} texels"):
-            return _Image(cl.Image(self.queue.context, cl.mem_flags.READ_WRITE, pixel, desc=layout), format, over)
+            return _Image(
+                cl.Image(self.queue.context, cl.mem_flags.READ_WRITE, pixel, desc=layout), format, over
+            )
 
     def _copy(self, memory: Memory, array: np.ndarray, inward: bool) -> None:
         handle, region = memory.handle, {}
@@ -145,12 +152,16 @@ class OpenCLDevice(Device):
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         if self.description.vendor == "mali" and code.interface.subgroup_size:
             options.append("-cl-std=CL2.0")
-        key = cache.key(code.text, options, self.handle.name, self.handle.driver_version, self.handle.platform.version)
+        key = cache.key(
+            code.text, options, self.handle.name, self.handle.driver_version, self.handle.platform.version
+        )
         # PoCL has a cache of its own, and asking it for a binary compiles every kernel a second time.
         keeps_binary = not (self.is_pocl or self.is_simulator)
         if keeps_binary and (binary := cache.read(key)):
             with contextlib.suppress(cl.Error):
-                return OpenCLProgram(self, cl.Program(context, [self.handle], [binary]).build(options), code.interface)
+                return OpenCLProgram(
+                    self, cl.Program(context, [self.handle], [binary]).build(options), code.interface
+                )
         try:
             program = cl.Program(context, code.text).build(options, cache_dir=False)
         except cl.Error as error:

@@ -34,7 +34,9 @@ class OpenCLProgram(Program):
         limit, kernel = ctypes.c_size_t(), _KernelObject(program, interface.name)
         query = cl.kernel_work_group_info.WORK_GROUP_SIZE
         size, handle = ctypes.c_size_t(ctypes.sizeof(limit)), ctypes.c_void_p(device.handle.int_ptr)
-        _check(_library.clGetKernelWorkGroupInfo(kernel.handle, handle, query, size, ctypes.byref(limit), None))
+        _check(
+            _library.clGetKernelWorkGroupInfo(kernel.handle, handle, query, size, ctypes.byref(limit), None)
+        )
         # NVIDIA answers 256 whatever the kernel, and runs any group whose registers fit.
         is_nvidia = device.description.vendor == "nvidia"
         self.max_group_size = device.description.max_group_size if is_nvidia else limit.value
@@ -46,7 +48,17 @@ class OpenCLProgram(Program):
         items = sizes(*(count * size for count, size in zip(groups, group)))
         scope: dict[str, Any] = {
             "enqueue": _library.clEnqueueNDRangeKernel,
-            "operands": (ctypes.c_void_p(device.queue.int_ptr), kernel.handle, 3, None, items, sizes(*group), 0, None, None),
+            "operands": (
+                ctypes.c_void_p(device.queue.int_ptr),
+                kernel.handle,
+                3,
+                None,
+                items,
+                sizes(*group),
+                0,
+                None,
+                None,
+            ),
             "kept": (kernel, list(values)),
             "device": device,
             "check": _check,
@@ -61,10 +73,18 @@ class OpenCLProgram(Program):
                 setter(value if slot.kind == "scalar" else value.address)
                 continue
             parameters.append(f"v{at}")
-            identity, passed = (f"v{at}", f"v{at}") if slot.kind == "scalar" else (f"v{at}.serial", f"v{at}.address")
-            updates.append(f"    if last[{at}] is not {identity}: last[{at}] = None; set{at}({passed}); last[{at}] = {identity}")
+            identity, passed = (
+                (f"v{at}", f"v{at}") if slot.kind == "scalar" else (f"v{at}.serial", f"v{at}.address")
+            )
+            updates.append(
+                f"    if last[{at}] is not {identity}: last[{at}] = None; set{at}({passed}); last[{at}] = {identity}"
+            )
         lines = ["if device.is_forked: device.refuse_after_fork()"]
-        lines += ["with lock:", *updates, "    status = enqueue(*operands)"] if updates else ["status = enqueue(*operands)"]
+        lines += (
+            ["with lock:", *updates, "    status = enqueue(*operands)"]
+            if updates
+            else ["status = enqueue(*operands)"]
+        )
         lines.append("if status: check(status)")
         if not device.description.is_gpu:
             lines += ["count[0] += 1", f"if not count[0] % {_BACKLOG}: device.synchronize()"]
@@ -74,7 +94,9 @@ class OpenCLProgram(Program):
 class _KernelObject:
     def __init__(self, program: Any, name: str) -> None:
         status = ctypes.c_int()
-        created = _library.clCreateKernel(ctypes.c_void_p(program.int_ptr), name.encode(), ctypes.byref(status))
+        created = _library.clCreateKernel(
+            ctypes.c_void_p(program.int_ptr), name.encode(), ctypes.byref(status)
+        )
         _check(status.value)
         self.handle = ctypes.c_void_p(created)
         weakref.finalize(self, _library.clReleaseKernel, self.handle).atexit = False
