@@ -27,7 +27,7 @@ from pykern.runtime.arguments import Declared
 from pykern.runtime.driver import Code, Device, Triple
 from pykern.runtime.launch import Compiled, Launch, check_group
 from pykern.runtime.listing import Listing
-from pykern.runtime.memory import Array, Tensor
+from pykern.runtime.memory import Array, Placeholder, Tensor
 
 Group = int | Sequence[int] | None
 
@@ -187,6 +187,9 @@ class Kernel:
 
     def _first_launch(self, key: tuple[Any, ...], values: tuple[Any, ...]) -> None:
         grid, group, precision, device = key[:4]
+        for value in values:
+            if isinstance(value, Placeholder):
+                return value.record_launch(self, grid, values, group, precision)
         launch = self._launch(grid, values, group, precision, device, False)
         chosen = launch.device
         follows_default = device is None and not any(isinstance(value, Tensor | Array) for value in values)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -99,6 +100,18 @@ class Array:
         return f"<Array {self.shape} {self.dtype} on {self.device.name}>"
 
 
+class Placeholder(ABC):
+    """A tensor that does not exist yet, such as a graph's value. A launch that is given one is only recorded."""
+
+    @abstractmethod
+    def empty_like(self) -> Any: ...
+
+    @abstractmethod
+    def record_launch(
+        self, kernel: Any, grid: Any, values: Sequence[Any], group: Any, precision: Any
+    ) -> None: ...
+
+
 def host_array(data: Any, what: str) -> np.ndarray:
     """`data` as a NumPy array of numbers in the machine's byte order."""
     try:
@@ -133,6 +146,8 @@ def _allocated(shape: Sequence[int], precision: Any, dtype: Any, kind: str, devi
 def empty_like(tensor: Tensor) -> Tensor:
     """An uninitialised tensor with the same descriptor, on the same device."""
     if not isinstance(tensor, Tensor):
+        if isinstance(tensor, Placeholder):
+            return tensor.empty_like()
         raise LaunchError(
             f"empty_like takes a pk.Tensor, not {type(tensor).__name__}", "Use pk.empty(shape)."
         )
