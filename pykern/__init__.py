@@ -103,11 +103,13 @@ from pykern.version import __version__
 
 if TYPE_CHECKING:
     from pykern import ops, testing
+    from pykern.runtime.tuning import autotune
 
 # Loaded on first use, to keep `import pykern` quick: each name's module, or None if it is one itself.
 _LAZY: dict[str, str | None] = {
     "ops": None,
     "testing": None,
+    "autotune": "pykern.runtime.tuning",
 }
 
 
@@ -155,6 +157,7 @@ __all__ = [
     "atomic_min",
     "atomic_or",
     "atomic_xor",
+    "autotune",
     "barrier",
     "batch_id",
     "bitcast",

@@ -21,6 +21,9 @@ from pykern.ops.binary import (
     squared_diff,
     sub,
 )
+from pykern.ops.convolution.conv2d import conv2d
+from pykern.ops.convolution.depthwise import depthwise_conv2d
+from pykern.ops.convolution.transposed import transposed_conv2d
 from pykern.ops.elementwise import add_n, select
 from pykern.ops.indexing import gather, one_hot
 from pykern.ops.joining import concat, split
@@ -63,10 +66,12 @@ __all__ = [
     "cast",
     "ceil",
     "concat",
+    "conv2d",
     "copy",
     "cos",
     "cumsum",
     "depth_to_space",
+    "depthwise_conv2d",
     "div",
     "elu",
     "equal",
@@ -123,4 +128,5 @@ __all__ = [
     "tanh",
     "tile",
     "transpose",
+    "transposed_conv2d",
 ]

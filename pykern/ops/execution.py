@@ -53,8 +53,10 @@ class Executable:
             step.kernel[step.grid](*arguments, group=step.group, precision=step.precision, device=self.device)
         return tuple(memory[value] for value in self.plan.outputs)
 
-    def bind(self, tensors: Sequence[pk.Tensor]) -> tuple[list[Callable[[], None]], tuple[pk.Tensor, ...]]:
-        """The launches as a graph would make them, with shapes compiled in, and the tensors they fill."""
+    def bind(
+        self, tensors: Sequence[pk.Tensor], static_shapes: bool = True
+    ) -> tuple[list[Callable[[], None]], tuple[pk.Tensor, ...]]:
+        """Prebound launches, as a graph would make them, and the tensors they fill."""
         memory = self._memory(tensors)
         launches = [
             step.kernel.bind(
@@ -63,7 +65,7 @@ class Executable:
                 group=step.group,
                 precision=step.precision,
                 device=self.device,
-                static_shapes=True,
+                static_shapes=static_shapes,
             )
             for step in self.plan.steps
         ]

@@ -1,0 +1,205 @@
+"""Depthwise convolution: a filter for each channel."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import pykern as pk
+from pykern.errors import LaunchError
+from pykern.ir.device import DeviceDescription
+from pykern.ops.convolution.filters import (
+    as_choice,
+    checked_bias,
+    checked_input,
+    checked_weights,
+    forced_fields,
+    padded,
+)
+from pykern.ops.convolution.kernel import vector
+from pykern.ops.convolution.parameters import LARGEST_BLOCK, Problem, ceil_div
+from pykern.ops.op import Choice, op
+from pykern.ops.plan import Plan, Step, Value, Weights
+from pykern.ops.window import Axis, Padding, Pair, sliding_window
+
+# The most taps, and the most multiplications of texels, that the blocked kernel unrolls.
+_MOST_TAPS = 49
+_MOST_PRODUCTS = 1024
+
+
+@dataclass(frozen=True)
+class DepthwiseParameters:
+    method: Literal["general", "blocked"] = "blocked"
+    # Outputs along x and y that one work item of the blocked kernel makes.
+    block: tuple[int, int] = (1, 1)
+    group: int = 64
+
+
+def find_block(dst: pk.Tensor, block: tuple[int, int], linear: bool) -> tuple[int, int, int, int]:
+    """The (x, y, s, b) of this work item's first output. A linear grid wastes nothing on small images."""
+    if linear:
+        columns, rows = ceil_div(dst.Width(), block[0]) * dst.Batch(), ceil_div(dst.Height(), block[1])
+        column, rest = pk.global_id(0) % columns, pk.global_id(0) // columns
+        row, s = rest % rows, rest // rows
+    else:
+        column, row, s = pk.global_id(0), pk.global_id(1), pk.global_id(2)
+    return column // dst.Batch() * block[0], row * block[1], s, column % dst.Batch()
+
+
+def read_repeated(src: pk.Tensor, x: int, y: int, s: int, b: int, multiplier: int, border: str | None) -> Any:
+    """Slice `s` of the tensor in which each channel of `src` stands `multiplier` times."""
+    texel = src.Read(x, y, s // multiplier, b=b, border=border)
+    if multiplier == 1:
+        return texel
+    first, second, third, fourth = [texel[(s % multiplier * 4 + lane) // multiplier] for lane in range(4)]
+    return pk.flt4(first, second, third, fourth)
+
+
+@pk.kernel
+def depthwise_general(
+    src: pk.Tensor,
+    weights: pk.Array,
+    dst: pk.Tensor,
+    window: pk.Const,
+    multiplier: pk.Const,
+    linear: pk.Const,
+) -> None:
+    """One output for each work item, under a window of any size. A slice's bias follows its weights."""
+    x, y, s, b = find_block(dst, (1, 1), linear)
+    first = s * (window.taps + 1)
+    total = pk.accum4(vector(weights, first + window.taps))
+    for ky in range(window.y.size):
+        for kx in range(window.x.size):
+            texel = read_repeated(
+                src, window.x.source(x, kx), window.y.source(y, ky), s, b, multiplier, window.border
+            )
+            total += texel * vector(weights, first + ky * window.x.size + kx)
+    dst.Write(total, x, y, s, b=b)
+
+
+def footprint(axis: Axis, outputs: int) -> tuple[tuple[int, tuple[tuple[int, int], ...]], ...]:
+    """Each input that `outputs` neighbouring windows touch: its offset, and the (output, tap) that use it."""
+    uses: dict[int, list[tuple[int, int]]] = {}
+    for output, tap in itertools.product(range(outputs), range(axis.size)):
+        uses.setdefault(axis.source(output, tap), []).append((output, tap))
+    return tuple((offset, tuple(uses[offset])) for offset in sorted(uses))
+
+
+@pk.kernel
+def depthwise_blocked(
+    src: pk.Tensor,
+    weights: pk.Array,
+    dst: pk.Tensor,
+    window: pk.Const,
+    multiplier: pk.Const,
+    linear: pk.Const,
+    block: pk.Const,
+    columns: pk.Const,
+    rows: pk.Const,
+) -> None:
+    """A block of outputs under a small window, such as 3x3. Each input is read once for all who use it."""
+    x, y, s, b = find_block(dst, block, linear)
+    taps = [vector(weights, s * (window.taps + 1) + tap) for tap in range(window.taps + 1)]
+    totals = pk.private_array((block[1], block[0]), pk.accum4)
+    for i, j in itertools.product(range(block[1]), range(block[0])):
+        totals[i, j] = taps[window.taps]
+
+    left, top = x * window.x.stride, y * window.y.stride
+    for dy, row_uses in rows:
+        for dx, column_uses in columns:
+            texel = read_repeated(src, left + dx, top + dy, s, b, multiplier, "zero")
+            for (i, ky), (j, kx) in itertools.product(row_uses, column_uses):
+                totals[i, j] += texel * taps[ky * window.x.size + kx]
+
+    for i, j in itertools.product(range(block[1]), range(block[0])):
+        if (i == 0 or y + i < dst.Height()) and (j == 0 or x + j < dst.Width()):
+            dst.Write(totals[i, j], x + j, y + i, s, b=b)
+
+
+@op
+def depthwise_conv2d(
+    device: DeviceDescription,
+    x: Value,
+    weights: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    stride: Pair = 1,
+    padding: Padding = "valid",
+    dilation: Pair = 1,
+    parameters: Choice | None = None,
+) -> Plan:
+    """Filters each channel of `x` alone, with `weights` of shape (multiplier, height, width, channels).
+
+    Filter m of channel c makes output channel c * multiplier + m. The rest is as in `conv2d`.
+    """
+    problem, filters = _problem(x, weights, stride, padding, dilation)
+    dst, window = problem.dst, problem.window
+    [forced] = forced_fields(parameters, DepthwiseParameters)
+    p = replace(_default(device, problem), **forced)
+    if objection := _objection(device, problem, p):
+        raise LaunchError(
+            f"{objection} (weights of shape {filters.shape}, input of shape {problem.src.shape})"
+        )
+
+    taps = filters.transpose(1, 2, 3, 0).reshape(window.taps, dst.channels)
+    table = padded(np.vstack([taps, checked_bias(bias, dst.channels, filters)]), 1, 4)
+    packed = np.array(table.reshape(-1, dst.slices, 4).transpose(1, 0, 2), dst.dtype, order="C").reshape(-1)
+
+    y, linear = Value(dst), device.is_gpu
+    arguments: tuple[Any, ...] = (x, Weights(packed), y, window, len(filters), linear)
+    kernel, block = depthwise_general, (1, 1)
+    if p.method == "blocked":
+        kernel, block = depthwise_blocked, p.block
+        arguments += (block, footprint(window.x, block[0]), footprint(window.y, block[1]))
+    grid = ceil_div(dst.width, block[0]) * dst.batch, ceil_div(dst.height, block[1]), dst.slices
+    flops = 2 * problem.positions * taps.size
+    if linear:
+        return Plan((Step(kernel, (math.prod(grid),), arguments, (p.group,), flops),), (y,))
+    return Plan((Step(kernel, grid, arguments, None, flops),), (y,))
+
+
+@depthwise_conv2d.tunable
+def _candidates(device: DeviceDescription, *arguments: object, **attributes: object) -> Iterator[Choice]:
+    blocks = [(1, 1), (1, 2), (2, 1), (2, 2), (1, 4), (4, 1), (2, 4), (4, 2), (1, 7)]
+    for group in (64, 128, 256) if device.is_gpu else (64,):
+        yield as_choice(DepthwiseParameters("general", (1, 1), group))
+        yield from (as_choice(DepthwiseParameters("blocked", block, group)) for block in blocks)
+
+
+def _default(device: DeviceDescription, problem: Problem) -> DepthwiseParameters:
+    group = min(128 if device.vendor == "nvidia" else 64, device.max_group_size)
+    if problem.window.taps > _MOST_TAPS:
+        return DepthwiseParameters("general", (1, 1), group)
+    if not device.is_gpu:
+        return DepthwiseParameters("blocked", (4, 1), group)
+    load = problem.texels / device.compute_units
+    if device.vendor == "nvidia":
+        return DepthwiseParameters(
+            "blocked", (1, 4) if load > 2048 else (1, 2) if load > 512 else (1, 1), group
+        )
+    return DepthwiseParameters(
+        "blocked", (2, 2) if load > 1024 and problem.window.taps <= 9 else (1, 1), group
+    )
+
+
+def _objection(device: DeviceDescription, problem: Problem, p: DepthwiseParameters) -> str | None:
+    if not 1 <= p.group <= device.max_group_size:
+        return f"group lies between 1 and {device.max_group_size} on {device.name}, and {p.group} does not"
+    if min(p.block) < 1 or math.prod(p.block) > LARGEST_BLOCK:
+        return f"a block holds between 1 and {LARGEST_BLOCK} texels, and {p.block} does not"
+    if p.method == "blocked" and math.prod(p.block) * problem.window.taps > _MOST_PRODUCTS:
+        return f"a block times the window's taps is at most {_MOST_PRODUCTS}"
+    return None
+
+
+def _problem(
+    x: Value, weights: ArrayLike, stride: Pair, padding: Padding, dilation: Pair
+) -> tuple[Problem, np.ndarray]:
+    src = checked_input(x)
+    filters = checked_weights(weights, src)
+    window = sliding_window(src, filters.shape[1:3], stride, padding, dilation)
+    return Problem(src, window.output(src, len(filters) * src.channels), window), filters

@@ -1,0 +1,182 @@
+"""The record that specialises the convolution kernel, and the problem that it is chosen for."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from pykern.ir.device import DeviceDescription
+from pykern.ir.tensor import TensorDescriptor
+from pykern.ops.window import Window
+
+# Limits on what one work item unrolls, past which compiling takes minutes and registers have long run out.
+LARGEST_BLOCK = 64
+_LARGEST_UNROLLED = 256
+# A split reduction passes through local memory in one round if it takes no more texels than this.
+_ONE_ROUND = 1024
+
+
+def ceil_div(count: int, size: int) -> int:
+    return (count + size - 1) // size
+
+
+class Problem(NamedTuple):
+    """A convolution as a matrix product: positions by steps, times steps by output slices.
+
+    A step is one source slice under one tap. Slices are counted within one of the `groups`.
+    """
+
+    src: TensorDescriptor
+    dst: TensorDescriptor
+    window: Window
+    groups: int = 1
+    # Each row of the output has weights of its own.
+    weights_per_row: bool = False
+
+    @property
+    def src_slices(self) -> int:
+        return self.src.slices // self.groups
+
+    @property
+    def dst_slices(self) -> int:
+        return self.dst.slices // self.groups
+
+    @property
+    def steps(self) -> int:
+        return self.window.taps * self.src_slices
+
+    @property
+    def columns(self) -> int:
+        return self.dst.width * self.dst.batch
+
+    @property
+    def positions(self) -> int:
+        return self.columns * self.dst.height
+
+    @property
+    def texels(self) -> int:
+        return self.positions * self.dst.slices
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """How the convolution kernel divides its work. docs/tuning.md describes each field."""
+
+    block: tuple[int, int, int] = (1, 1, 1)
+    group: tuple[int, int, int] = (32, 1, 1)
+    split: int = 1
+    unroll: int = 1
+    linear: Literal["none", "spatial", "all"] = "spatial"
+    order: tuple[int, int, int] = (0, 1, 2)
+    weights: Literal["global", "constant", "local", "simd8", "simd16", "simd32"] = "global"
+    inputs: Literal["global", "local"] = "global"
+    layout: Literal["I4O4", "O4I4"] = "I4O4"
+
+    @property
+    def positions(self) -> int:
+        """Output positions that one work item sums."""
+        return self.block[0] * self.block[1]
+
+    @property
+    def slices(self) -> int:
+        """Output slices that one work item sums."""
+        return self.block[2]
+
+    @property
+    def items(self) -> int:
+        """Work items in a group."""
+        return math.prod(self.group) * self.split
+
+    @property
+    def team(self) -> tuple[int, int]:
+        """Work items along the positions and along the slices of a tile: a group, or else one alone."""
+        return (1, 1) if self.linear == "all" else (self.group[0] * self.group[1], self.group[2])
+
+    @property
+    def tile_positions(self) -> int:
+        return self.positions * self.team[0]
+
+    @property
+    def tile_slices(self) -> int:
+        return self.slices * self.team[1]
+
+    @property
+    def tile_width(self) -> int:
+        return self.block[0] * self.group[0]
+
+    @property
+    def tile_height(self) -> int:
+        return self.block[1] * self.group[1]
+
+    @property
+    def stage(self) -> int:
+        """Steps that a group takes in one turn of its loop."""
+        return self.unroll * self.split
+
+    @property
+    def simd(self) -> int:
+        """The width at which weights are broadcast, or zero."""
+        return int(self.weights[4:]) if self.weights.startswith("simd") else 0
+
+    @property
+    def staged_weights(self) -> int:
+        """Vectors of weights that a stage holds in local memory."""
+        return self.stage * 4 * self.tile_slices if self.weights == "local" else 0
+
+    @property
+    def staged_inputs(self) -> int:
+        return self.stage * self.tile_positions if self.inputs == "local" else 0
+
+    @property
+    def slices_per_round(self) -> int:
+        """How much of its block each work item hands over at once, when a split reduction is added up."""
+        return self.slices if self.items * self.positions * self.slices <= _ONE_ROUND else 1
+
+    @property
+    def local_texels(self) -> int:
+        """Local memory holds two stages, and afterwards the parts of a split reduction."""
+        parts = self.items * self.positions * self.slices_per_round if self.split > 1 else 0
+        return max(2 * (self.staged_weights + self.staged_inputs), parts)
+
+    def tiles(self, problem: Problem) -> tuple[int, int, int]:
+        """How many tiles cover the output along x, y and the slices."""
+        deep = problem.groups * ceil_div(problem.dst_slices, self.tile_slices)
+        if self.linear != "none":
+            return ceil_div(problem.positions, self.tile_positions), 1, deep
+        return (
+            ceil_div(problem.columns, self.tile_width),
+            ceil_div(problem.dst.height, self.tile_height),
+            deep,
+        )
+
+    def objection(self, device: DeviceDescription, problem: Problem) -> str | None:
+        """Why these parameters cannot run `problem` on `device`, if they cannot."""
+        volume = self.positions * self.slices
+        if sorted(self.order) != [0, 1, 2]:
+            return f"order is a permutation of (0, 1, 2), not {self.order}"
+        if min(*self.block, *self.group, self.split, self.unroll) < 1:
+            return "block, group, split and unroll are at least 1"
+        if volume > LARGEST_BLOCK or volume * self.unroll > _LARGEST_UNROLLED:
+            return f"a block holds at most {LARGEST_BLOCK} texels, and {_LARGEST_UNROLLED} times unroll"
+        if self.items > min(device.max_group_size, device.max_group_shape[0]):
+            return f"a group of {self.items} work items is too large for {device.name}"
+        if self.inputs == "local" and self.weights != "local":
+            return "inputs='local' needs weights='local'"
+        if self.linear == "all" and (self.weights not in ("global", "constant") or self.split > 1):
+            return "with linear='all' work items share nothing: use global or constant weights and no split"
+        if self.simd and (self.team[0] % self.simd or self.split > 1):
+            return f"{self.weights} needs a multiple of {self.simd} work items along x and y, and no split"
+        if problem.weights_per_row and (self.linear != "none" or self.tile_height > 1):
+            return "weights per row need linear='none', and a block and a group of height 1"
+        assert problem.dst.precision is not None
+        if (needed := self.local_texels * 4 * problem.dst.precision.accum.size) > device.local_memory:
+            return f"{needed} bytes of local memory are needed, and {device.name} has {device.local_memory}"
+        if self.weights == "constant" and (needed := self.weight_bytes(problem)) > device.constant_memory:
+            return f"{needed} bytes of constant memory are needed, and {device.name} has {device.constant_memory}"
+        return None
+
+    def weight_bytes(self, problem: Problem) -> int:
+        sets = problem.dst.height if problem.weights_per_row else 1
+        steps = ceil_div(problem.steps, self.stage) * self.stage
+        return sets * self.tiles(problem)[2] * steps * self.tile_slices * 16 * problem.dst.dtype.itemsize

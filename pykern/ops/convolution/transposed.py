@@ -1,0 +1,132 @@
+"""Transposed convolution.
+
+Outputs that lie a stride apart are reached by the same taps, from neighbouring inputs. A work item gathers
+a block of such outputs, so no product with an inserted zero is ever made.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import pykern as pk
+from pykern.errors import LaunchError
+from pykern.ir.device import DeviceDescription
+from pykern.ops.convolution.direct import pack_weights
+from pykern.ops.convolution.filters import (
+    as_choice,
+    checked_bias,
+    checked_input,
+    checked_weights,
+    forced_fields,
+    padded,
+)
+from pykern.ops.convolution.kernel import multiply_add, vector
+from pykern.ops.convolution.parameters import LARGEST_BLOCK, ceil_div
+from pykern.ops.op import Choice, op
+from pykern.ops.plan import Plan, Step, Value, Weights
+from pykern.ops.window import Axis, Padding, Pair, Window, margins, pair, resized
+
+
+@dataclass(frozen=True)
+class TransposedParameters:
+    # Outputs along y, a stride apart, and slices that one work item makes.
+    block: tuple[int, int] = (1, 1)
+
+
+@pk.kernel
+def transposed_convolution(
+    src: pk.Tensor, weights: pk.Array, bias: pk.Array, dst: pk.Tensor, window: pk.Const, block: pk.Const
+) -> None:
+    rows, slices = block
+    x, b, tile = pk.global_id(0) // dst.Batch(), pk.global_id(0) % dst.Batch(), pk.global_id(2)
+    y = pk.global_id(1) // window.y.stride * rows * window.y.stride + pk.global_id(1) % window.y.stride
+    totals = pk.private_array((rows, slices), pk.accum4)
+    for i, j in itertools.product(range(rows), range(slices)):
+        totals[i, j] = vector(bias, tile * slices + j)
+
+    def take_step(src_x: int, src_y: int, s: int, step: int) -> None:
+        texels = [src.Read(src_x, src_y + i, s, b=b, border="zero") for i in range(rows)]
+        multiply_add(
+            totals, texels, lambda v, j: vector(weights, (step * 4 + v) * slices + j), slices, 4, "I4O4"
+        )
+
+    # Input n and tap k add to position n * stride + k of the output before it is cropped.
+    full_x, full_y = x + window.x.before, y + window.y.before
+    for ky in range(full_y % window.y.stride, window.y.size, window.y.stride):
+        for kx in range(full_x % window.x.stride, window.x.size, window.x.stride):
+            first = (tile * window.taps + ky * window.x.size + kx) * src.Slices()
+            src_x = full_x // window.x.stride - kx // window.x.stride
+            src_y = full_y // window.y.stride - ky // window.y.stride
+            for s in range(src.Slices()):
+                take_step(src_x, src_y, s, first + s)
+
+    for i, j in itertools.product(range(rows), range(slices)):
+        if y + i * window.y.stride < dst.Height() and tile * slices + j < dst.Slices():
+            dst.Write(totals[i, j], x, y + i * window.y.stride, tile * slices + j, b=b)
+
+
+@op
+def transposed_conv2d(
+    device: DeviceDescription,
+    x: Value,
+    weights: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    stride: Pair = 1,
+    padding: Padding = "valid",
+    output_padding: Pair = 0,
+    parameters: Choice | None = None,
+) -> Plan:
+    """Input n and tap k of the OHWI `weights` add to output n * stride + k - padding before.
+
+    An axis of n inputs has (n - 1) * stride + taps - padding + output_padding outputs, where the padding
+    of both ends counts. With "same" that is n * stride + output_padding.
+    """
+    src = checked_input(x)
+    filters = checked_weights(weights, src)
+    outputs, *size, inputs = filters.shape
+    biases = checked_bias(bias, outputs, filters)
+    strides, extras = pair("stride", stride), pair("output_padding", output_padding, least=0)
+    ends = margins(padding, [max(0, taps - step) for taps, step in zip(size, strides)])
+    window = Window(*(Axis(taps, step, 1, *both) for taps, step, both in zip(size, strides, ends)))
+    same = isinstance(padding, str) and padding == "same"
+    height, width = (
+        extra
+        + (
+            length * axis.stride
+            if same
+            else (length - 1) * axis.stride + axis.size - axis.before - axis.after
+        )
+        for length, axis, extra in zip((src.height, src.width), window, extras)
+    )
+    if min(height, width, src.height, src.width) < 1:
+        raise LaunchError(
+            f"weights of shape {filters.shape} with padding {padding!r} "
+            f"leave no output for an input of shape {src.shape}"
+        )
+    dst = resized(src, height, width, outputs)
+
+    [forced] = forced_fields(parameters, TransposedParameters)
+    load = math.prod(dst.grid) * dst.batch / device.compute_units
+    roomy = load >= 2048 or not device.is_gpu
+    default = TransposedParameters((4 if roomy else 1, min(dst.slices, 2 if roomy else 1)))
+    rows, slices = block = replace(default, **forced).block
+    if min(block) < 1 or rows * slices > LARGEST_BLOCK:
+        raise LaunchError(f"a block holds between 1 and {LARGEST_BLOCK} texels, and {block} does not")
+
+    packed = pack_weights(filters.reshape(1, outputs, -1, inputs), 1, slices, 1, "I4O4", dst.dtype)
+    y = Value(dst)
+    arguments = x, Weights(packed), Weights(np.array(padded(biases, 4 * slices), dst.dtype)), y, window, block
+    grid = width * dst.batch, ceil_div(height, rows * strides[0]) * strides[0], ceil_div(dst.slices, slices)
+    flops = 2 * src.batch * src.height * src.width * filters.size
+    return Plan((Step(transposed_convolution, grid, arguments, flops=flops),), (y,))
+
+
+@transposed_conv2d.tunable
+def _candidates(device: DeviceDescription, *arguments: object, **attributes: object) -> Iterator[Choice]:
+    for rows, slices in itertools.product((1, 2, 4), repeat=2):
+        yield as_choice(TransposedParameters((rows, slices)))

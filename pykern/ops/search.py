@@ -1,0 +1,71 @@
+"""The exhaustive search for an op's parameters."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+import pykern as pk
+from pykern.ops.execution import Executable
+from pykern.ops.op import Candidates, Choice, Op
+from pykern.ops.plan import Value
+from pykern.runtime import tuning
+from pykern.runtime.driver import Device
+
+
+def choices(
+    op: Op, candidates: Candidates, device: Device, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> list[Choice]:
+    """What to time: the op's own choice, then each of its candidates, all with the user's forced fields."""
+    op.plan(device.description, *arguments, **keywords)  # bad arguments are reported as in any call
+    attributes = dict(keywords)
+    forced = {
+        name: np.asarray(value).tolist() for name, value in (attributes.pop("parameters", None) or {}).items()
+    }
+    every = [
+        forced,
+        *(choice | forced for choice in candidates(device.description, *arguments, **attributes)),
+    ]
+    return list({repr(choice): choice for choice in every}.values())
+
+
+def search(
+    op: Op, candidates: Candidates, device: Device, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> Choice:
+    inputs = [item for item in (*arguments, *keywords.values()) if isinstance(item, Value)]
+
+    @functools.cache
+    def scratch() -> list[pk.Tensor]:
+        # Not zeros, on which a GPU draws less power and runs faster, nor whatever denormals memory held.
+        return [
+            pk.tensor(
+                np.resize(np.arange(1, 254, dtype=np.float32) / 254, d.shape),
+                d.precision,
+                d.dtype,
+                d.storage,
+                device,
+            )
+            for d in (value.descriptor for value in inputs)
+        ]
+
+    def prepare(choice: Choice) -> tuning.Trial:
+        plan = op.plan(device.description, *arguments, **keywords | {"parameters": choice})
+        # With sizes left to run time, the layers of a network share their candidates' compilations.
+        launches, _ = Executable(plan, inputs, device).bind(scratch(), static_shapes=False)
+        return tuning.Trial(device.sequence(launches))
+
+    listed = choices(op, candidates, device, arguments, keywords)
+    work = (
+        [_summary(item) for item in arguments],
+        {name: _summary(keywords[name]) for name in sorted(keywords)},
+    )
+    return tuning.fastest(device, op.name, (op.name, work, listed), listed, prepare)
+
+
+def _summary(item: Any) -> object:
+    """An argument, as far as it bears on speed: the values of weights do not."""
+    return (
+        item.descriptor if isinstance(item, Value) else item.shape if isinstance(item, np.ndarray) else item
+    )

@@ -1,0 +1,235 @@
+"""Choosing among candidates by timing them, and `pk.autotune`, which does so for a kernel."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import math
+import re
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from pykern.errors import CompileError, LaunchError
+from pykern.frontend.dependencies import constant_key
+from pykern.language.types import Const
+from pykern.runtime import arguments, cache, memory, storage
+from pykern.runtime.driver import Device
+from pykern.runtime.kernel import Kernel
+from pykern.runtime.memory import Array, Tensor
+
+Candidate = TypeVar("Candidate")
+
+# A measurement repeats its work for about this long, so that the wait at its end hardly counts.
+_SECONDS = 5e-4
+_MEASUREMENTS = 3
+# A candidate must beat an earlier one by more than the noise.
+_MARGIN = 0.98
+
+
+class Trial(NamedTuple):
+    run: Callable[[], None]
+    # For work that changes its own input: puts it back before each run.
+    reset: Callable[[], None] | None = None
+
+
+def fastest(
+    device: Device,
+    label: str,
+    key: object,
+    candidates: Sequence[Candidate],
+    prepare: Callable[[Candidate], Trial],
+) -> Candidate:
+    """The candidate whose trial is quickest. Those that cannot be built or launched are passed over.
+
+    The answer is kept on disk under the device and `key`, whose `repr` must identify the work and the
+    candidates in every process.
+    """
+    description = device.description
+    name = cache.key(
+        "tuning", cache.compiler_version(), description.name, description.api, description.compute_units, key
+    )
+
+    def search() -> bytes:
+        from tqdm import tqdm
+
+        best, best_seconds, errors = None, math.inf, []
+        for index, candidate in enumerate(
+            tqdm(candidates, f"Tuning {label}", leave=False, delay=1, disable=None)
+        ):
+            try:
+                seconds = measure(device, prepare(candidate), give_up=2 * best_seconds)
+            except (CompileError, LaunchError) as error:
+                errors.append(error)
+                continue
+            if seconds < _MARGIN * best_seconds:
+                best, best_seconds = index, seconds
+        if best is None:
+            errors[0].add_note(
+                f"None of the {len(candidates)} candidates for {label} runs; this is the first one's error."
+            )
+            raise errors[0]
+        return str(best).encode()
+
+    return candidates[int(cache.remember(name, search))]
+
+
+def measure(device: Device, trial: Trial, give_up: float = math.inf) -> float:
+    """The least seconds that one run takes. A trial slower than `give_up` is not measured with care."""
+
+    def timed(repeats: int) -> float:
+        if trial.reset:
+            trial.reset()
+        return device.time(device.sequence([trial.run] * repeats)) / repeats
+
+    timed(1)  # the first run may load code, and fills the caches
+    seconds = timed(1)
+    repeats = 1 if trial.reset else max(1, min(50, int(_SECONDS / max(seconds, 1e-9))))
+    for _ in range(_MEASUREMENTS):
+        seconds = min(seconds, timed(repeats))
+        if seconds > give_up:
+            break
+    return seconds
+
+
+class TunedKernel:
+    """Launch it as a kernel, leaving out what is tuned. The grid may be a function of the choice, a dict."""
+
+    def __init__(self, kernel: Kernel, options: dict[str, list[Any]]) -> None:
+        if not isinstance(kernel, Kernel):
+            raise CompileError("@pk.autotune takes a kernel", "Put it above @pk.kernel.")
+        constants = [parameter.name for parameter in kernel.parameters if parameter.kind is Const]
+        if unknown := [name for name in options if name != "group" and name not in constants]:
+            raise CompileError(
+                f"{kernel.__name__} has no pk.Const parameter {unknown[0]!r} to tune",
+                f"It can tune {', '.join(['group', *constants])}.",
+            )
+        functools.update_wrapper(self, kernel.function, updated=())  # type: ignore[arg-type]
+        self.kernel, self._options = kernel, options
+        self._chosen: dict[Hashable, dict[str, Any]] = {}
+        self._lock = threading.Lock()
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        def launch(*values: Any, **keywords: Any) -> None:
+            choice = self.choice(grid, *values, **keywords)
+            self.kernel[_grid_for(grid, choice)](*values, **keywords | choice)
+
+        return launch
+
+    def __call__(self, *values: Any, **keywords: Any) -> None:
+        self.kernel()
+
+    def choice(self, grid: Any, /, *values: Any, **keywords: Any) -> dict[str, Any]:
+        """What this launch would use, found by timing if it is not yet known. The arguments stay as they are."""
+        launch = {name: keywords.pop(name, None) for name in ("group", "precision", "device")}
+        given = {parameter.name for parameter in self.kernel.parameters[: len(values)]} | set(keywords)
+        given |= {name for name, value in launch.items() if value is not None}
+        matched = self.kernel.match(values, keywords)
+        device = launch["device"] = self.kernel._device(matched, launch["device"])
+        key = (
+            None if callable(grid) else repr(grid),
+            repr(launch),
+            frozenset(given),
+            *(
+                constant_key(value) if parameter.kind is Const else arguments.argument_key(value)
+                for parameter, value in zip(self.kernel.parameters, matched)
+            ),
+        )
+        with self._lock:
+            if key not in self._chosen:
+                free = {name: options for name, options in self._options.items() if name not in given}
+                choices = [dict(zip(free, picked)) for picked in itertools.product(*free.values())]
+                self._chosen[key] = self._search(grid, matched, launch, device, choices)
+            return dict(self._chosen[key])
+
+    def _search(
+        self,
+        grid: Any,
+        values: list[Any],
+        launch: dict[str, Any],
+        device: Device,
+        choices: list[dict[str, Any]],
+    ) -> dict[str, Any]:
+        kernel, names = self.kernel, [parameter.name for parameter in self.kernel.parameters]
+
+        @functools.cache
+        def scratch() -> list[Any]:
+            copies: list[Any] = []
+            for value in values:
+                same = [copy for other, copy in zip(values, copies) if arguments.is_same_memory(value, other)]
+                copies.append(same[0] if same else _copy(value, device))
+            return copies
+
+        def prepare(choice: dict[str, Any]) -> Trial:
+            filled = [choice.get(name, copy) for name, copy in zip(names, scratch())]
+            group = choice.get("group", launch["group"])
+            ready = kernel._launch(_grid_for(grid, choice), filled, group, launch["precision"], device, False)
+
+            def reset() -> None:
+                for at in ready.usage.written:
+                    _restore(filled[at], values[at])
+
+            # Each run starts from the user's data: a counter left high by the last could index out of bounds.
+            return Trial(ready.bound(), reset)
+
+        shapes = [
+            _summary(value, parameter.kind is Const) for parameter, value in zip(kernel.parameters, values)
+        ]
+        grids = [_grid_for(grid, choice) for choice in choices]
+        key = (
+            inspect.getsource(kernel.function),
+            shapes,
+            grids,
+            launch["group"],
+            launch["precision"],
+            _summary(choices, True),
+        )
+        return fastest(device, kernel.__name__, key, choices, prepare)
+
+
+def autotune(**options: Iterable[Any]) -> Callable[[Kernel], TunedKernel]:
+    """Makes a kernel try each combination of these values, for `group` and for its `pk.Const` parameters.
+
+    The first launch on a device with new shapes times them all on copies of the arguments. The fastest is
+    remembered on disk.
+    """
+    listed = {}
+    for name, values in options.items():
+        listed[name] = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
+        if not listed[name]:
+            raise CompileError(f"@pk.autotune needs a list of values to try for {name!r}, not {values!r}")
+    return functools.partial(TunedKernel, options=listed)
+
+
+def _grid_for(grid: Any, choice: dict[str, Any]) -> Any:
+    return grid(dict(choice)) if callable(grid) else grid
+
+
+def _summary(value: Any, is_constant: bool) -> object:
+    """What a choice depends on, in words that are the same in every process."""
+    if is_constant:
+        return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+    if isinstance(value, Tensor):
+        return value.descriptor
+    return (value.shape, value.dtype) if isinstance(value, Array | np.ndarray) else type(value).__name__
+
+
+def _copy(value: Any, device: Device) -> Any:
+    if isinstance(value, Tensor):
+        copy = memory.empty_like(value)
+        _restore(copy, value)
+        return copy
+    if isinstance(value, Array | np.ndarray):
+        return memory.array(value, device, getattr(value, "space", "global"))
+    return value
+
+
+def _restore(copy: Tensor | Array, original: Any) -> None:
+    data = memory.host_array(original, "an argument")
+    if isinstance(copy, Tensor):
+        storage.upload(copy.descriptor, copy.device, copy.memory, data)
+    elif data.size:
+        copy.device.upload(copy.memory, np.ascontiguousarray(data))
