@@ -103,12 +103,19 @@ from pykern.version import __version__
 
 if TYPE_CHECKING:
     from pykern import ops, testing
+    from pykern.graph.builder import Graph
+    from pykern.graph.model import Model, load
+    from pykern.graph.registry import register_op
     from pykern.runtime.tuning import autotune
 
 # Loaded on first use, to keep `import pykern` quick: each name's module, or None if it is one itself.
 _LAZY: dict[str, str | None] = {
     "ops": None,
     "testing": None,
+    "Graph": "pykern.graph.builder",
+    "Model": "pykern.graph.model",
+    "load": "pykern.graph.model",
+    "register_op": "pykern.graph.registry",
     "autotune": "pykern.runtime.tuning",
 }
 
@@ -131,8 +138,10 @@ __all__ = [
     "CompileError",
     "Const",
     "Error",
+    "Graph",
     "Kernel",
     "LaunchError",
+    "Model",
     "ModelError",
     "Precision",
     "Tensor",
@@ -209,6 +218,7 @@ __all__ = [
     "isinf",
     "isnan",
     "kernel",
+    "load",
     "local_array",
     "local_id",
     "log",
@@ -220,6 +230,7 @@ __all__ = [
     "ops",
     "pow",
     "private_array",
+    "register_op",
     "round",
     "rsqrt",
     "simd_broadcast",

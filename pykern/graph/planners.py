@@ -150,12 +150,6 @@ _PROMOTIONS = 8
 _CLOSE_ENOUGH = 1.02
 
 
-def end_to_end(objects: Objects, alignment: int = 1) -> Arena:
-    """An object plan laid out in one arena."""
-    starts = [0, *itertools.accumulate(round_up(size, alignment) for size in objects.sizes)]
-    return Arena([starts[id] for id in objects.ids], starts[-1])
-
-
 def lower_bound(records: Sequence[Record]) -> int:
     """The most bytes that are alive at once. No plan needs less."""
     return max((sum(records[index].size for index in live) for live in _live_sets(records)), default=0)

@@ -80,7 +80,6 @@ def test_live_tensors_never_share_an_object(name, records):
     assert_no_sharing_while_alive(records, plan.ids)
     assert all(plan.sizes[id] >= record.size for record, id in zip(records, plan.ids))
     assert planners.lower_bound(records) <= plan.total <= sum(record.size for record in records)
-    assert_disjoint_while_alive(records, planners.end_to_end(plan, 16), 16)
 
 
 @quick

@@ -16,10 +16,11 @@ import tflite
 from pykern.errors import ModelError
 from pykern.graph import limits
 from pykern.graph.tflite.sparse import Level, Sparsity
+from pykern.ir.types import SCALARS
 
 _LONGEST_SHAPE = 8
 _LONGEST_NAME = 256
-_NUMERIC = "BOOL FLOAT16 FLOAT32 FLOAT64 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64".split()
+_NUMERIC = {scalar.name for scalar in SCALARS}
 
 # What the generated accessors raise when an offset or a length points outside the file.
 _OUT_OF_BOUNDS = (struct.error, IndexError, OverflowError, TypeError, ValueError)
@@ -41,13 +42,13 @@ class FileTensor:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        if self.type.upper() not in _NUMERIC:
+        if self.type not in _NUMERIC:
             raise ModelError(f"tensor {self.name!r} holds {self.type}, which is not supported")
         return np.dtype(self.type)
 
     @property
     def is_quantized(self) -> bool:
-        return self.scale.size > 0
+        return bool(self.scale.any())
 
     def real_values(self) -> np.ndarray:
         """A constant, dense and dequantised, with floats as float32."""
@@ -120,7 +121,7 @@ def _read_tensor(tensor: Any, model: Any, data: bytes) -> FileTensor:
     sparsity = _read_sparsity(tensor.Sparsity())
     raw = _buffer(model, tensor.Buffer(), data)
     stored = None
-    if raw.size and type.upper() not in _NUMERIC:
+    if raw.size and type not in _NUMERIC:
         stored = raw
     elif raw.size:
         width = np.dtype(type).itemsize

@@ -1,0 +1,38 @@
+"""Run a model once and describe its outputs."""
+
+from __future__ import annotations
+
+import argparse
+import io
+from pathlib import Path
+
+import numpy as np
+
+from pykern.cli import model_options
+from pykern.runtime.cache import write_atomically
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    model_options.configure(parser)
+    parser.add_argument("-o", "--output", type=Path, help="a .npz file for the outputs: arr_0, arr_1...")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    from tabulate import tabulate
+
+    model, inputs = model_options.load(arguments)
+    outputs = model.run(*inputs)
+    if arguments.output:
+        file = io.BytesIO()
+        np.savez(file, *outputs)
+        write_atomically(arguments.output, file.getvalue())
+    rows = [
+        (
+            port.name,
+            port.dtype,
+            port.shape,
+            *((array.min(), array.max(), array.argmax()) if array.size else ()),
+        )
+        for port, array in zip(model.outputs, outputs)
+    ]
+    print(tabulate(rows, ("output", "dtype", "shape", "min", "max", "argmax")))

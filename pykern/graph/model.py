@@ -1,0 +1,191 @@
+"""The inference context: a network compiled for one device, with all of its memory in place."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pykern.errors import LaunchError, ModelError
+from pykern.graph import saved
+from pykern.graph.allocation import PLANNERS, Allocation
+from pykern.graph.fusion import fuse
+from pykern.graph.network import Network, Port
+from pykern.graph.profile import Profile, measure
+from pykern.graph.rewrites import rewrite
+from pykern.graph.schedule import Task, lower
+from pykern.ir.precision import Precision
+from pykern.ir.tensor import TensorDescriptor
+from pykern.runtime import devices
+from pykern.runtime.cache import write_atomically
+from pykern.runtime.driver import Device
+
+
+class Options(NamedTuple):
+    precision: Precision
+    storage: str | None
+    tune: bool
+    planner: str
+    optimize: bool
+
+
+class Model:
+    """What `pk.load` and `Graph.compile` give. Threads may share one: their runs take turns."""
+
+    def __init__(self, network: Network, device: Device | str | None, options: Options) -> None:
+        self.device = devices.device(device)
+        self.precision = options.precision
+        self.inputs = tuple(port for port, _ in network.inputs)
+        self.outputs = tuple(port for port, _ in network.outputs)
+        if options.planner not in PLANNERS:
+            raise LaunchError(
+                f"{options.planner!r} is not a memory planner", f"Use one of {', '.join(PLANNERS)}."
+            )
+        description = self.device.description
+        storage = TensorDescriptor((1, 1, 1), storage=options.storage or "buffer").storage
+        device_key = f"{description.api}: {description.name}"
+        choices = dict(network.choices.get(device_key, {}))
+
+        flat = network.flattened().pruned()
+        if options.optimize:
+            flat = rewrite(flat, self.precision)
+        schedule = lower(flat, self.device, self.precision, storage, choices, options.tune)
+        if options.optimize:
+            schedule.tasks = fuse(schedule, description)
+        self._allocation = Allocation(schedule, self.device, options.planner)
+        self.memory = self._allocation.report
+        self._tasks = schedule.tasks
+        self._launches = _bind_all(schedule.tasks, self._bind)
+        self._replay = self.device.sequence(self._launches)
+        self._output_layout = [
+            (port.shape, port.dtype, offset) for port, offset in zip(self.outputs, schedule.output_offsets)
+        ]
+        self._network = replace(network, choices=network.choices | ({device_key: choices} if choices else {}))
+        self._options = options
+        self._lock = threading.Lock()
+
+    def run(self, *inputs: np.ndarray) -> list[np.ndarray]:
+        """New arrays, one for each of `outputs`. Each input has exactly the shape and dtype of its port."""
+        arrays = self._checked(inputs)
+        block = np.empty(self._allocation.outputs.nbytes, np.uint8)
+        with self._lock:
+            self._upload(arrays)
+            self._replay()
+            self.device.download(self._allocation.outputs, block)
+        return [np.ndarray(shape, dtype, block, offset) for shape, dtype, offset in self._output_layout]
+
+    def profile(self, *inputs: np.ndarray) -> Profile:
+        """Times each kernel, on `inputs` or else on zeros. Variables are left as they were."""
+        arrays = self._checked(inputs or [np.zeros(port.shape, port.dtype) for port in self.inputs])
+        with self._lock, self._allocation.variables_kept():
+            self._upload(arrays)
+            return measure(self._tasks, self._launches, self.device)
+
+    def reset(self) -> None:
+        """Gives every variable its initial value again."""
+        with self._lock:
+            self._allocation.reset_variables()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file that `pk.load` opens on any device. `path` is either replaced whole or left alone."""
+        write_atomically(Path(path), saved.encode(self._network))
+
+    def _checked(self, inputs: Sequence[Any]) -> list[np.ndarray]:
+        if len(inputs) != len(self.inputs):
+            expected = ", ".join(map(_spelled, self.inputs))
+            raise LaunchError(
+                f"the model takes {len(self.inputs)} inputs ({expected}), and was given {len(inputs)}"
+            )
+        for port, array in zip(self.inputs, inputs):
+            if not isinstance(array, np.ndarray | np.generic):
+                raise LaunchError(
+                    f"the model takes {_spelled(port)} as a NumPy array, not {type(array).__name__}"
+                )
+            if array.shape != port.shape:
+                raise LaunchError(f"the model takes {_spelled(port)}, not the shape {array.shape}")
+            if array.dtype != port.dtype:
+                raise LaunchError(
+                    f"the model takes {_spelled(port)}, not {array.dtype}",
+                    f"Convert with .astype(np.{port.dtype}).",
+                )
+        return [np.ascontiguousarray(array) for array in inputs]
+
+    def _upload(self, arrays: list[np.ndarray]) -> None:
+        for memory, array in zip(self._allocation.inputs, arrays):
+            self.device.upload(memory, array)
+
+    def _bind(self, task: Task) -> Callable[[], None]:
+        step = task.step
+        arguments = [self._allocation.resolve(item) for item in step.arguments]
+        options = {"group": step.group, "precision": step.precision, "device": self.device}
+        return step.kernel.bind(step.grid, *arguments, **options, static_shapes=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self._network, self.device.name, self._options._replace(tune=False))
+
+    def __repr__(self) -> str:
+        ports = " -> ".join(", ".join(map(_spelled, side)) for side in (self.inputs, self.outputs))
+        return f"<model on {self.device.name!r} in {self.precision}: {ports}>"
+
+
+def load(
+    path: str | os.PathLike[str],
+    device: Device | str | None = None,
+    precision: Precision | str = "f32",
+    storage: str | None = None,
+    *,
+    tune: bool = False,
+    planner: str = "offsets",
+    optimize: bool = True,
+) -> Model:
+    """Compiles the model in a `.tflite` file, or in one that `Model.save` wrote.
+
+    `storage` is what tensors use where they fit it. `tune` times the choices of each convolution, and
+    `planner` names the way in which tensors share memory. Without `optimize` nothing is rewritten or fused.
+    """
+    options = Options(Precision(precision), storage, tune, planner, optimize)
+    try:
+        network = _read(Path(path))
+    except ModelError as error:
+        error.message = f"{path}: {error.message}"
+        raise
+    return Model(network, device, options)
+
+
+def _read(path: Path) -> Network:
+    try:
+        with path.open("rb") as file:
+            # A foreign file is known by its first bytes, however long it is.
+            head = file.read(8)
+            if head[4:] == b"TFL3":
+                from pykern.graph.tflite.importer import decode
+            elif head.startswith(saved.MAGIC):
+                decode = saved.decode
+            else:
+                raise ModelError("this is neither a .tflite file nor a saved pykern model")
+            data = head + file.read()
+    except OSError as error:
+        raise ModelError(f"cannot read the file: {error.strerror}") from error
+    return decode(data)
+
+
+def _bind_all(tasks: list[Task], bind: Callable[[Task], Callable[[], None]]) -> list[Callable[[], None]]:
+    """Binds in threads, since most of a cold start is spent in the driver's compiler."""
+    from tqdm import tqdm
+
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+    try:
+        bound = pool.map(bind, tasks)
+        return list(tqdm(bound, "compiling", len(tasks), leave=False, disable=None, unit="kernel", delay=1))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _spelled(port: Port) -> str:
+    return f"{port.name!r}: {port.dtype} {port.shape}"

@@ -1,0 +1,253 @@
+"""Rewrites that give a network fewer ops and the same results, but for rounding.
+
+A rule looks at one node and returns a node to take its place, a value that equals its output, or None.
+Nodes that it made needless are pruned afterwards.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import pykern as pk
+from pykern import ops
+from pykern.graph.network import Network, Node, OpNode, bind, map_values
+from pykern.ir.precision import Precision
+from pykern.ops.plan import Value
+from pykern.ops.window import sliding_window
+
+# A folded constant may outgrow its inputs up to this many elements; past it, computing is cheaper than loading.
+_SMALL_CONSTANT = 1 << 16
+# Scales and shifts beyond this could push half weights out of range, or cancel the digits of a sum.
+_TAME = 256.0
+
+
+def rewrite(network: Network, precision: Precision) -> Network:
+    network = fold_constants(network)
+    context = _Context(network, precision)
+    nodes: list[Node] = []
+    aliases: dict[Value, Value] = {}
+    for original in network.nodes:
+        node: Node | Value = replace(
+            original, arguments=map_values(original.arguments, lambda value: aliases.get(value, value))
+        )
+        while isinstance(node, OpNode) and (better := context.improved(node)):
+            node = better
+        if isinstance(node, Value):
+            aliases[original.outputs[0]] = node
+            context.uses[node] += context.uses[original.outputs[0]] - 1
+            continue
+        nodes.append(node)
+        if isinstance(node, OpNode):
+            context.producers.update(dict.fromkeys(node.outputs, node))
+    return network.substituted(nodes, aliases).pruned()
+
+
+def fold_constants(network: Network) -> Network:
+    """Runs, once and in float32 on the CPU, each op whose inputs are all constant."""
+    constants, nodes = dict(network.constants), []
+
+    def uploaded(value: Value) -> pk.Tensor:
+        return pk.tensor(constants[value], dtype=value.descriptor.dtype, device="cpu")
+
+    for node in network.nodes:
+        if not isinstance(node, OpNode) or not all(value in constants for value in node.inputs) or _elements(node.outputs) > max(_elements(node.inputs), _SMALL_CONSTANT):
+            nodes.append(node)
+        else:
+            arguments = {name: item for name, item in node.arguments.items() if name != "parameters"}
+            call = bind(node.op, map_values(arguments, uploaded))
+            results = node.op(*call.args, **call.kwargs)
+            for value, result in zip(node.outputs, results if isinstance(results, tuple) else (results,)):
+                constants[value] = result.numpy()
+    return replace(network, constants=constants, nodes=tuple(nodes)).pruned()
+
+
+def _elements(values: Any) -> int:
+    return sum(math.prod(value.descriptor.shape) for value in values)
+
+
+class _Context:
+    def __init__(self, network: Network, precision: Precision) -> None:
+        self.constants, self.precision = network.constants, precision
+        self.producers: dict[Value, OpNode] = {}
+        self.uses = Counter([*network.results, *(value for node in network.nodes for value in node.inputs)])
+
+    def improved(self, node: OpNode) -> OpNode | Value | None:
+        return (
+            self._without_no_op(node)
+            or self._merged_reshapes(node)
+            or self._padding_in_convolution(node)
+            or self._padding_in_add(node)
+            or self._scale_after_weights(node)
+            or self._scale_before_weights(node)
+        )
+
+    def _producer(self, value: Any, *wanted: Any) -> OpNode | None:
+        node = self.producers.get(value) if isinstance(value, Value) else None
+        return node if node and node.op in wanted else None
+
+    def _without_no_op(self, node: OpNode) -> Value | None:
+        if len(node.inputs) != 1 or len(node.outputs) != 1:
+            return None
+        source, arguments = node.inputs[0], node.arguments
+        if source.descriptor != node.outputs[0].descriptor:
+            return None
+        if node.op is ops.transpose:
+            rank = len(source.descriptor.shape)
+            is_idle = [axis % rank for axis in arguments["axes"]] == list(range(rank))
+        elif node.op is ops.strided_slice:
+            is_idle = arguments["strides"] is None or min(arguments["strides"]) > 0
+        elif affine := self._affine(node):
+            is_idle = bool(np.all(affine[1] == 1) and np.all(affine[2] == 0))
+        else:
+            is_idle = node.op in _IDLE_IF_SHAPE_IS_KEPT
+        return source if is_idle else None
+
+    def _merged_reshapes(self, node: OpNode) -> OpNode | None:
+        if node.op is ops.reshape and (before := self._producer(node.arguments["x"], ops.reshape)):
+            return node.changed(x=before.arguments["x"])
+        return None
+
+    def _zero_padding(self, value: Any) -> tuple[Value, np.ndarray] | None:
+        """The source, and the margins along each axis, if `value` is another padded with zeros."""
+        pad = self._producer(value, ops.pad)
+        if pad and pad.arguments["mode"] == "constant" and pad.arguments["value"] == 0:
+            return pad.arguments["x"], np.array(pad.arguments["paddings"])
+        return None
+
+    def _padding_in_convolution(self, node: OpNode) -> OpNode | None:
+        """Pooling is left alone: it ignores its own padding, where it would count these zeros."""
+        if node.op not in (ops.conv2d, ops.depthwise_conv2d) or node.arguments["parameters"]:
+            return None
+        padded = self._zero_padding(node.arguments["x"])
+        if not padded or padded[1][:-3].any() or padded[1][-1].any():
+            return None
+        own = [(axis.before, axis.after) for axis in _window(node)]
+        return node.changed(x=padded[0], padding=tuple(map(tuple, (padded[1][-3:-1] + own).tolist())))
+
+    def _padding_in_add(self, node: OpNode) -> OpNode | None:
+        """A residual that was given more channels: `add_n` takes the missing ones as zero."""
+        if (
+            node.op is not ops.add
+            or [value.descriptor for value in node.inputs] != [node.outputs[0].descriptor] * 2
+        ):
+            return None
+        for value, other in (node.inputs, node.inputs[::-1]):
+            padded = self._zero_padding(value)
+            if padded and not padded[1].ravel()[:-1].any():
+                return OpNode({"tensors": (other, padded[0])}, node.outputs, ops.add_n)
+        return None
+
+    def _affine(self, node: OpNode | None) -> tuple[Value, np.ndarray, np.ndarray] | None:
+        """(x, scale, shift) if the node gives `x * scale + shift`, with finite constants for each channel."""
+        if node is None or node.op not in _AFFINE or not node.outputs[0].descriptor.precision:
+            return None
+        a, b = (
+            self.constants.get(item, item) if isinstance(item, Value) else item
+            for item in node.arguments.values()
+        )
+        x, other = (a, b) if isinstance(a, Value) else (b, a)
+        if not isinstance(x, Value) or isinstance(other, Value) or x.descriptor != node.outputs[0].descriptor:
+            return None
+        constant = np.asarray(other, np.float64)
+        if constant.size != math.prod(constant.shape[-1:]):
+            return None
+        row = np.broadcast_to(constant.ravel(), x.descriptor.channels)
+        one, zero = np.ones_like(row), np.zeros_like(row)
+        if node.op is ops.div and (x is not a or not row.all()):
+            return None
+        if node.op in (ops.mul, ops.div):
+            scale, shift = row if node.op is ops.mul else 1 / row, zero
+        elif node.op is ops.sub:
+            scale, shift = (one, -row) if x is a else (-one, row)
+        else:
+            scale, shift = one, row
+        return (x, scale, shift) if np.isfinite(row).all() else None
+
+    def _layer(self, node: OpNode | None) -> tuple[np.ndarray, np.ndarray] | None:
+        """The weights and bias of a node that has float ones."""
+        if node is None or node.op not in _LAYERS or node.arguments.get("scale") is not None:
+            return None
+        bias = node.arguments["bias"]
+        channels = node.outputs[0].descriptor.channels
+        return np.asarray(node.arguments["weights"]), np.broadcast_to(0.0 if bias is None else bias, channels)
+
+    def _with_weights(
+        self, node: OpNode, weights: np.ndarray, bias: np.ndarray, **changes: Any
+    ) -> OpNode | None:
+        is_half = self.precision.flt.is_half or node.outputs[0].descriptor.dtype == np.float16
+        largest = np.finfo(np.float16 if is_half else np.float32).max
+        if not max(np.abs(weights).max(initial=0), np.abs(bias).max(initial=0)) <= float(largest):
+            return None
+        return node.changed(weights=weights.astype(np.float32), bias=bias.astype(np.float32), **changes)
+
+    def _is_tame(self, scale: np.ndarray) -> bool:
+        return not self.precision.flt.is_half or bool(np.all((np.abs(scale) >= 1 / _TAME) | (scale == 0)))
+
+    def _scale_after_weights(self, node: OpNode) -> OpNode | None:
+        if not (affine := self._affine(node)):
+            return None
+        x, scale, shift = affine
+        producer = self._producer(x, *_LAYERS)
+        if (
+            not producer
+            or self.uses[x] != 1
+            or not (layer := self._layer(producer))
+            or not self._is_tame(scale)
+        ):
+            return None
+        weights, bias = layer
+        if producer.op is ops.depthwise_conv2d:
+            factor = scale.reshape(-1, len(weights)).T[:, None, None, :]
+        else:
+            factor = scale.reshape(-1, *[1] * (weights.ndim - 1))
+        return self._with_weights(producer, weights * factor, bias * scale + shift, outputs=node.outputs)
+
+    def _scale_before_weights(self, node: OpNode) -> OpNode | None:
+        if not (layer := self._layer(node)) or self.uses[node.arguments["x"]] != 1:
+            return None
+        affine = self._affine(self._producer(node.arguments["x"], *_AFFINE))
+        if not affine or node.arguments.get("groups", 1) != 1 or not self._is_tame(affine[1]):
+            return None
+        (x, scale, shift), (weights, bias) = affine, layer
+        if shift.any():
+            # A shift reaches every output alike only where no tap falls on padding.
+            is_even = node.op is ops.fully_connected or (
+                node.op is not ops.transposed_conv2d and not _window(node).border
+            )
+            if not is_even or self.precision.flt.is_half or np.abs(shift).max() > _TAME:
+                return None
+            if node.op is ops.depthwise_conv2d:
+                bias = bias + (weights * shift).sum(axis=(1, 2)).T.ravel()
+            else:
+                bias = bias + (weights * shift).reshape(len(weights), -1).sum(axis=1)
+        return self._with_weights(node, weights * scale, bias, x=x)
+
+
+def _window(node: OpNode) -> Any:
+    arguments = node.arguments
+    size = np.shape(arguments["weights"])[1:3]
+    return sliding_window(
+        arguments["x"].descriptor, size, arguments["stride"], arguments["padding"], arguments["dilation"]
+    )
+
+
+_AFFINE = (ops.add, ops.sub, ops.mul, ops.div)
+_LAYERS = (ops.conv2d, ops.depthwise_conv2d, ops.transposed_conv2d, ops.fully_connected)
+_IDLE_IF_SHAPE_IS_KEPT = (
+    ops.add_n,
+    ops.cast,
+    ops.concat,
+    ops.copy,
+    ops.depth_to_space,
+    ops.pad,
+    ops.reshape,
+    ops.resize,
+    ops.space_to_depth,
+    ops.split,
+    ops.tile,
+)

@@ -1,0 +1,190 @@
+"""Fused graphs give NumPy's results, in the launches that we expect."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import pykern as pk
+from pykern import ops
+from tests.graph.reference import apply_soft_clip, assert_near, convolve, kernel_names, noise, sigmoid
+
+X, WEIGHTS = noise(2, 4, 5, 3), noise(3, 1, 1, 3)
+Y = convolve(X, WEIGHTS)
+
+
+def check(build, expected, names, *others, device="interpret"):
+    graph = pk.Graph()
+    model = graph.compile(build(*(graph.input(array.shape) for array in (X, *others))), device)
+    assert kernel_names(model) == names
+    for actual, wanted in zip(model.run(X, *others), expected, strict=True):
+        assert_near(actual, wanted)
+
+
+def convolved(x):
+    return ops.conv2d(x, WEIGHTS)
+
+
+def test_chain_with_a_residual_and_a_users_kernel():
+    def build(x):
+        return apply_soft_clip(ops.relu(ops.add(x, convolved(x))), 2.0)
+
+    check(build, [2 * np.tanh(np.maximum(X + Y, 0) / 2)], ["conv2d + add + relu + soft_clip + output"])
+
+
+def test_diamond():
+    def build(x):
+        y = convolved(x)
+        return ops.mul(ops.sigmoid(y), ops.add(y, ops.tanh(y)))
+
+    check(build, [sigmoid(Y) * (Y + np.tanh(Y))], ["conv2d + sigmoid + tanh + add + mul + output"])
+
+
+def test_outputs_and_other_readers_survive():
+    def build(x):
+        y = convolved(x)
+        return [y, ops.relu(y), convolved(y)]
+
+    check(
+        build,
+        [Y, np.maximum(Y, 0), convolve(Y, WEIGHTS)],
+        ["conv2d + output + relu + output", "conv2d + output"],
+    )
+
+
+def test_a_stage_waits_for_its_other_input():
+    def build(x, z):
+        y = convolved(x)
+        return ops.mul(y, ops.reduce_max(z, (1, 2)))
+
+    check(build, [Y * X.max((1, 2), keepdims=True)], ["reduce_max", "conv2d + mul + output"], X)
+
+
+def test_a_stage_that_needs_all_of_its_producer_stays_apart():
+    def build(x):
+        y = convolved(x)
+        return ops.mul(y, ops.reduce_max(y, (1, 2)))
+
+    check(build, [Y * Y.max((1, 2), keepdims=True)], ["conv2d", "reduce_max", "mul + output"])
+
+
+@pytest.mark.parametrize("swapped", [False, True])
+@pytest.mark.parametrize("shape", [(1, 4, 5, 3), (2, 4, 5, 1), (1, 1, 1, 3), (2, 1, 5, 1)])
+def test_broadcast_operands(shape, swapped):
+    def build(x, z):
+        return ops.sub(*(convolved(x), ops.exp(z))[:: -1 if swapped else 1])
+
+    other = noise(*shape)
+    check(build, [(Y - np.exp(other)) * (-1 if swapped else 1)], ["exp", "conv2d + sub + output"], other)
+
+
+@pk.kernel
+def slice_maximum(src: pk.Tensor, dst: pk.Tensor):
+    x, y, s = pk.global_id(0), pk.global_id(1), pk.global_id(2)
+    dst.Write(max(src.Read(x, y, s, fill=-math.inf)) + sum(src.Read(x, y, s)), x, y, s)
+
+
+@pk.kernel
+def checkerboard(src: pk.Tensor, dst: pk.Tensor, gains: pk.Array):
+    x, y, s = pk.global_id(0), pk.global_id(1), pk.global_id(2)
+    value = src.Read(x, y, s)
+    if (x + y + pk.batch_id()) % 2:
+        dst.Write(pk.grid_size(0), x, y, s)
+        return
+    for i in range(len(gains)):
+        value *= gains[i]
+    dst.Write(value, x, y, s)
+
+
+@pk.kernel
+def mirror(src: pk.Tensor, dst: pk.Tensor):
+    x, y, s = pk.global_id(0), pk.global_id(1), pk.global_id(2)
+    dst.Write(src.Read(x, y, s) - src.Read(src.Width() - 1 - x, y, s), x, y, s)
+
+
+def launched(kernel, x, *arguments):
+    y = pk.empty_like(x)
+    kernel[y.grid](x, y, *arguments)
+    return y
+
+
+def test_padding_lanes_do_not_leak_between_stages():
+    def build(x):
+        y = convolved(x)
+        # 0 / 0 in the padding lane.
+        return launched(slice_maximum, ops.neg(ops.div(y, y)))
+
+    check(build, [np.full(X.shape, -4.0)], ["conv2d + div + neg + slice_maximum + output"])
+
+
+def test_control_flow_ids_and_arrays_in_a_stage(device):
+    def build(x):
+        return launched(checkerboard, convolved(x), np.float32([2, 3]))
+
+    expected = np.where(np.indices(X.shape)[:3].sum(0) % 2, 5, 6 * Y)
+    check(build, [expected], ["conv2d + checkerboard + output"], device=device)
+
+
+def test_a_kernel_that_reads_neighbours_is_a_producer_but_no_stage():
+    def build(x):
+        return ops.abs(launched(mirror, convolved(x)))
+
+    check(build, [np.abs(Y - Y[:, :, ::-1])], ["conv2d", "mirror + abs + output"])
+
+
+def test_types_change_along_a_chain():
+    def build(x):
+        y = convolved(x)
+        return ops.select(ops.less(y, 0), ops.cast(ops.mul(x, 100), np.int32), 7)
+
+    expected = np.where(Y < 0, (X * np.float32(100)).astype(np.int32), 7)
+    check(build, [expected], ["conv2d + less", "mul + cast + select + output"])
+
+
+def test_stages_round_as_memory_would():
+    def run(optimize):
+        graph = pk.Graph()
+        y = ops.square(ops.exp(convolved(graph.input(X.shape))))
+        return graph.compile(y, "interpret", "f32_f16", optimize=optimize).run(X)[0]
+
+    np.testing.assert_array_equal(run(True), run(False))
+    assert_near(run(True), np.exp(2 * Y), 1e-2)
+
+
+def test_long_chains_and_many_operands_are_split():
+    graph, terms = pk.Graph(), [noise(*X.shape, seed=seed) for seed in range(40)]
+    total = graph.input(X.shape)
+    for _ in terms[1:]:
+        total = ops.add(total, graph.input(X.shape))
+    model = graph.compile(total, "interpret")
+    assert len(kernel_names(model)) == 5
+    assert_near(model.run(*terms)[0], sum(terms))
+
+
+UNARY = [
+    (ops.tanh, np.tanh),
+    (ops.relu, lambda x: np.maximum(x, 0)),
+    (convolved, lambda x: convolve(x, WEIGHTS)),
+    (lambda x: launched(mirror, x), lambda x: x - x[:, :, ::-1]),
+    (lambda x: ops.mul(x, WEIGHTS[0, 0, 0]), lambda x: x * WEIGHTS[0, 0, 0]),
+    (lambda x: ops.sub(0.5, x), lambda x: 0.5 - x),
+    (ops.copy, np.copy),
+]
+BINARY = [(ops.add, np.add), (ops.maximum, np.maximum), (ops.sub, np.subtract)]
+back = st.integers(1, 4)
+steps = st.tuples(st.sampled_from(UNARY), back) | st.tuples(st.sampled_from(BINARY), back, back)
+
+
+@settings(max_examples=25, derandomize=True, deadline=None)
+@given(program=st.lists(steps, min_size=3, max_size=10), kept=st.lists(back, max_size=2))
+def test_random_graphs(program, kept):
+    graph = pk.Graph()
+    values, arrays = [graph.input(X.shape)] * 4, [X.astype(np.float64)] * 4
+    for (op, function), *distances in program:
+        values.append(op(*(values[-distance] for distance in distances)))
+        arrays.append(function(*(arrays[-distance] for distance in distances)))
+    model = graph.compile([values[-distance] for distance in (1, *kept)], "interpret")
+    for actual, distance in zip(model.run(X), (1, *kept), strict=True):
+        np.testing.assert_allclose(actual, arrays[-distance], rtol=1e-5, atol=1e-5)
