@@ -20,7 +20,7 @@ from pykern.ops.convolution.filters import (
     forced_fields,
     padded,
 )
-from pykern.ops.convolution.kernel import vector
+from pykern.ops.convolution.kernel import divide, vector
 from pykern.ops.convolution.parameters import LARGEST_BLOCK, Problem, ceil_div
 from pykern.ops.op import Choice, op
 from pykern.ops.plan import Plan, Step, Value, Weights
@@ -43,11 +43,12 @@ def find_block(dst: pk.Tensor, block: tuple[int, int], linear: bool) -> tuple[in
     """The (x, y, s, b) of this work item's first output. A linear grid wastes nothing on small images."""
     if linear:
         columns, rows = ceil_div(dst.Width(), block[0]) * dst.Batch(), ceil_div(dst.Height(), block[1])
-        column, rest = pk.global_id(0) % columns, pk.global_id(0) // columns
-        row, s = rest % rows, rest // rows
+        rest, column = divide(pk.global_id(0), columns)
+        s, row = divide(rest, rows)
     else:
         column, row, s = pk.global_id(0), pk.global_id(1), pk.global_id(2)
-    return column // dst.Batch() * block[0], row * block[1], s, column % dst.Batch()
+    x, b = divide(column, dst.Batch())
+    return x * block[0], row * block[1], s, b
 
 
 def read_repeated(src: pk.Tensor, x: int, y: int, s: int, b: int, multiplier: int, border: str | None) -> Any:

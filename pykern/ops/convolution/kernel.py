@@ -5,6 +5,7 @@ the tile in registers, a step at a time. Neighbouring items take neighbouring po
 reads and writes coalesce. Weights are packed as [tile][step][vector of the 4x4][slice of the tile].
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -29,13 +30,13 @@ def convolution(
     src: pk.Tensor, weights: pk.Array, bias: pk.Array, dst: pk.Tensor, form: pk.Const, p: pk.Const
 ) -> None:
     src_slices, dst_slices = src.Slices() // form.groups, dst.Slices() // form.groups
-    steps = form.window.taps * src_slices
+    steps = pk.clamp(form.window.taps * src_slices, 0, 1 << 30)  # the bounds spare fix-ups on every index
     tiles_per_group = ceil_div(dst_slices, p.tile_slices)
     tile_x, tile_y, tile_s = find_tile(dst, p)
     if p.linear == "all" and tile_s >= form.groups * tiles_per_group:
         return
-    group = tile_s // tiles_per_group if form.groups > 1 else 0
-    first_slice = (tile_s % tiles_per_group if form.groups > 1 else tile_s) * p.tile_slices
+    group, tile_in_group = divide(tile_s, tiles_per_group) if form.groups > 1 else (0, tile_s)
+    first_slice = tile_in_group * p.tile_slices
     weight_set = tile_y * tiles_per_group + tile_s if form.weights_per_row else tile_s
     first_vector = weight_set * ceil_div(steps, p.stage) * p.stage * 4 * p.tile_slices
 
@@ -45,13 +46,13 @@ def convolution(
     def read(at: Any, tap: int, s: int) -> Any:
         x, y, b, _ = at
         window = form.window
-        ky, kx = (tap // window.x.size, tap % window.x.size) if window.taps > 1 else (0, 0)
+        ky, kx = divide(tap, window.x.size) if window.taps > 1 else (0, 0)
         x, y = window.x.source(x, kx), window.y.source(y, ky)
         return src.Read(x, y, group * src_slices + s, b=b, border=window.border)
 
     def read_step(at: Any, step: int) -> Any:
         """The last stage may run past the last step."""
-        tap, s = (step // src_slices, step % src_slices) if form.window.taps > 1 else (0, step)
+        tap, s = divide(step, src_slices) if form.window.taps > 1 else (0, step)
         return read(at, tap, s) if step < steps else pk.flt4(0)
 
     def load(index: int) -> Any:
@@ -73,7 +74,7 @@ def convolution(
     if p.weights == "local":
         sum_in_stages(totals, shared, steps, place, read_step, load, form, p)
     else:
-        sum_directly(totals, src_slices, place, read, read_step, load, form, p)
+        sum_directly(totals, src_slices, steps, place, read, read_step, load, form, p)
 
     if p.split > 1:
         write_sum_of_parts(totals, shared, place, write, p)
@@ -82,6 +83,12 @@ def convolution(
             at = place(own_positions[i])
             for j in pk.unroll(range(p.slices)):
                 write(totals[i, j], at, own_slices[j])
+
+
+def divide(count: int, size: int) -> tuple[int, int]:
+    """`divmod` for numbers that are never negative. Saying so spares the fix-ups of floor division."""
+    count, size = max(count, 0), max(size, 1)
+    return count // size, count % size
 
 
 def vector(array: pk.Array, index: int) -> Any:
@@ -95,9 +102,8 @@ def multiply_add(
     if layout == "I4O4":
         for lane in pk.unroll(range(lanes)):
             outputs = [weight(lane, j) for j in range(slices)]
-            for i, texel in enumerate(texels):
-                for j in pk.unroll(range(slices)):
-                    totals[i, j] += outputs[j] * texel[lane]
+            for i, j in itertools.product(range(len(texels)), range(slices)):
+                totals[i, j] += outputs[j] * texels[i][lane]
     else:
         for j in pk.unroll(range(slices)):
             x, y, z, w = [weight(lane, j) for lane in range(4)]
@@ -108,14 +114,14 @@ def multiply_add(
 
 
 def sum_directly(
-    totals: Any, src_slices: int, place: Any, read: Any, read_step: Any, load: Any, form: Form, p: Parameters
+    totals: Any, src_slices: int, steps: int, place: Any, read: Any, read_step: Any, load: Any, form: Form, p: Parameters
 ) -> None:
     """Each work item reads its own inputs, and its weights from memory or from its SIMD group."""
     own_positions, own_slices, part = find_block(p)
     places = [place(position) for position in own_positions]
     # With a loop for the taps, borders and addresses are worked out once for all the slices under each.
     runs, run_steps = (
-        (form.window.taps, src_slices) if form.whole_stages else (1, form.window.taps * src_slices)
+        (form.window.taps, src_slices) if form.whole_stages else (1, steps)
     )
 
     def address(step: int, v: int, j: int) -> int:
@@ -226,8 +232,8 @@ def write_sum_of_parts(totals: Any, shared: Any, place: Any, write: Any, p: Para
 def find_tile(dst: pk.Tensor, p: Parameters) -> tuple[int, int, int]:
     """Which tile this work item serves, along x, y and the slices."""
     if p.linear == "all":
-        across = max(1, ceil_div(dst.Batch() * dst.Height() * dst.Width(), p.positions))
-        return pk.global_id(0) % across, 0, pk.global_id(0) // across
+        tile_s, tile_x = divide(pk.global_id(0), ceil_div(dst.Batch() * dst.Height() * dst.Width(), p.positions))
+        return tile_x, 0, tile_s
     return pk.group_id(p.order.index(0)), pk.group_id(p.order.index(1)), pk.group_id(p.order.index(2))
 
 
@@ -255,9 +261,9 @@ def find_place(dst: pk.Tensor, tile_x: int, tile_y: int, position: int, p: Param
     else:
         index = tile_x * p.tile_positions + position
         inside = index < columns * dst.Height()
-        index = index if inside else 0
-        column, y = index % columns, index // columns
-    return column // dst.Batch(), y, column % dst.Batch(), inside
+        y, column = divide(index if inside else 0, columns)
+    x, b = divide(column, dst.Batch())
+    return x, y, b, inside
 
 
 # A kernel's SIMD width is fixed when it is declared.
