@@ -107,7 +107,7 @@ def of_node(node: Expression, raw: list[Interval]) -> Interval:
         pick = min if name == "min" else max
         return Interval(pick(left.low, right.low), pick(left.high, right.high), shared)
     if name == "from_end":
-        return Interval(0, type.maximum)
+        return Interval(0, type.maximum, left.zeros if raw[0].low >= 0 else 0)
     if name == "abs" and left.low > type.minimum:
         return Interval(0, max(-left.low, left.high), left.zeros)
     if name in ("floordiv", "quotient") and right.low >= 0:
