@@ -180,7 +180,8 @@ def _if(tracer: Tracer, node: ast.If) -> bool:
 def _return(tracer: Tracer, node: ast.Return) -> bool:
     value = node.value and tracer.visit(node.value)
     if tracer.frame is not tracer.stack[0]:
-        tracer.frame.returns.append(tracer.edge(value))
+        # Loading here, and not where the result is used, gives a failed check this line.
+        tracer.frame.returns.append(tracer.edge(map_expressions(value, tracer.loaded)))
     elif value is None:
         tracer.emit(Return(()))
     else:
