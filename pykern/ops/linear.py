@@ -75,7 +75,7 @@ def fully_connected(
     src, matrix = described(x, FLOATS), array(weights)
     if matrix.ndim != 2 or matrix.shape[1] != src.channels or not matrix.size:
         raise LaunchError(
-            f"an input of shape {src.shape} needs weights of shape (outputs, {src.channels}), not {matrix.shape}"
+            f"shape {src.shape} needs weights of shape (outputs, {src.channels}), not {matrix.shape}"
         )
     if (scale is not None) != (matrix.dtype in (np.int8, np.uint8)) or (scale is None and np.any(zero_point)):
         raise LaunchError(

@@ -14,6 +14,7 @@ from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import IMAGE_KINDS, TensorDescriptor
 from pykern.ops.plan import Plan, Step, Value, Weights
+from pykern.runtime.storage import misfit
 
 # A tensor, a number or a NumPy array.
 Operand = Value | float | np.ndarray
@@ -160,7 +161,8 @@ def result(device: DeviceDescription, like: TensorDescriptor, shape: Sequence[in
         storage = "buffer"
     if storage == "single_texture_2d" and plain.channels > 4:
         storage = "texture_2d"
-    return Value(plain.replace(storage=storage))
+    wanted = plain.replace(storage=storage)
+    return Value(plain if misfit(wanted, device) else wanted)
 
 
 def single(kernel: Any, dst: Value, *arguments: Any, **options: Any) -> Plan:

@@ -1,0 +1,180 @@
+"""Inputs on which op libraries are known to go wrong, and the plans that special shapes get."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+
+import pykern as pk
+from pykern.ir.device import DeviceDescription
+from pykern.ops.execution import Executable
+from pykern.ops.plan import Value
+
+ops = pk.ops
+NAN, INF = math.nan, math.inf
+equal = np.testing.assert_array_equal
+
+
+def row(values, device, dtype=np.float32):
+    return pk.tensor(np.array(values, dtype).reshape(1, 1, 1, -1), device=device)
+
+
+def run_as(is_gpu, op, x, *arguments):
+    """The result with the kernels for a large GPU or for a CPU, and the number of launches."""
+    description = dataclasses.replace(x.device.description, is_gpu=is_gpu, compute_units=132 if is_gpu else 2)
+    value = Value(x.descriptor)
+    plan = op.plan(description, value, *arguments)
+    return Executable(plan, [value], x.device).run([x])[0].numpy(), len(plan.steps)
+
+
+@pytest.mark.parametrize("axis", [0, 3])
+def test_forty_tensors_concatenate(device, axis):
+    parts = [np.full((2, 2, 3, 3), index, np.float32) for index in range(40)]
+    equal(ops.concat([pk.tensor(part, device=device) for part in parts], axis).numpy(), np.concatenate(parts, axis))
+
+
+@pytest.mark.parametrize("is_gpu", [False, True])
+def test_half_reductions_neither_overflow_nor_stall(device, is_gpu):
+    eights = pk.tensor(np.full((1, 112, 112, 1), 8.0), precision="f32_f16", device=device)
+    ones = pk.tensor(np.ones((1, 1, 1, 4096)), precision="f32_f16", device=device)
+    assert run_as(is_gpu, ops.reduce_mean, eights, (1, 2))[0].item() == 8
+    assert run_as(is_gpu, ops.reduce_sum, ones, 3)[0].item() == 4096
+
+
+def test_other_half_sums_do_not_stall(device):
+    ones = pk.tensor(np.ones((1, 1, 1, 4096)), precision="f32_f16", device=device)
+    assert ops.cumsum(ones, 3).numpy().max() == 4096
+    assert ops.fully_connected(ones, np.ones((1, 4096))).numpy().item() == 4096
+    assert ops.matmul(ones, ones, transpose_b=True).numpy().item() == 4096
+    large = pk.tensor(np.full((1, 4, 4, 1), 6e4), precision="f32_f16", device=device)
+    equal(ops.avg_pool2d(large, 2).numpy(), np.full((1, 2, 2, 1), 6e4))
+    terms = [large] * 9 + [ops.neg(large)] * 8
+    equal(ops.add_n(terms).numpy(), large.numpy())
+
+
+@pytest.mark.parametrize("is_gpu", [False, True])
+def test_a_long_reduction_takes_two_launches_with_float32_between(device, is_gpu):
+    # Each row's sum overflows half; their total does not.
+    x = np.random.default_rng(0).integers(0, 2, (1, 130, 130, 3)) * 4.0 + 1000
+    x[:, 1::2] *= -1
+    y, launches = run_as(is_gpu, ops.reduce_sum, pk.tensor(x, precision="f32_f16", device=device), None)
+    assert (y.item(), y.dtype, launches) == (x.sum(), np.float16, 2)
+
+
+def test_normalization_survives_a_large_mean(device):
+    x = np.float32([10000, 10001, 10002, 10003, 10004])
+    actual = ops.mean_stddev_normalization(row(x, device)).numpy().ravel()
+    np.testing.assert_allclose(actual, np.arange(-2, 3) / math.sqrt(2), atol=1e-6)
+
+
+def test_padding_lanes_do_not_leak(device):
+    ones = pk.tensor(np.ones((1, 2, 2, 3), np.float32), device=device)
+    equal(ops.conv2d(ops.div(ones, ones), np.ones((1, 1, 1, 3))).numpy(), np.full((1, 2, 2, 1), 3))
+    equal(ops.reduce_sum(ops.div(ones, ones), 3).numpy(), np.full((1, 2, 2, 1), 3))
+    equal(ops.floor_div(row([7, -7, 1], device, np.int32), row([2, 2, 1], device, np.int32)).numpy().ravel(), [3, -4, 1])
+
+
+def test_an_infinity_stays_in_its_own_column_of_a_product(device):
+    b = np.float32([[1, 1], [1, 1], [1, INF]]).reshape(1, 1, 3, 2)
+    equal(ops.matmul(row([1, 2, 3], device), pk.tensor(b, device=device)).numpy().ravel(), [6, INF])
+
+
+def test_broadcasting_in_either_order(device):
+    a, b = np.arange(10, dtype=np.float32).reshape(1, 10, 1), np.arange(30, dtype=np.float32).reshape(1, 10, 3)
+    for left, right in ((a, b), (b, a)):
+        equal(ops.mul(pk.tensor(left, device=device), pk.tensor(right, device=device)).numpy(), a * b)
+
+
+def test_axes_of_a_tensor_without_a_batch(device):
+    x, paddings = np.arange(24, dtype=np.float32).reshape(2, 3, 4), [(0, 0), (1, 2), (0, 0)]
+    equal(ops.pad(pk.tensor(x, device=device), paddings).numpy(), np.pad(x, paddings))
+
+
+def test_a_batch_of_two_is_two_single_runs(device):
+    def network(images):
+        x = ops.max_pool2d(pk.tensor(images, device=device), 2)
+        return ops.mul(x, ops.reduce_mean(x, (1, 2))).numpy()
+
+    images = np.random.default_rng(0).integers(0, 9, (2, 4, 4, 5)).astype(np.float32)
+    equal(network(images), np.concatenate([network(images[:1]), network(images[1:])]))
+
+
+def test_activations_at_the_extremes(device):
+    x = row([-200, -50, 50, 200], device)
+    equal(ops.tanh(x).numpy().ravel(), [-1, -1, 1, 1])
+    np.testing.assert_allclose(ops.sigmoid(x).numpy().ravel(), [0, 0, 1, 1], atol=1e-20)
+    equal(ops.elu(x).numpy().ravel(), [-1, -1, 50, 200])
+
+
+def test_nan_goes_where_numpy_takes_it(device):
+    a, b = np.float32([NAN, 1, -INF, 2]), np.float32([1, NAN, 1, INF])
+    equal(ops.maximum(row(a, device), row(b, device)).numpy().ravel(), np.maximum(a, b))
+    equal(ops.relu(row(a, device), max=6).numpy().ravel(), np.clip(a, 0, 6))
+    assert np.isnan(ops.reduce_min(row(b, device)).numpy().item())
+    values, indices = ops.max_pool2d(pk.tensor(b.reshape(1, 2, 2, 1), device=device), 2, return_indices=True)
+    assert np.isnan(values.numpy().item()) and indices.numpy().item() == b.argmax()
+
+
+def test_scalars_beside_half_tensors(device):
+    x = row([6e4, 0.1], device, np.float16)
+    equal(ops.mul(x, 1e-8).numpy().ravel(), np.float16([6e-4, 0]))
+    equal(ops.equal(x, 0.1).numpy().ravel(), [False, True])
+
+
+def test_casts_saturate(device):
+    equal(ops.cast(row([-1e9, -1.9, NAN, 1e9], device), np.int8).numpy().ravel(), [-128, -1, 0, 127])
+
+
+def test_run_time_indices_out_of_range_give_zero(device):
+    indices = row([2, 3, -3, -4, 2**31 - 1, -(2**31)], device, np.int32)
+    equal(ops.gather(row([5, 6, 7], device), indices, 3).numpy().ravel(), [7, 0, 5, 0, 0, 0])
+
+
+def test_two_constant_choices(device):
+    mask = row([1, 0], device, bool)
+    equal(ops.select(mask, 0.5, -1).numpy().ravel(), np.float32([0.5, -1]), strict=True)
+    equal(ops.select(mask, 1, 0).numpy().ravel(), np.int32([1, 0]), strict=True)
+
+
+@pytest.mark.parametrize("size", [(3, 3), (2, 2)])
+def test_same_padding_unpools_to_a_multiple_of_the_stride(size):
+    x = np.zeros((1, 4, 6, 1), np.float32)
+    x[0, 1, 1] = x[0, 3, 5] = 1
+    window = {"stride": 2, "padding": "same"}
+    values, indices = ops.max_pool2d(pk.tensor(x, device="interpret"), size, return_indices=True, **window)
+    equal(ops.max_unpool2d(values, indices, size, **window).numpy(), x)
+
+
+def test_empty_tensors(device):
+    x = pk.tensor(np.ones((1, 2, 3, 4), np.float32), device=device)
+    empty = ops.strided_slice(x, [0, 2, 0, 0], [None] * 4)
+    assert ops.relu(empty).shape == ops.mean_stddev_normalization(empty).shape == (1, 0, 3, 4)
+    assert ops.reduce_sum(empty, 3).shape == (1, 0, 3, 1)
+    equal(ops.concat([empty, x, empty], 1).numpy(), x.numpy())
+
+
+@pytest.mark.parametrize(
+    ("storage", "call", "expected"),
+    [
+        ("texture_array", ops.relu.plan, "texture_array"),
+        ("dense", lambda device, x: ops.less.plan(device, x, 1), "dense"),
+        ("texture_2d", lambda device, x: ops.less.plan(device, x, 1), "buffer"),
+        ("single_texture_2d", lambda device, x: ops.concat.plan(device, [x, x]), "texture_2d"),
+        ("texture_2d", lambda device, x: ops.reshape.plan(device, x, (1, 1, -1, 1)), "buffer"),
+    ],
+)
+def test_a_result_keeps_the_storage_that_can_hold_it(storage, call, expected):
+    x = Value(pk.TensorDescriptor((1, 100, 100, 3), storage=storage))
+    assert call(DeviceDescription(), x).outputs[0].descriptor.storage == expected
+
+
+@pytest.mark.parametrize("limit", [64, 192, 1024])
+def test_groups_fit_the_device(limit):
+    device = DeviceDescription(vendor="nvidia", compute_units=132, max_group_size=limit)
+    x = Value(pk.TensorDescriptor((8, 64, 64, 2048)))
+    vector = Value(pk.TensorDescriptor((1, 1, 1, 8192)))
+    plans = [ops.reduce_sum.plan(device, x, axes) for axes in (0, 3, (1, 2), None)]
+    plans += [ops.mean_stddev_normalization.plan(device, x), ops.transpose.plan(device, x, (3, 2, 1, 0))]
+    plans += [ops.fully_connected.plan(device, vector, np.ones((4, 8192)))]
+    assert max(math.prod(step.group or ()) for plan in plans for step in plan.steps) <= limit
