@@ -155,10 +155,12 @@ def max_unpool2d(
     *,
     stride: Pair | None = None,
     padding: Padding = "valid",
+    output_size: Pair | None = None,
 ) -> Plan:
     """Puts each value back where `max_pool2d` found it, among zeros.
 
     An axis of length n becomes `(n - 1) * stride + size` less its padding, or `n * stride` for "same".
+    Pooling rounds sizes down, so only an `output_size` is sure to restore the original one.
     """
     src = described(x, NUMBERS)
     if described(indices, NUMBERS).shape != src.shape:
@@ -173,6 +175,8 @@ def max_unpool2d(
         else (length - 1) * axis.stride + axis.size - axis.before - axis.after
         for axis, length in zip(window, (src.height, src.width))
     ]
+    if output_size is not None:
+        lengths = list(pair("output_size", output_size))
     if min(lengths) < 1:
         raise LaunchError(
             f"padding {padding!r} leaves nothing of shape {src.shape} under a window of {sizes}"

@@ -9,7 +9,15 @@ import pykern as pk
 from pykern.ops.execution import Executable
 from pykern.ops.plan import Value
 
-STORAGES = ("buffer", "dense", "image_buffer", "texture_2d", "texture_array", "texture_3d", "single_texture_2d")
+STORAGES = (
+    "buffer",
+    "dense",
+    "image_buffer",
+    "texture_2d",
+    "texture_array",
+    "texture_3d",
+    "single_texture_2d",
+)
 PRECISIONS = ("f32", "f32_f16", "f16")
 
 
@@ -48,7 +56,11 @@ class Draw:
 
     def anything(self, shape):
         dtype = self.choice(None, None, None, np.int32, np.uint8, bool)
-        return self.floats(shape) if dtype is None else self.integers(shape, 0, 1 if dtype is bool else 255, dtype)
+        return (
+            self.floats(shape)
+            if dtype is None
+            else self.integers(shape, 0, 1 if dtype is bool else 255, dtype)
+        )
 
     def tensor(self, array):
         is_float = array.dtype.kind == "f"
@@ -59,13 +71,17 @@ class Draw:
             storage = "texture_2d"
         if storage not in ("buffer", "dense") and not self.device.description.max_image_2d[0]:
             storage = "buffer"
-        return pk.tensor(array, precision=self.precision if is_float else None, storage=storage, device=self.device)
+        return pk.tensor(
+            array, precision=self.precision if is_float else None, storage=storage, device=self.device
+        )
 
     def run(self, op, *arguments, **keywords):
         """Calls `op` on tensors, with the kernels that it picks for a GPU in every other case."""
         tensors = [item for item in arguments if isinstance(item, pk.Tensor)]
         values = [Value(item.descriptor) if isinstance(item, pk.Tensor) else item for item in arguments]
-        description = dataclasses.replace(self.device.description, is_gpu=self.as_gpu, compute_units=self.choice(1, 132))
+        description = dataclasses.replace(
+            self.device.description, is_gpu=self.as_gpu, compute_units=self.choice(1, 132)
+        )
         inputs = [item for item in values if isinstance(item, Value)]
         return Executable(op.plan(description, *values, **keywords), inputs, self.device).run(tensors)[0]
 

@@ -31,7 +31,10 @@ def run_as(is_gpu, op, x, *arguments):
 @pytest.mark.parametrize("axis", [0, 3])
 def test_forty_tensors_concatenate(device, axis):
     parts = [np.full((2, 2, 3, 3), index, np.float32) for index in range(40)]
-    equal(ops.concat([pk.tensor(part, device=device) for part in parts], axis).numpy(), np.concatenate(parts, axis))
+    equal(
+        ops.concat([pk.tensor(part, device=device) for part in parts], axis).numpy(),
+        np.concatenate(parts, axis),
+    )
 
 
 @pytest.mark.parametrize("is_gpu", [False, True])
@@ -72,7 +75,10 @@ def test_padding_lanes_do_not_leak(device):
     ones = pk.tensor(np.ones((1, 2, 2, 3), np.float32), device=device)
     equal(ops.conv2d(ops.div(ones, ones), np.ones((1, 1, 1, 3))).numpy(), np.full((1, 2, 2, 1), 3))
     equal(ops.reduce_sum(ops.div(ones, ones), 3).numpy(), np.full((1, 2, 2, 1), 3))
-    equal(ops.floor_div(row([7, -7, 1], device, np.int32), row([2, 2, 1], device, np.int32)).numpy().ravel(), [3, -4, 1])
+    equal(
+        ops.floor_div(row([7, -7, 1], device, np.int32), row([2, 2, 1], device, np.int32)).numpy().ravel(),
+        [3, -4, 1],
+    )
 
 
 def test_an_infinity_stays_in_its_own_column_of_a_product(device):
@@ -81,7 +87,10 @@ def test_an_infinity_stays_in_its_own_column_of_a_product(device):
 
 
 def test_broadcasting_in_either_order(device):
-    a, b = np.arange(10, dtype=np.float32).reshape(1, 10, 1), np.arange(30, dtype=np.float32).reshape(1, 10, 3)
+    a, b = (
+        np.arange(10, dtype=np.float32).reshape(1, 10, 1),
+        np.arange(30, dtype=np.float32).reshape(1, 10, 3),
+    )
     for left, right in ((a, b), (b, a)):
         equal(ops.mul(pk.tensor(left, device=device), pk.tensor(right, device=device)).numpy(), a * b)
 

@@ -107,14 +107,21 @@ def as_operand(draw, array):
 )
 def binary(name, reference, draw):
     # Eighths tie often, and are never zero.
-    a, b = (draw.integers(shape, 1, 12) * draw.random.choice([-1, 1], shape) / 8 for shape in broadcasting(draw, 2))
+    a, b = (
+        draw.integers(shape, 1, 12) * draw.random.choice([-1, 1], shape) / 8
+        for shape in broadcasting(draw, 2)
+    )
     if name.startswith("logical"):
         a, b = a > 0, b > 0
     elif name == "pow":
         a = abs(a)
     elif name not in ("div", "prelu") and draw.choice(False, False, True):
         a, b = np.int32(8 * a), np.int32(8 * b)
-    pairs = [(draw.tensor(a), a), as_operand(draw, b)] if draw.choice(True, False) else [as_operand(draw, a), (draw.tensor(b), b)]
+    pairs = (
+        [(draw.tensor(a), a), as_operand(draw, b)]
+        if draw.choice(True, False)
+        else [as_operand(draw, a), (draw.tensor(b), b)]
+    )
     operands, values = zip(*pairs)
     draw.close(getattr(ops, name)(*operands), reference(*values))
 
@@ -154,7 +161,11 @@ def relu(draw):
 
 @case
 def quantize_and_dequantize(draw):
-    x, low, scale = draw.integers(draw.shape(), -200, 200) / 64, -draw.integer(0, 4) / 2, 2.0 ** -draw.integer(1, 5)
+    x, low, scale = (
+        draw.integers(draw.shape(), -200, 200) / 64,
+        -draw.integer(0, 4) / 2,
+        2.0 ** -draw.integer(1, 5),
+    )
     expected = np.floor((np.clip(x, low, 2) - low) / scale + 0.5) * scale + low
     draw.same(ops.quantize_and_dequantize(draw.tensor(x), low, 2, scale), expected)
 
@@ -261,14 +272,28 @@ def one_hot(draw):
 def cumsum(draw):
     shape = draw.shape()
     x = draw.choice(draw.floats(shape), draw.integers(shape))
-    axis, exclusive, reverse = draw.choice(-1, draw.integer(0, x.ndim - 1)), draw.choice(0, 1), draw.choice(0, 1)
+    axis, exclusive, reverse = (
+        draw.choice(-1, draw.integer(0, x.ndim - 1)),
+        draw.choice(0, 1),
+        draw.choice(0, 1),
+    )
     sums = np.flip(np.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
     draw.close(ops.cumsum(draw.tensor(x), axis, exclusive=exclusive, reverse=reverse), sums - exclusive * x)
 
 
-@cases({"reduce_mean": np.mean, "reduce_sum": np.sum, "reduce_product": np.prod, "reduce_max": np.max, "reduce_min": np.min})
+@cases(
+    {
+        "reduce_mean": np.mean,
+        "reduce_sum": np.sum,
+        "reduce_product": np.prod,
+        "reduce_max": np.max,
+        "reduce_min": np.min,
+    }
+)
 def reduction(name, reference, draw):
-    shape = draw.shape(side=3) if name == "reduce_product" else draw.shape(side=draw.choice(5, 20), channels=40)
+    shape = (
+        draw.shape(side=3) if name == "reduce_product" else draw.shape(side=draw.choice(5, 20), channels=40)
+    )
     x = draw.floats(shape, *draw.choice((1, 2), (-2, -1)))
     if name == "reduce_product":
         x = draw.random.choice([-1, 1, 1, 1, 1, 1, 1, 1, 1, 0.5, 2], shape)
@@ -290,7 +315,9 @@ def windows(draw, x):
     size, stride = [draw.integer(1, min(length, 4)) for length in x.shape[-3:-1]], draw.integers(2, 1, 3)
     padding = [[draw.choice(0, draw.integer(0, reach - 1)) for _ in range(2)] for reach in size]
     padded = np.pad(x, [(0, 0)] * (x.ndim - 3) + [*padding, (0, 0)], constant_values=np.nan)
-    views = np.lib.stride_tricks.sliding_window_view(padded, size, (-3, -2))[..., :: stride[0], :: stride[1], :, :, :]
+    views = np.lib.stride_tricks.sliding_window_view(padded, size, (-3, -2))[
+        ..., :: stride[0], :: stride[1], :, :, :
+    ]
     return {"size": size, "stride": stride, "padding": padding}, views.reshape(*views.shape[:-2], -1)
 
 
@@ -325,13 +352,12 @@ def max_pool_and_unpool(draw):
     draw.same(indices, winners)
 
     size, stride, padding = window.values()
-    lengths = (np.array(best.shape[-3:-1]) - 1) * stride + size - np.sum(padding, 1)
-    expected = np.zeros((*x.shape[:-3], *lengths, x.shape[-1]))
+    expected = np.zeros(x.shape)
     for *outer, row, column, channel in np.ndindex(best.shape):
         at = (*outer, row, column, channel)
         source = np.multiply((row, column), stride) + divmod(winners[at], size[1]) - np.array(padding)[:, 0]
         expected[(*outer, *source, channel)] = best[at]
-    draw.same(ops.max_unpool2d(values, indices, **window), expected)
+    draw.same(ops.max_unpool2d(values, indices, output_size=x.shape[-3:-1], **window), expected)
 
 
 @cases({"resize_bilinear": "bilinear", "resize_nearest": "nearest"})
@@ -377,7 +403,9 @@ def matmul(draw):
     rows, inner, columns = draw.integer(1, 20), draw.channels(), draw.channels(30)
     a, b = draw.floats((*first, rows, inner)), draw.floats((*draw.choice(second, second, ()), inner, columns))
     flips = {"transpose_a": draw.choice(False, True), "transpose_b": draw.choice(False, True)}
-    left, right = (matrix.swapaxes(-1, -2) if flip else matrix for matrix, flip in zip((a, b), flips.values()))
+    left, right = (
+        matrix.swapaxes(-1, -2) if flip else matrix for matrix, flip in zip((a, b), flips.values())
+    )
     right = right if b.ndim == 2 else draw.tensor(right)
     left = draw.tensor(left) if b.ndim == 2 or draw.choice(True, True, False) else left
     draw.close(draw.run(ops.matmul, left, right, **flips), a @ b, product_magnitude(draw, a, b))

@@ -51,7 +51,9 @@ def apply(name, inputs, attributes):
             return ops.add_n(inputs)
         case "relu":
             # The delegate ignores its lower bound when there is an alpha.
-            return ops.relu(x, alpha=given["alpha"], min=0 if given["alpha"] else given["min"], max=given["max"])
+            return ops.relu(
+                x, alpha=given["alpha"], min=0 if given["alpha"] else given["min"], max=given["max"]
+            )
         case "prelu":
             return ops.prelu(x, given["alpha"])
         case "quantize_and_dequantize":
