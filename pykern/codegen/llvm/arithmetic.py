@@ -13,13 +13,12 @@ _FLOAT_INTRINSICS = {
     "abs": "fabs",
     "fmin": "minnum",
     "fmax": "maxnum",
-    "rint": "roundeven",
-    **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "copysign", "fma")},
+    **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign", "fma")},
 }
 # Calls into the C library, a lane at a time.
 LIBRARY = frozenset(
-    "cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh "
-    "pow atan2 hypot fmod erf erfc".split()
+    {"cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "pow", "hypot", "fmod", "erf", "erfc"}
+    | {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"}
 )
 
 

@@ -266,7 +266,7 @@ class Body:
         gang.mask, self._has_looped = mask, True
 
     def _try_loop(self, loop: While, shapes: Values, learnt: Values) -> bool:
-        """Writes the loop with its variables in `shapes`. If those do not hold, says so and widens `learnt`."""
+        """Writes the loop with its variables in `shapes`, or else widens `learnt` and gives False."""
         gang, builder, before = self.gang, self.builder, self.values
         header, body, after = (builder.new_block(purpose) for purpose in ("loop", "body", "exit"))
         initial = {variable: gang.convert(before.get(variable), shape) for variable, shape in shapes.items()}

@@ -72,6 +72,12 @@ class Builder:
             name = self._known[instruction] = self.fresh(instruction)
         return name
 
+    def is_new(self, fact: str) -> bool:
+        """False if this was asked about `fact` before, in code that dominates the current block."""
+        new = fact not in self._known
+        self._known.setdefault(fact, "")
+        return new
+
     def call(self, result: str, function: str, *arguments: tuple[str, str], attributes: str = "") -> str:
         """Declares `function` and gives the text of a call to it. An argument is a type and a value."""
         types = ", ".join(type for type, _ in arguments)

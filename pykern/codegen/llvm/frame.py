@@ -91,6 +91,7 @@ class Frame:
         self.read_back = {
             self._images[memory][0] if isinstance(memory, Image) else memory
             for memory in kernel.read & kernel.written
+            if memory.source
         }
 
     def _read(self, type: str, record: str, word: int) -> str:

@@ -96,11 +96,15 @@ class Gang:
         self.retreat: BasicBlock | None = None
         # The code runs even if the kernel would have skipped it, so its values may be poison.
         self.eager = False
+        # Uniform conditions that compare a linear value, and so tell the inside of a range from its edges.
+        self.range_tests: set[str] = set()
 
     def assume(self, condition: str) -> None:
         """Goes on if `condition` holds, and otherwise retreats."""
         assert self.retreat
         builder = self.builder
+        if not builder.is_new(condition):
+            return
         holds = builder.new_block("holds")
         if self.eager:
             condition = builder.pure(f"freeze i1 {condition}")
@@ -216,6 +220,8 @@ class Gang:
             f"select {self.held_as(condition)} {condition.text}, "
             f"{held} {self.convert(chosen, shape)}, {held} {self.convert(otherwise, shape)}"
         )
+        if type.is_bool and not self.range_tests.isdisjoint((condition.text, chosen.text, otherwise.text)):
+            self.range_tests.add(text)
         return shape._replace(text=text)
 
     def restrict(self, condition: str) -> str:

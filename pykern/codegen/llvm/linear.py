@@ -44,7 +44,7 @@ def apply(gang: Gang, name: str, type: Type, operands: list[Value], exact: bool)
 
 def keep_linear(gang: Gang, condition: Value, chosen: Value, otherwise: Value) -> Value | None:
     """Of a linear and a uniform value the former is the usual choice, as in a clamp: assumes so."""
-    if not gang.retreat or not condition.is_uniform:
+    if not gang.retreat or not condition.is_uniform or condition.text not in gang.range_tests:
         return None
     if chosen.is_linear and otherwise.is_uniform:
         gang.assume(condition.text)
@@ -144,6 +144,7 @@ def _compare(gang: Gang, name: str, left: Value, right: Value) -> Value | None:
         return None
     if not parallel:
         gang.assume(gang.builder.pure(f"icmp eq i1 {at(0)}, {at(gang.width - 1)}"))
+        gang.range_tests.add(at(0))
     return Value(bool_, at(0))
 
 

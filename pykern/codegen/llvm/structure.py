@@ -107,7 +107,7 @@ def _held(value: Expression, place: Block) -> Expression:
 
 @dataclass
 class Summary:
-    """Of a statement or block. Dictionaries keep the order, and so the emitted text, the same in every run."""
+    """Of a statement or block. Dictionaries keep their order, so the text is the same in every run."""
 
     # May be read before it is set here.
     reads: dict[Variable, None] = field(default_factory=dict)

@@ -22,7 +22,7 @@ _LONGEST_AXIS = (1 << 30) - 1
 
 
 class _Image(Memory):
-    """`handle` is the texels, as rows of bytes. Kernels are given the address of a record that describes them."""
+    """`handle` is the texels' bytes. Kernels are given the address of a record that describes them."""
 
     def __init__(self, format: ImageFormat, buffer: Memory) -> None:
         width, height, _ = (*format.extent, 1, 1)[:3]

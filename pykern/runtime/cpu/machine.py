@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import itertools
 import os
-import threading
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import llvmlite
@@ -15,10 +14,11 @@ import llvmlite.binding as llvm
 from pykern.runtime import cache as disk
 
 _names = itertools.count()
-# Held across a fork, so that the child never inherits LLVM in the middle of a change.
-_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    # llvmlite's own lock, held across a fork so that the child never inherits LLVM in the middle of a call.
+    _lock = llvm.ffi.lib._lock
+    _release = partial(_lock.__exit__, None, None, None)
+    os.register_at_fork(before=_lock.__enter__, after_in_parent=_release, after_in_child=_release)
 
 
 class Processor(NamedTuple):
@@ -47,7 +47,8 @@ def _target_machine(processor: Processor) -> llvm.TargetMachine:
 
 @cache
 def _linker() -> llvm.LLJIT:
-    linker = llvm.create_lljit_compiler(_target_machine(host()), suppress_errors=True)
+    # JITLink keeps a library's code and constants close together, as the small code model needs.
+    linker = llvm.create_lljit_compiler(_target_machine(host()), use_jit_link=os.name != "nt", suppress_errors=True)
     # Never closed: worker threads outlive the interpreter's shutdown.
     linker._dispose = lambda: None
     return linker
@@ -74,8 +75,7 @@ def load(
     processor = host()
 
     def translate() -> bytes:
-        with _lock:
-            return _target_machine(processor).emit_object(optimise(text, processor))
+        return _target_machine(processor).emit_object(optimise(text, processor))
 
     code = disk.remember(disk.key("cpu", llvmlite.__version__, processor, text), translate)
     library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
@@ -83,5 +83,4 @@ def load(
         library.export_symbol(name)
     for name, address in (imports or {}).items():
         library.import_symbol(name, address)
-    with _lock:
-        return library.link(_linker(), f"pykern{next(_names)}")
+    return library.link(_linker(), f"pykern{next(_names)}")

@@ -42,7 +42,7 @@ def thread_count() -> int:
 
 
 class Pool:
-    """`run` takes a job, and `run_all` a list of jobs' addresses. Both release the GIL, and give 0 if all went well."""
+    """`run` takes a job and `run_all` a list of them. Both release the GIL, and give 0 if all went well."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
