@@ -1,0 +1,139 @@
+"""Numba functions as helpers, and launches from inside Numba functions."""
+
+import math
+import sys
+
+import numba
+import numpy as np
+import pytest
+
+import pykern as pk
+
+
+@numba.njit
+def clamp(value, low=0.0, high=1.0):
+    return min(max(value, low), high)
+
+
+@numba.njit(fastmath=True)
+def shade(row, at):
+    t = clamp(row[at])
+    return t * t * (3 - 2 * t), math.sqrt(t)
+
+
+@pk.kernel
+def shaded(x, out):
+    i = pk.global_id(0)
+    smooth, root = shade(x, i)
+    out[i] = smooth + root
+
+
+@pk.kernel
+def scale(src, dst, factor, offset: pk.int8 = 0):
+    x, y = pk.global_id(0), pk.global_id(1)
+    dst[y, x] = src[y, x] * factor + offset
+
+
+@pk.kernel(group=32)
+def total(x, out, square: pk.Const):
+    value = x[pk.global_id(0)]
+    value = pk.group_sum(value * value if square else value)
+    if pk.local_id(0) == 0:
+        pk.atomic_add(out, 0, value)
+
+
+@numba.njit(nogil=True)
+def scale_over(width, height, src, dst, factor, offset):
+    scale[width, height](src, dst, factor, offset)
+
+
+def python_calls(function, *arguments):
+    calls = []
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code.co_name))
+    try:
+        function(*arguments)
+    finally:
+        sys.setprofile(None)
+    return calls
+
+
+def test_njit_function_is_a_helper(device):
+    x = np.linspace(-0.5, 1.5, 41, dtype=np.float32)
+    out = np.empty_like(x)
+    shaded[len(x)](x, out, device=device)
+    np.testing.assert_allclose(out, [sum(shade(x, at)) for at in range(len(x))], rtol=1e-5)
+
+
+def test_launch_stays_out_of_the_interpreter():
+    src = np.arange(300 * 401, dtype=np.float32).reshape(300, 401)
+    dst = np.zeros_like(src)
+    scale_over(401, 300, src, dst, 2.0, 1)
+    assert python_calls(scale_over, 401, 300, src, dst, 0.5, -3) == []
+    np.testing.assert_array_equal(dst, src * 0.5 - 3)
+
+
+def test_strided_arrays():
+    src, block = np.arange(120.0).reshape(10, 12)[::-2, 1::3], np.zeros((8, 5))
+    scale_over(4, 5, src, block.T[:, ::2], 1.0, 0)
+    assert python_calls(scale_over, 4, 5, src, block.T[:, ::2], 3.0, 0) == []
+    np.testing.assert_array_equal(block[::2], 3 * src.T)
+    assert not block[1::2].any()
+
+
+def test_one_array_passed_twice():
+    x = np.ones((3, 20), np.float32)
+    scale_over(20, 3, x, x, 4.0, 1)
+    assert (x == 5).all()
+
+
+def test_bad_launches_raise_and_write_nothing():
+    block = np.ones((4, 20), np.float32)
+    with pytest.raises(pk.LaunchError, match="overlap"):
+        scale_over(20, 3, block[:3], block[1:], 2.0, 0)
+    with pytest.raises(pk.LaunchError, match="grid"):
+        scale_over(-1, 2, block[:2], block[2:], 2.0, 0)
+    with pytest.raises(pk.LaunchError, match="does not fit"):
+        scale_over(20, 2, block[:2], block[2:], 2.0, 1000)
+    scale_over(0, 2, block[:2], block[2:], 2.0, 0)
+    assert (block == 1).all()
+
+
+def test_groups_constants_and_a_kernel_as_an_argument():
+    @numba.njit
+    def moments(kernel, x):
+        out = np.zeros(2, np.int32)
+        kernel[len(x)](x, out[:1], False)
+        kernel[(len(x),)](x, out[1:], True)
+        return out
+
+    x = np.arange(640, dtype=np.int32)
+    assert moments(total, x).tolist() == [x.sum(), (x * x).sum()]
+    with pytest.raises(pk.LaunchError, match="does not divide"):
+        moments(total, x[:50])
+
+
+def test_launch_from_a_parallel_loop():
+    @numba.njit(parallel=True)
+    def each(src, dst):
+        for at in numba.prange(len(src)):
+            scale[src.shape[2], src.shape[1]](src[at], dst[at], at)
+
+    src = np.ones((6, 200, 200), np.int32)
+    dst = np.empty_like(src)
+    each(src, dst)
+    np.testing.assert_array_equal(dst, src * np.arange(6)[:, None, None])
+
+
+@pytest.mark.parametrize(
+    ("caller", "cause"),
+    [
+        (lambda x: total[32](x, x, x[0] > 0), "pk.Const"),
+        (lambda x: total[32](x, x, True, group=32), "by position"),
+        (lambda x: total[32]([1], x, True), "arrays and numbers"),
+        (lambda x: total[32](x), "missing"),
+        (lambda x: total[1.5](x, x, True), "a grid is"),
+    ],
+)
+def test_refusals_name_the_cause(caller, cause):
+    with pytest.raises(pk.LaunchError, match=cause):
+        numba.njit(caller)(np.zeros(32, np.int32))
