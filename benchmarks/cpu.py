@@ -219,13 +219,22 @@ def make_work(name: str) -> Work:
             z, places = z[abs(z) <= 2], places[abs(z) <= 2]
         arguments = (reals, imaginaries, np.zeros(c.shape, np.int32))
         # Points on the set's edge are chaotic, so a few differ between float32 and float64.
-        return Work("1024 x 768", mandelbrot, numba_mandelbrot, (1024, 768), arguments, lambda out: np.mean(out.ravel() == steps) > 0.995)
+        return Work(
+            "1024 x 768",
+            mandelbrot,
+            numba_mandelbrot,
+            (1024, 768),
+            arguments,
+            lambda out: np.mean(out.ravel() == steps) > 0.995,
+        )
     if name == "reduction":
         x = noise(1 << 22)
         arguments, right = (x, np.zeros(1, np.float32)), close_to(x.sum(dtype=float), 1e-4)
         return Work("4M", reduction, numba_reduction, (len(x) // REDUCTION_RUN,), arguments, right)
     a, b = noise(512, 512), noise(512, 512)
-    return Work("512 cubed", matmul, numba_matmul, (512, 512), (a, b, np.zeros_like(a)), close_to(a.astype(float) @ b))
+    return Work(
+        "512 cubed", matmul, numba_matmul, (512, 512), (a, b, np.zeros_like(a)), close_to(a.astype(float) @ b)
+    )
 
 
 NAMES = ("saxpy", "softmax", "blur", "mandelbrot", "reduction", "matmul")
@@ -290,7 +299,9 @@ def compare(names: list[str]) -> None:
     threads = cpu.description.compute_units
     os.environ["POCL_MAX_PTHREAD_COUNT"] = os.environ["POCL_CPU_MAX_CU_COUNT"] = str(threads)
     numba.set_num_threads(threads)
-    pocl = next(found for found in pk.devices() if found.description.api == "opencl" and not found.description.is_gpu)
+    pocl = next(
+        found for found in pk.devices() if found.description.api == "opencl" and not found.description.is_gpu
+    )
     print(f"{cpu}, {pocl}, Numba {numba.__version__}, {threads} threads\n")
 
     rows = []
@@ -299,8 +310,21 @@ def compare(names: list[str]) -> None:
         ours, theirs, opencl = on_device(work, cpu), in_numba(work), on_device(work, pocl)
         first, their_first = in_new_process("--first-call", name, threads=threads)
         times = (1e3 * seconds for seconds in (ours, theirs, opencl))
-        rows.append([name, work.size, *times, theirs / ours, opencl / ours, first, their_first, first / their_first])
-    headers = ["work", "size", "cpu ms", "Numba ms", "PoCL ms", "x Numba", "x PoCL", "first call s", "Numba's s", "ratio"]
+        rows.append(
+            [name, work.size, *times, theirs / ours, opencl / ours, first, their_first, first / their_first]
+        )
+    headers = [
+        "work",
+        "size",
+        "cpu ms",
+        "Numba ms",
+        "PoCL ms",
+        "x Numba",
+        "x PoCL",
+        "first call s",
+        "Numba's s",
+        "ratio",
+    ]
     print(tabulate(rows, headers, floatfmt=".2f"))
     means = [statistics.geometric_mean(row[column] for row in rows) for column in (5, 6)]
     print(f"\ngeometric mean: {means[0]:.2f} x Numba, {means[1]:.2f} x PoCL")
@@ -318,7 +342,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=NAMES, action="append", help="compare just this work")
     parser.add_argument("--time", choices=NAMES, help="print the seconds that this takes on the CPU")
-    parser.add_argument("--first-call", choices=NAMES, help="print the seconds of our first call, and of Numba's")
+    parser.add_argument(
+        "--first-call", choices=NAMES, help="print the seconds of our first call, and of Numba's"
+    )
     options = parser.parse_args()
     if options.time:
         print(on_device(make_work(options.time), pk.device("cpu")))

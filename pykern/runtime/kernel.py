@@ -73,6 +73,13 @@ class Kernel:
     def parameters(self) -> list[Declared]:
         return arguments.declared_parameters(self.function)
 
+    @functools.cached_property
+    def _numba_type_(self) -> Any:
+        """Numba asks for this, which lets @njit code launch the kernel."""
+        from pykern.runtime.cpu.numba_launch import KernelType
+
+        return KernelType(self)
+
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         # A bound method is the cheapest way to attach the grid.
         return MethodType(self._binder, () if grid is None else grid)

@@ -6,7 +6,23 @@ import pytest
 import pykern as pk
 
 MOST_ULPS = {"exp": 1.5, "exp2": 1.5, "log": 1.5, "log2": 2, "tanh": 2}
-EDGES = [0.0, -0.0, 1.0, -1.0, np.inf, -np.inf, np.nan, 1e-45, 88.72, 88.73, -103.9, -104.0, 128.0, -149.0, 50.0]
+EDGES = [
+    0.0,
+    -0.0,
+    1.0,
+    -1.0,
+    np.inf,
+    -np.inf,
+    np.nan,
+    1e-45,
+    88.72,
+    88.73,
+    -103.9,
+    -104.0,
+    128.0,
+    -149.0,
+    50.0,
+]
 
 
 @pk.kernel

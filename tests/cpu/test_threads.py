@@ -137,6 +137,8 @@ def test_bad_thread_count_is_refused(tmp_path):
 
 
 def test_neither_numba_nor_opencl_is_imported(tmp_path):
-    text = "import sys; assert works(); print([name for name in ('numba', 'pyopencl') if name in sys.modules])"
+    text = (
+        "import sys; assert works(); print([name for name in ('numba', 'pyopencl') if name in sys.modules])"
+    )
     result = run_script(tmp_path, text, threads=2)
     assert result.stdout == "[]\n", result.stderr

@@ -48,7 +48,9 @@ def _target_machine(processor: Processor) -> llvm.TargetMachine:
 @cache
 def _linker() -> llvm.LLJIT:
     # JITLink keeps a library's code and constants close together, as the small code model needs.
-    linker = llvm.create_lljit_compiler(_target_machine(host()), use_jit_link=os.name != "nt", suppress_errors=True)
+    linker = llvm.create_lljit_compiler(
+        _target_machine(host()), use_jit_link=os.name != "nt", suppress_errors=True
+    )
     # Never closed: worker threads outlive the interpreter's shutdown.
     linker._dispose = lambda: None
     return linker

@@ -111,7 +111,9 @@ def _run(typing: Any, function: Any, words: Any) -> Any:
     def write(context: Any, builder: Any, call: Any, values: Sequence[Any]) -> Any:
         job = cgutils.alloca_once(builder, ir.IntType(64), size=len(words))
         for place, (type, word) in enumerate(zip(words, cgutils.unpack_tuple(builder, values[1]))):
-            pointer = builder.bitcast(cgutils.gep(builder, job, place), context.get_data_type(type).as_pointer())
+            pointer = builder.bitcast(
+                cgutils.gep(builder, job, place), context.get_data_type(type).as_pointer()
+            )
             context.pack_value(builder, type, word, pointer)
         # A dynamic address also tells Numba that cache=True cannot apply.
         address = context.add_dynamic_addr(builder, function.literal_value, "pykern's pool")
@@ -151,7 +153,9 @@ def _sample(kernel: Kernel, position: int, type: Any) -> Any:
     name = repr(parameters[position].name) if position < len(parameters) else "an extra argument"
     if position < len(parameters) and parameters[position].kind is Const:
         if type is not types.none and not isinstance(type, types.Literal):
-            raise LaunchError(f"{name} is a pk.Const", "Inside @njit code, pass a literal int, bool or string.")
+            raise LaunchError(
+                f"{name} is a pk.Const", "Inside @njit code, pass a literal int, bool or string."
+            )
         return getattr(type, "literal_value", None)
     type = types.unliteral(type)
     if isinstance(type, types.Array) and type.aligned:
@@ -184,7 +188,11 @@ def _word(slot: Slot) -> str:
         "stride": f"{name}.strides[{axis}] // {name}.itemsize",
         "size": f"{name}.size",
     }[field]
-    return f"np.{slot.type.dtype.type.__name__}({text})".replace("np.bool(", "bool(") if slot.kind == "scalar" else text
+    return (
+        f"np.{slot.type.dtype.type.__name__}({text})".replace("np.bool(", "bool(")
+        if slot.kind == "scalar"
+        else text
+    )
 
 
 def _conditions(launch: Launch, arguments: tuple[Any, ...], kernel: Kernel) -> list[str]:
@@ -208,7 +216,9 @@ def _conditions(launch: Launch, arguments: tuple[Any, ...], kernel: Kernel) -> l
             # Numba compares mixed 64-bit integers as floats, which is safe this far from their ends.
             low, high = max(slot.type.minimum, -(1 << 62)), min(slot.type.maximum, 1 << 62)
             conditions.append(f"{low} <= a{slot.source.argument} <= {high}")
-    return conditions + [f"(span{a}[1] <= span{b}[0] or span{b}[1] <= span{a}[0])" for a, b in launch._rivals()]
+    return conditions + [
+        f"(span{a}[1] <= span{b}[0] or span{b}[1] <= span{a}[0])" for a, b in launch._rivals()
+    ]
 
 
 @cache
@@ -225,21 +235,33 @@ def _caller(kernel: Kernel, arguments: tuple[Any, ...]) -> Callable[..., None]:
     names, width = [f"a{at}" for at in range(len(arguments))], program.unit_width
     given = "".join(f"{name}, " for name in names)
     lines = [
-        *(f"span{at} = span(a{at})" if launch.values[at].ndim else f"span{at} = span(a{at}.reshape(1))" for at in launch.memories),
+        *(
+            f"span{at} = span(a{at})" if launch.values[at].ndim else f"span{at} = span(a{at}.reshape(1))"
+            for at in launch.memories
+        ),
         f"if {' and '.join(_conditions(launch, arguments, kernel))}:",
         f"    x, y, z = grid[0] // {group[0]}, grid[1] // {group[1]}, grid[2] // {group[2]}",
         f"    units = (x + {width - 1}) // {width} * y * z",
         f"    shares = min(grid[0] * grid[1] * grid[2] * {program.cost} // {CHUNK_COST}, units)",
         f"    words = ({program.entry}, units, shares, x, y, z, {', '.join(map(_word, launch.compiled.interface.slots))})",
         f"    if run({program.pool.symbols['run']}, words):",
-        "        raise MemoryError(\"there was no memory for the kernel's local and private arrays\")",
+        '        raise MemoryError("there was no memory for the kernel\'s local and private arrays")',
         "else:",
         "    with objmode():",
         f"        launch_from_python({len(_launches) - 1}, grid, ({given}))",
     ]
-    scope: dict[str, Any] = {f"a{at}": value for at, value in enumerate(launch.values) if at >= len(arguments)}
-    scope |= {"np": np, "objmode": numba.objmode, "launch_from_python": _launch_from_python, "__name__": __name__}
-    return generated.function(["grid", *names], lines, scope | {"span": _span, "is_plain": _is_plain, "run": _run})
+    scope: dict[str, Any] = {
+        f"a{at}": value for at, value in enumerate(launch.values) if at >= len(arguments)
+    }
+    scope |= {
+        "np": np,
+        "objmode": numba.objmode,
+        "launch_from_python": _launch_from_python,
+        "__name__": __name__,
+    }
+    return generated.function(
+        ["grid", *names], lines, scope | {"span": _span, "is_plain": _is_plain, "run": _run}
+    )
 
 
 # This module is imported in the middle of a compilation, after Numba has looked for extensions.
