@@ -55,14 +55,16 @@ def fold_constants(network: Network) -> Network:
         return pk.tensor(constants[value], dtype=value.descriptor.dtype, device="cpu")
 
     for node in network.nodes:
-        if not isinstance(node, OpNode) or not all(value in constants for value in node.inputs) or _elements(node.outputs) > max(_elements(node.inputs), _SMALL_CONSTANT):
+        is_constant = all(value in constants for value in node.inputs)
+        is_small = _elements(node.outputs) <= max(_elements(node.inputs), _SMALL_CONSTANT)
+        if not (isinstance(node, OpNode) and is_constant and is_small):
             nodes.append(node)
-        else:
-            arguments = {name: item for name, item in node.arguments.items() if name != "parameters"}
-            call = bind(node.op, map_values(arguments, uploaded))
-            results = node.op(*call.args, **call.kwargs)
-            for value, result in zip(node.outputs, results if isinstance(results, tuple) else (results,)):
-                constants[value] = result.numpy()
+            continue
+        arguments = {name: item for name, item in node.arguments.items() if name != "parameters"}
+        call = bind(node.op, map_values(arguments, uploaded))
+        results = node.op(*call.args, **call.kwargs)
+        for value, result in zip(node.outputs, results if isinstance(results, tuple) else (results,)):
+            constants[value] = result.numpy()
     return replace(network, constants=constants, nodes=tuple(nodes)).pruned()
 
 
