@@ -1,0 +1,222 @@
+"""Whole models, NumPy in to NumPy out, against LiteRT: its GPU engine on a GPU, and XNNPACK on "cpu".
+
+    python -m benchmarks.models [--device NAME] [--precision f32 f32_f16] [--models NAME...]
+
+Each engine loads each model in a fresh process, and a load includes the first run. Ours loads twice:
+cold, with an empty cache (NVIDIA's too), and then warm. Results are checked against LiteRT's CPU result.
+LiteRT's GPU engine needs a Vulkan loader.
+"""
+
+from __future__ import annotations
+
+import argparse
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from examples.model_files import find
+
+MODELS = (
+    "face_detection_short_range",
+    "hand_landmark_full",
+    "palm_detection_full",
+    "selfie_segmentation",
+    "deeplabv3",
+    "pretrainedResnet_large_float",
+)
+TOLERANCES = {"f32": 1e-4, "f32_f16": 2e-2, "f16": 1e-1}
+Run = Callable[[np.ndarray], list[np.ndarray]]
+
+
+class Result(NamedTuple):
+    load: float
+    median: float
+    outputs: list[np.ndarray]
+    # Ours alone.
+    details: dict[str, Any]
+
+
+def measure(load: Callable[[], Run], image: np.ndarray, seconds: float) -> Result:
+    start = time.perf_counter()
+    run = load()
+    outputs = run(image)
+    times = [time.perf_counter() - start]
+    end = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or len(times) < 5:
+        run(image)
+        times.append(time.perf_counter() - start)
+    return Result(times[0], statistics.median(times[1:]), outputs, {})
+
+
+def ours(path: Path, image: np.ndarray, seconds: float, device: str, precision: str, checks: bool) -> Result:
+    import pykern as pk
+
+    models = []
+
+    def load() -> Run:
+        models.append(pk.load(path, device, precision))
+        return models[0].run
+
+    result = measure(load, image, seconds)
+    result.details.update(memory=models[0].memory.planned / models[0].memory.lower_bound)
+    if checks:
+        profile = models[0].profile(image)
+        result.details.update(kernels=len(profile), profile=str(profile))
+    return result
+
+
+def growth(path: Path, image: np.ndarray, device: str) -> int:
+    """Bytes by which the process's peak memory grows over 10,000 runs, once 500 have warmed it."""
+    import resource
+    import sys
+
+    import pykern as pk
+
+    model, peaks = pk.load(path, device), []
+    for count in (500, 10_000):
+        for _ in range(count):
+            model.run(image)
+        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    return (peaks[1] - peaks[0]) * (1 if sys.platform == "darwin" else 1024)
+
+
+def litert_gpu(path: Path, image: np.ndarray, seconds: float, precision: str, sizes: list[int]) -> Result:
+    from ai_edge_litert.compiled_model import CompiledModel
+    from ai_edge_litert.options import GpuOptions, HardwareAccelerator, Options
+
+    def load() -> Run:
+        choices = GpuOptions(enforce_f32=precision == "f32")
+        options = Options(hardware_accelerators=HardwareAccelerator.GPU, gpu_options=choices)
+        model = CompiledModel.from_file(str(path), options=options)
+        if not model.is_fully_accelerated():
+            raise RuntimeError(f"LiteRT did not put all of {path.name} on the GPU")
+        inputs, outputs = model.create_input_buffers(0), model.create_output_buffers(0)
+
+        def run(image: np.ndarray) -> list[np.ndarray]:
+            inputs[0].write(image)
+            model.run_by_index(0, inputs, outputs)
+            return [output.read(size, np.float32) for output, size in zip(outputs, sizes)]
+
+        return run
+
+    return measure(load, image, seconds)
+
+
+def xnnpack(path: Path, image: np.ndarray, seconds: float, threads: int) -> Result:
+    from ai_edge_litert.interpreter import Interpreter
+
+    def load() -> Run:
+        interpreter = Interpreter(str(path), num_threads=threads)
+        interpreter.allocate_tensors()
+        source = interpreter.get_input_details()[0]["index"]
+        results = [details["index"] for details in interpreter.get_output_details()]
+
+        def run(image: np.ndarray) -> list[np.ndarray]:
+            interpreter.set_tensor(source, image)
+            interpreter.invoke()
+            return [interpreter.get_tensor(index) for index in results]
+
+        return run
+
+    return measure(load, image, seconds)
+
+
+def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def photograph(path: Path) -> np.ndarray:
+    from PIL import Image
+    from skimage import data
+
+    from pykern.graph.tflite.reader import read
+
+    _, height, width, _ = read(path.read_bytes()).inputs[0].shape
+    pixels = np.asarray(Image.fromarray(data.astronaut()).resize((width, height)), np.float32)[None]
+    return pixels if "Resnet" in path.name else pixels / 255
+
+
+def error(actual: list[np.ndarray], expected: list[np.ndarray]) -> float:
+    """The worst output's relative L2 distance."""
+    pairs = zip(actual, expected, strict=True)
+    return max(
+        float(np.linalg.norm(got.ravel() - want.ravel()) / np.linalg.norm(want)) for got, want in pairs
+    )
+
+
+def compare(name: str, device: Any, precision: str, seconds: float, show_profile: bool) -> dict[str, Any]:
+    path = find(name)
+    image, is_gpu = photograph(path), device.description.is_gpu
+    peer = expected = xnnpack(
+        path, image, 0 if is_gpu else seconds, 1 if is_gpu else device.description.compute_units
+    )
+    if is_gpu:
+        peer = in_fresh_process(
+            litert_gpu, path, image, seconds, precision, [array.size for array in expected.outputs]
+        )
+    cold = in_fresh_process(ours, path, image, 0, device.name, precision, False)
+    warm = in_fresh_process(ours, path, image, seconds, device.name, precision, True)
+    if not (distance := error(warm.outputs, expected.outputs)) < TOLERANCES[precision]:
+        raise SystemExit(f"{name} in {precision} is {distance:.1e} from LiteRT's result")
+    if show_profile:
+        print(f"\n{name}, {precision}\n{warm.details['profile']}")
+    return {
+        "model": name,
+        "kernels": warm.details["kernels"],
+        "ms": warm.median * 1e3,
+        "LiteRT ms": peer.median * 1e3,
+        "speed": peer.median / warm.median,
+        "error": distance,
+        "LiteRT error": error(peer.outputs, expected.outputs),
+        "cold s": cold.load,
+        "warm s": warm.load,
+        "LiteRT load s": peer.load,
+        "memory / bound": warm.details["memory"],
+    }
+
+
+def main() -> None:
+    from tabulate import tabulate
+
+    import pykern as pk
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device")
+    parser.add_argument("--precision", nargs="+", choices=TOLERANCES, default=["f32"])
+    parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--seconds", type=float, default=1.0, help="how long each engine runs each model")
+    parser.add_argument("--profile", action="store_true", help="print each model's kernels")
+    arguments = parser.parse_args()
+    device = pk.device(arguments.device)
+    peer = (
+        "its GPU engine"
+        if device.description.is_gpu
+        else f"XNNPACK, {device.description.compute_units} threads"
+    )
+    print(f"{device.name}: {device.description.name}, against LiteRT ({peer})")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        for precision in arguments.precision:
+            rows = []
+            for name in arguments.models:
+                for variable in ("PYKERN_CACHE_DIR", "CUDA_CACHE_PATH", "POCL_CACHE_DIR"):
+                    os.environ[variable] = str(Path(scratch, name, precision, variable))
+                rows.append(compare(name, device, precision, arguments.seconds, arguments.profile))
+            print(f"\n{precision}\n{tabulate(rows, 'keys', floatfmt='.3g')}")
+            print(f"speed, geometric mean: {statistics.geometric_mean(row['speed'] for row in rows):.2f}")
+        path = find(min(rows, key=lambda row: row["ms"])["model"])
+        grown = in_fresh_process(growth, path, photograph(path), device.name)
+        print(f"\n10,000 runs of {path.stem} grew the process by {grown} bytes")
+
+
+if __name__ == "__main__":
+    main()
