@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
+
 from pykern.codegen import Emitted
 from pykern.codegen.c_family import ATOM, INDENT, PREFIX, Printer, Text, call
 from pykern.ir import build, nodes, walk
 from pykern.ir.device import DeviceDescription, Target
-from pykern.ir.nodes import Buffer, Expression, Image, Kernel, Parameter
+from pykern.ir.nodes import Buffer, Expression, Image, Kernel, Parameter, Variable
 from pykern.ir.types import Type, float32, uint32
 
 _SPACES = {
@@ -30,6 +33,13 @@ _EXACT = frozenset(
 )
 
 _ZERO_SAMPLER = "constexpr sampler pk_zero_outside(coord::pixel, address::clamp_to_zero, filter::nearest);"
+
+# Apple documents pixel coordinates for samplers in one and two dimensions only.
+_READ_VOLUME = """\
+static inline {type} {name}({texture} volume, uint3 at) {{
+    bool inside = all(at < uint3(volume.get_width(), volume.get_height(), volume.get_depth()));
+    return inside ? volume.read(at) : {type}(0);
+}}"""
 
 _SATURATE = """\
 static inline {integer} {name}({real} value) {{
@@ -86,8 +96,7 @@ class Metal(Printer):
                 fields.append(f"{INDENT}{self.type_name(item.type)} {own};\n")
                 self.names[item] = f"args.{own}"
             elif isinstance(item, Image):
-                type = f"{_TEXTURES[item.kind]}<{self.type_name(item.element.scalar)}, access::{self._access(item)}>"
-                textures.append(f"{type} {own} [[texture({len(textures)})]]")
+                textures.append(f"{self._texture_type(item)} {own} [[texture({len(textures)})]]")
             else:
                 const = " const" if item.space == "global" and item not in kernel.written else ""
                 buffers.append(
@@ -102,17 +111,24 @@ class Metal(Printer):
         ids = [
             f"uint3 {self.names[kind]} [[{attribute}]]" for kind, attribute in _IDS.items() if kind in used
         ]
-        return (
-            f"kernel void {name}("
-            + ",".join(f"\n{INDENT}{item}" for item in (*buffers, *textures, *ids))
-            + ")"
-        )
+        parameters = ",".join(f"\n{INDENT}{item}" for item in (*buffers, *textures, *ids))
+        # Told the size, Metal's compiler keeps to the registers that so many threads can have.
+        limit = f"[[max_total_threads_per_threadgroup({math.prod(kernel.group)})]]\n" if kernel.group else ""
+        return f"{limit}kernel void {name}({parameters})"
 
-    def _access(self, image: Image) -> str:
-        if image in self.kernel.written:
-            return "read_write" if image in self.kernel.read else "write"
+    def _texture_type(self, image: Image) -> str:
         reads = [part for part in walk.expressions(self.kernel.body) if isinstance(part, nodes.ImageRead)]
-        return "sample" if any(read.image is image and read.zero_outside for read in reads) else "read"
+        if image in self.kernel.written:
+            access = "read_write" if image in self.kernel.read else "write"
+        else:
+            access = "sample" if any(read.image is image and _samples(read) for read in reads) else "read"
+        return f"{_TEXTURES[image.kind]}<{self.type_name(image.element.scalar)}, access::{access}>"
+
+    def statement(self, statement: nodes.Statement, declares: Variable | None) -> Iterable[str]:
+        yield from super().statement(statement, declares)
+        if isinstance(statement, nodes.ImageWrite) and statement.image in self.kernel.read:
+            # Without this, a thread need not see its own write.
+            yield f"{self.names[statement.image]}.fence();"
 
     def allocation(self, buffer: Buffer, name: str) -> list[str]:
         declaration = f"{self.type_name(buffer.element)} {name}[{buffer.length}]"
@@ -186,6 +202,11 @@ class Metal(Printer):
         name = self.names[read.image]
         if not read.zero_outside:
             return call(f"{name}.read", *self._texel(read.image, read.operands))
+        if not _samples(read):
+            type = self.type_name(read.type)
+            function = f"pk_read_or_zero_{type}"
+            definition = _READ_VOLUME.format(name=function, type=type, texture=self._texture_type(read.image))
+            return call(self.helper(function, definition), name, *self._texel(read.image, read.operands))
         sampler = self.helper("pk_zero_outside", _ZERO_SAMPLER)
         return call(f"{name}.sample", sampler, *self._texel(read.image, read.operands, float32))
 
@@ -211,7 +232,11 @@ class Metal(Printer):
         return call("simd_shuffle", self.code(value), f"ushort({self.code(lane)})")
 
     def barrier(self, fences_global: bool) -> str:
-        is_shared = fences_global and any(
-            isinstance(item, Buffer) and item.source for item in self.kernel.written
-        )
-        return "threadgroup_barrier(mem_flags::mem_threadgroup" + " | mem_flags::mem_device" * is_shared + ")"
+        written = [item for item in self.kernel.written if item.source and fences_global]
+        flags = ["threadgroup"] + ["device"] * any(isinstance(item, Buffer) for item in written)
+        flags += ["texture"] * any(isinstance(item, Image) and item in self.kernel.read for item in written)
+        return call("threadgroup_barrier", " | ".join(f"mem_flags::mem_{flag}" for flag in flags)).code
+
+
+def _samples(read: nodes.ImageRead) -> bool:
+    return read.zero_outside and read.image.kind != "3d"

@@ -162,7 +162,8 @@ def _intel(plain: DeviceDescription) -> DeviceDescription:
         max_group_shape=(256, 256, 256),
         local_memory=64 * 1024,
         half_arithmetic=True,
-        subgroup_sizes=(8, 16, 32),
+        # Recent generations have dropped the width of 8.
+        subgroup_sizes=(16, 32),
         extensions=_HALF | _IMAGE_WRITES_3D | {"cl_intel_subgroups", "cl_intel_required_subgroup_size"},
         max_image_buffer=1 << 26,
     )
@@ -205,7 +206,8 @@ def apple_family(plain: DeviceDescription) -> DeviceDescription:
         max_group_shape=(threads, threads, threads),
         local_memory=(32 if family >= 4 else 16) * 1024,
         max_allocation=1 << (30 if family >= 7 else 28),
-        max_buffers=31,
+        # Metal has 31 slots, and the scalars take one.
+        max_buffers=30,
         half_arithmetic=True,
         float64=False,
         round_to_nearest=family >= 4,

@@ -180,10 +180,10 @@ def test_textures(compile_msl):
         """
         float4 sum = float4(plane.sample(zero, float2(i - 0.5f, 1.5f)));
         sum += float4(layers.read(uint2(1, 0), i % 2));
-        line.write(line.read(i) + sum + volume.sample(edge, float3(0.5f, 0.5f, i)), i);
+        line.write(line.read(i) + sum + volume.sample(edge, float3(0.5f, 0.5f, (i + 0.5f) / 3)), i);
         """,
         """constexpr sampler zero(coord::pixel, address::clamp_to_zero, filter::nearest);
-        constexpr sampler edge(coord::pixel, address::clamp_to_edge);""",
+        constexpr sampler edge(address::clamp_to_edge);""",
     )
     random = np.random.default_rng(0)
     plane, layers, volume, line = (

@@ -52,7 +52,7 @@ def test_precision_follows_rounding(name, lossy):
 
 def test_apple_chips_have_metals_limits():
     chip = describe("Apple A14")
-    assert (chip.api, chip.max_buffers, chip.local_memory, chip.float64) == ("metal", 31, 32768, False)
+    assert (chip.api, chip.max_buffers, chip.local_memory, chip.float64) == ("metal", 30, 32768, False)
     assert describe("Apple A9").subgroup_sizes == ()
 
 

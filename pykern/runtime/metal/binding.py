@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pykern.errors import CompileError
+from pykern.errors import CompileError, LaunchError
 from pykern.ir.device import DeviceDescription
 from pykern.ir.interface import Interface
 from pykern.runtime.driver import ImageFormat, Memory, Program, Triple
@@ -53,6 +53,8 @@ class BoundProgram(Program):
     def dispatch(self, groups: Triple, group: Triple, bindings: Bindings) -> None: ...
 
     def launcher(self, groups: Triple, group: Triple, values: Sequence[Any]) -> Callable[..., None]:
+        if max(count * size for count, size in zip(groups, group)) >= 1 << 32:
+            raise LaunchError("Metal's grid is at most 2 ** 32 - 1 work items along an axis", "Use two axes.")
         fixed = list(values)
         gaps = [position for position, value in enumerate(fixed) if value is None]
         if not gaps:

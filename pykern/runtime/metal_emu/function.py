@@ -96,8 +96,6 @@ class Function:
         """Dispatches whole threadgroups. `buffers`, each contiguous, and `textures` are in binding order."""
         if not 0 < math.prod(group) <= self.max_threads:
             raise LaunchError(f"{self.name} runs 1 to {self.max_threads} threads a group, not {tuple(group)}")
-        if max(count * size for count, size in zip(groups, group)) > 1 << 32:
-            raise LaunchError("a position in Metal's grid has 32 bits")
         dispatch = _Dispatch(
             ctypes.cast(self._library.emulator_entry, c_void_p),
             tuple(groups),
