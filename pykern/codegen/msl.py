@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterable
 
 from pykern.codegen import Emitted
-from pykern.codegen.c_family import ATOM, INDENT, PREFIX, Printer, Text, call
+from pykern.codegen.c_family import ATOM, CHOICE, EITHER, INDENT, PREFIX, Printer, Text, call
 from pykern.ir import build, nodes, walk
 from pykern.ir.device import DeviceDescription, Target
-from pykern.ir.nodes import Buffer, Expression, Image, Kernel, Parameter, Variable
+from pykern.ir.nodes import Buffer, Expression, Image, Kernel, Operation, Parameter, Variable
 from pykern.ir.types import Type, float32, uint32
 
 _SPACES = {
@@ -163,6 +163,17 @@ class Metal(Printer):
     def reinterpret(self, value: Expression, type: Type) -> Text:
         return call(f"as_type<{self.type_name(type)}>", self.code(value))
 
+    def operation(self, node: Operation) -> Text:
+        if node.name != "select" or node.type.lanes == 1:
+            return super().operation(node)
+        # The emulator's compiler cannot choose between vectors in two address spaces, so both are copied.
+        test, *arms = node.operands
+        if_true, if_false = (
+            self.code(arm) if isinstance(arm, nodes.Constant) else self.c_cast(node.type, self.text(arm)).code
+            for arm in arms
+        )
+        return Text(f"{self.text(test).at_least(EITHER)} ? {if_true} : {if_false}", CHOICE)
+
     def where(self, mask: Expression, if_true: Expression, if_false: Expression) -> Text:
         return call("select", self.code(if_false), self.code(if_true), self.code(mask))
 
@@ -179,7 +190,8 @@ class Metal(Printer):
     def _vector_at(self, access: nodes.Load | nodes.Store, type: Type) -> str:
         const = " const" if isinstance(access, nodes.Load) and access.buffer.space == "global" else ""
         pointee = "packed_" * (not access.aligned) + self.type_name(type)
-        return f"*({_SPACES[access.buffer.space]}{const} {pointee}*){self.address(access.buffer, access.operands[0]).at_least(PREFIX)}"
+        address = self.address(access.buffer, access.operands[0]).at_least(PREFIX)
+        return f"*({_SPACES[access.buffer.space]}{const} {pointee}*){address}"
 
     def load_other(self, load: nodes.Load) -> Text:
         place = Text(self._vector_at(load, load.type), PREFIX)

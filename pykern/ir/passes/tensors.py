@@ -56,6 +56,12 @@ def _is_ragged(tensor: Tensor) -> bool:
     return tensor.type.storage == "dense" and not tensor.type.whole_slices
 
 
+def _shares_coordinate(tensor: Tensor, axis: str) -> bool:
+    """Whether another axis, which may be longer than 1, lies along the same side of the image."""
+    others = next(axes for axes in AXES[tensor.type.storage] if axis in axes).replace(axis, "")
+    return not all(build.is_constant(tensor.sizes[other], 1) for other in others)
+
+
 class _Lowering(walk.Rewriter):
     def __init__(self, target: Target, written: set[Tensor]) -> None:
         super().__init__()
@@ -134,6 +140,12 @@ class _Lowering(walk.Rewriter):
                 inside.append(
                     build.apply("lt", *(build.cast(side, size.type.unsigned) for side in (at[axis], size)))
                 )
+            elif _shares_coordinate(tensor, axis) or size.type is not int32:
+                # Scaled or narrowed, a far coordinate could wrap round into the image. `size` is far enough.
+                nearer = build.apply(
+                    "min", *(build.cast(side, size.type.unsigned) for side in (at[axis], size))
+                )
+                at[axis] = build.cast(nearer, size.type)
         texel = self._load(tensor, at, bool(sampled), is_guarded=bool(inside))
         value = build.choose(build.all_of(inside), build.cast(texel, expression.type), 0)
         # A texture of fewer than four channels fills the rest in its own way.
