@@ -33,6 +33,7 @@ from pykern.ops.pooling import avg_pool2d, max_pool2d, max_unpool2d
 from pykern.ops.rearrange import depth_to_space, pad, reshape, space_to_depth, strided_slice, tile, transpose
 from pykern.ops.reduction import cumsum, reduce_max, reduce_mean, reduce_min, reduce_product, reduce_sum
 from pykern.ops.resizing import resize
+from pykern.ops.softmax import softmax
 from pykern.ops.unary import (
     abs,
     cast,
@@ -118,6 +119,7 @@ __all__ = [
     "sigmoid",
     "sign",
     "sin",
+    "softmax",
     "space_to_depth",
     "split",
     "sqrt",
