@@ -106,12 +106,14 @@ if TYPE_CHECKING:
     from pykern.graph.builder import Graph
     from pykern.graph.model import Model, load
     from pykern.graph.registry import register_op
+    from pykern.runtime.export import export
     from pykern.runtime.tuning import autotune
 
 # Loaded on first use, to keep `import pykern` quick: each name's module, or None if it is one itself.
 _LAZY: dict[str, str | None] = {
     "ops": None,
     "testing": None,
+    "export": "pykern.runtime.export",
     "Graph": "pykern.graph.builder",
     "Model": "pykern.graph.model",
     "load": "pykern.graph.model",
@@ -187,6 +189,7 @@ __all__ = [
     "exp",
     "exp2",
     "expm1",
+    "export",
     "float16",
     "float2",
     "float32",

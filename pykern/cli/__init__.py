@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pykern.errors import Error
 from pykern.version import __version__
 
-COMMANDS = ("devices", "run", "bench", "profile", "cache")
+COMMANDS = ("devices", "run", "bench", "profile", "emit", "cache")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,0 +1,74 @@
+"""Write a kernel as OpenCL C and MSL, each with a JSON manifest.
+
+Each argument is a Python expression, evaluated among the file's own names. In it, tensor(shape, precision=,
+dtype=, storage=) and array(shape, dtype) stand for memory of that kind:
+pykern emit kernels.py center "tensor((64, 48, 10))" "tensor((64, 48, 10))" 2.0 --device "Adreno 640"
+"""
+
+from __future__ import annotations
+
+import argparse
+import runpy
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import pykern
+from pykern.errors import CompileError, LaunchError
+from pykern.runtime.export import SUFFIXES, export
+from pykern.runtime.kernel import Kernel
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, help="a Python file, which is run as on import")
+    parser.add_argument("kernel", help="the kernel's name in that file")
+    parser.add_argument("arguments", nargs="*", metavar="argument", help="one for each parameter")
+    parser.add_argument("-o", "--output", type=Path, default=Path(), help="the folder (default: this one)")
+    parser.add_argument("--device", help='a GPU, such as "Adreno 640", "Mali-G78" or "Apple A14"')
+    parser.add_argument("--language", choices=SUFFIXES, help="write only this one")
+    parser.add_argument("--precision", choices=[precision.value for precision in pykern.Precision])
+    parser.add_argument("--group", type=int, nargs="+", metavar="SIZE", help="one to three sizes")
+
+
+def main(arguments: argparse.Namespace) -> None:
+    # As when Python runs a script, the file's neighbours can be imported.
+    sys.path.insert(0, str(arguments.file.resolve().parent))
+    try:
+        names = _run(arguments.file)
+        values = [_evaluate(text, names) for text in arguments.arguments]
+    finally:
+        sys.path.remove(str(arguments.file.resolve().parent))
+    kernels = [name for name, value in names.items() if isinstance(value, Kernel)]
+    if arguments.kernel not in names:
+        raise LaunchError(
+            f"{arguments.file} does not define {arguments.kernel!r}",
+            f"Its kernels: {', '.join(kernels) or 'none'}.",
+        )
+    options = {name: getattr(arguments, name) for name in ("device", "language", "precision", "group")}
+    for path in export(names[arguments.kernel], arguments.output, *values, **options):
+        print(path)
+
+
+def _run(file: Path) -> dict[str, Any]:
+    try:
+        return runpy.run_path(str(file))
+    except (SyntaxError, ValueError) as error:
+        raise CompileError(f"Python cannot run {file}: {error}") from None
+
+
+def _array(shape: Any, dtype: Any = "float32") -> np.ndarray:
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def _evaluate(text: str, names: dict[str, Any]) -> Any:
+    try:
+        return eval(
+            text, {"pk": pykern, "np": np, **names, "tensor": pykern.TensorDescriptor, "array": _array}
+        )
+    except Exception as error:
+        raise LaunchError(
+            f"cannot evaluate the argument {text!r}: {error}",
+            'Write Python, such as 2.0, "\'relu\'", "tensor((64, 48, 10))" or "array((8, 8), \'int32\')".',
+        ) from None
