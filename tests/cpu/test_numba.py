@@ -54,7 +54,8 @@ def python_calls(function, *arguments):
         function(*arguments)
     finally:
         sys.setprofile(None)
-    return calls
+    # Numba reports its own function to the profiler.
+    return [name for name in calls if name != function.__name__]
 
 
 def test_njit_function_is_a_helper(device):

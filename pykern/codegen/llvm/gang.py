@@ -66,8 +66,8 @@ def varying(type: Type, text: str, usual_stride: int | None = None) -> Value:
 def common_shape(left: Value, right: Value) -> Value:
     """The most specific shape that can hold both."""
     if left.stride != right.stride or left.is_varying:
-        strides = {left.expected_stride, right.expected_stride}
-        return varying(left.type, "", None if None in strides else max(filter(None, strides), default=None))
+        strides = {left.expected_stride, right.expected_stride} - {0}
+        return varying(left.type, "", strides.pop() if len(strides) == 1 else None)
     return Value(
         left.type,
         "",

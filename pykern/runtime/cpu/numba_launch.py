@@ -164,8 +164,8 @@ def _sample(kernel: Kernel, position: int, type: Any) -> Any:
         return block[0, ...] if type.layout == "C" else block[..., 0]
     if not isinstance(type, types.Number | types.Boolean):
         raise LaunchError(f"{name} is a {type}", "Inside @njit code, pass aligned arrays and numbers.")
-    # Numba's spellings of Python's own int and float.
-    return {types.int64: 0, types.float64: 0.0}.get(type, as_dtype(type).type(0))
+    # Numba's spellings of Python's own int and float. A prange counts in uint64.
+    return {types.int64: 0, types.uint64: 0, types.float64: 0.0}.get(type, as_dtype(type).type(0))
 
 
 def _launch_from_python(number: int, grid: tuple[int, ...], given: tuple[Any, ...]) -> None:
@@ -175,6 +175,12 @@ def _launch_from_python(number: int, grid: tuple[int, ...], given: tuple[Any, ..
         for sample, value in zip(launch.values, given)
     ]
     kernel[grid](*values, device="cpu")
+
+
+@numba.njit
+def _launch_slowly(number, grid, given):  # type: ignore[no-untyped-def]
+    with numba.objmode():
+        _launch_from_python(number, grid, given)
 
 
 def _word(slot: Slot) -> str:
@@ -247,16 +253,14 @@ def _caller(kernel: Kernel, arguments: tuple[Any, ...]) -> Callable[..., None]:
         f"    if run({program.pool.symbols['run']}, words):",
         '        raise MemoryError("there was no memory for the kernel\'s local and private arrays")',
         "else:",
-        "    with objmode():",
-        f"        launch_from_python({len(_launches) - 1}, grid, ({given}))",
+        f"    launch_slowly({len(_launches) - 1}, grid, ({given}))",
     ]
     scope: dict[str, Any] = {
         f"a{at}": value for at, value in enumerate(launch.values) if at >= len(arguments)
     }
     scope |= {
         "np": np,
-        "objmode": numba.objmode,
-        "launch_from_python": _launch_from_python,
+        "launch_slowly": _launch_slowly,
         "__name__": __name__,
     }
     return generated.function(
