@@ -5,6 +5,7 @@ Needs an NVIDIA GPU, PyTorch, Triton and psutil.
 
 from __future__ import annotations
 
+import compileall
 import os
 import subprocess
 import sys
@@ -153,6 +154,7 @@ def long_kernel(statements: int) -> float:
 
 
 def compile_times() -> None:
+    compileall.compile_dir(pk.__path__[0], quiet=1)  # as pip does when it installs
     repeats = {"numpy": 3, "pykern": 3, "source": 3}
     took = {name: min(in_fresh_process(name) for _ in range(repeats.get(name, 1))) for name in FRESH}
     short, long = (min(long_kernel(count + extra) for extra in range(3)) for count in (200, 2000))

@@ -51,7 +51,7 @@ def _require_simd(tracer: Tracer, what: str) -> tuple[int, int, int]:
 @implements(intrinsics.simd_lane)
 def _simd_lane(tracer: Tracer) -> Value:
     linear = build.linear_local_id(_require_simd(tracer, "pk.simd_lane"), tracer.index)
-    return build.apply("mod", linear, tracer.signature.simd)
+    return tracer.cheap("simd_lane", build.apply("mod", linear, tracer.signature.simd))
 
 
 @implements(intrinsics.barrier)

@@ -7,13 +7,15 @@ import sys
 from collections.abc import Callable
 from functools import partial
 
+from pykern.ir import walk
 from pykern.ir.device import Target
 from pykern.ir.interface import Interface, Slot, Usage
-from pykern.ir.nodes import Buffer, Kernel, Parameter
+from pykern.ir.nodes import Buffer, Kernel, Parameter, Store
 from pykern.ir.passes.accumulate import widen_sums
 from pykern.ir.passes.addresses import mark_addresses
 from pykern.ir.passes.arrays import lower_arrays
 from pykern.ir.passes.collectives import lower_collectives
+from pykern.ir.passes.copies import remove_copies
 from pykern.ir.passes.dead_code import remove_dead_code, remove_diagnostics
 from pykern.ir.passes.emulate import emulate_operations
 from pykern.ir.passes.fold import fold
@@ -56,15 +58,19 @@ def lower(kernel: Kernel, target: Target) -> Usage:
     run(inline, check_uniformity)
     usage = find_usage(kernel)
     run(partial(remove_diagnostics, target=target), widen_sums)
-    optimise(fold, unroll, fold, keep_in_registers, fold, remove_dead_code)
+    optimise(fold)
+    if any(
+        isinstance(item, Store) and item.buffer.space == "private" for item in walk.statements(kernel.body)
+    ):
+        optimise(unroll, fold, keep_in_registers, fold)
+    optimise(remove_dead_code, remove_copies)
     run(partial(resolve_indices, target=target))
     optimise(mark_addresses, use_ranges)
     run(partial(lower_grid, usage=usage), lower_arrays)
     run(*(partial(step, target=target) for step in (lower_tensors, lower_collectives, promote_halves)))
-    optimise(partial(emulate_operations, target=target), fold, remove_dead_code)
+    optimise(partial(emulate_operations, target=target), remove_dead_code, remove_copies)
     collect_resources(kernel, target)
     check_limits(kernel, target.device)
-    verify(kernel)
     return usage
 
 

@@ -65,7 +65,13 @@ def reads_memory(expression: Expression) -> bool:
 def is_cheap(expression: Expression) -> bool:
     """Whether repeating `expression` costs little, in time and in text."""
     parts = subexpressions((expression,))
-    return len(parts) <= 5 and not any(isinstance(part, (*READS, Bounded)) for part in parts)
+    return len(parts) <= 5 and not any(map(_is_costly, parts))
+
+
+def _is_costly(part: Expression) -> bool:
+    if isinstance(part, Operation):
+        return part.name != "vector" and (part.type.is_float or part.type.lanes > 1)
+    return isinstance(part, (*READS, Bounded))
 
 
 def structure(expression: Expression) -> Hashable:

@@ -82,7 +82,9 @@ def softmax_in_registers(src: pk.Tensor, dst: pk.Tensor, order: pk.Const, held: 
     last = volume(sizes, order) - 1
     b, y, x, _ = unravel(max(min(pixel, last), 0), sizes, order)
     slices = [pk.local_id(1) + i * pk.group_size(1) for i in range(held)]
-    values = [_logits(src, x, y, s, b) if s < src.Slices() else pk.float4(-math.inf) for s in slices]
+    # With no branch among them, the reads are all in flight at once.
+    texels = [_logits(src, x, y, min(s, src.Slices() - 1), b) for s in slices]
+    values = [pk.where(s < src.Slices(), texel, -math.inf) for texel, s in zip(texels, slices)]
     peak = _down_column(max(max(values)), max)
     weights = [pk.exp2((value - peak) * _LOG2_E) for value in values]
     scale = 1 / _down_column(sum(sum(weights)), operator.add)

@@ -55,14 +55,12 @@ class _Lowering(walk.Rewriter):
         length = simd if statement.scope == "simd" else self.size
         if statement.name == "shuffle":
             value, lane = statement.operands
-            source = build.apply(
-                "or", build.apply("and", self.item, -simd), build.apply("and", lane, simd - 1)
-            )
+            # SIMD groups are the aligned runs of a sub-group, or without one of the whole group.
+            first = build.apply("and", self.item, self.width - simd if self.width else -simd)
+            source = build.apply("and", lane, simd - 1)
+            source = self._new("source", source if self.width == simd else build.apply("or", first, source))
             if self.width:
-                self._set(
-                    result,
-                    self._shuffle(value, self._new("lane", build.apply("and", source, self.width - 1))),
-                )
+                self._set(result, self._shuffle(value, source))
             else:
                 self._exchange(result, value, source)
             return self.out
@@ -164,7 +162,6 @@ class _Lowering(walk.Rewriter):
 
     def _exchange(self, result: Variable, value: Expression, source: Expression) -> None:
         memory = self._shared_scratch(result.type)
-        source = self._new("source", source)
         self.out.append(Store((self.item, build.cast(value, memory.element)), memory))
         self._barrier()
         self._set(result, build.cast(Load(memory.element, (source,), memory), result.type))
