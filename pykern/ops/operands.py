@@ -12,9 +12,9 @@ import numpy as np
 
 from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
-from pykern.ir.tensor import IMAGE_KINDS, TensorDescriptor
+from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.plan import Plan, Step, Value, Weights
-from pykern.runtime.storage import misfit
+from pykern.runtime.storage import choose_storage
 
 # A tensor, a number or a NumPy array.
 Operand = Value | float | np.ndarray
@@ -156,13 +156,7 @@ def as_tensor(operand: Any, like: TensorDescriptor) -> Value | Weights:
 def result(device: DeviceDescription, like: TensorDescriptor, shape: Sequence[int], **element: Any) -> Value:
     """A new tensor in the storage of `like` if that can hold it. `element` sets a dtype or a precision."""
     plain = like.replace(shape=shape, storage="buffer", **element)
-    storage = like.storage
-    if storage in IMAGE_KINDS and plain.dtype not in (np.float32, np.float16, np.int32):
-        storage = "buffer"
-    if storage == "single_texture_2d" and plain.channels > 4:
-        storage = "texture_2d"
-    wanted = plain.replace(storage=storage)
-    return Value(plain if misfit(wanted, device) else wanted)
+    return Value(choose_storage(plain, device, like.storage))
 
 
 def single(kernel: Any, dst: Value, *arguments: Any, **options: Any) -> Plan:
