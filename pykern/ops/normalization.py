@@ -47,7 +47,7 @@ def normalize_in_teams(
     """A team takes one position, and keeps its channels in registers, so memory is read once."""
     team, sizes, channels = pk.global_id(0), texel_shape(src), src.Channels()
     last = volume(sizes, kept) - 1
-    b, y, x, _ = unravel(max(min(team, last), 0), sizes, kept)
+    b, y, x, _ = unravel(min(team, last), sizes, kept)
     slices = [pk.local_id(1) + i * pk.group_size(1) for i in range(held)]
     values = [pk.float4(src.Read(x, y, s, b=b)) if s < src.Slices() else pk.float4(0) for s in slices]
     mean = sum(across_team(sum(values), operator.add)) / channels

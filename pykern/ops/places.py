@@ -59,7 +59,8 @@ def volume(sizes: Place, axes: tuple[int, ...]) -> Any:
 
 def unravel(index: Any, sizes: Place, axes: tuple[int, ...], origin: Place = (0, 0, 0, 0)) -> Place:
     """`origin`, moved to the `index`th position along `axes`, the first of which changes fastest."""
-    place = origin
+    # Knowing that the index is not negative spares each division its correction towards the floor.
+    place, index = origin, max(index, 0)
     for axis in axes[:-1]:
         place = replaced(place, axis, index % sizes[axis])
         index //= sizes[axis]

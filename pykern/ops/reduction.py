@@ -74,7 +74,7 @@ def reduce_in_teams(
     """Each team makes one texel of the result. Spare teams repeat the last, to reach the barriers."""
     team, worker, sizes = pk.global_id(0), pk.local_id(1), texel_shape(src)
     last = volume(sizes, kept) - 1
-    origin = unravel(max(min(team, last), 0), sizes, kept)
+    origin = unravel(min(team, last), sizes, kept)
     total = reduction.texel(reduction.identity)
     for term in range(worker, volume(sizes, reduced), pk.group_size(1)):
         total = reduction.combine(total, reduction.read(src, unravel(term, sizes, reduced, origin)))

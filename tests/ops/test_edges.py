@@ -170,7 +170,7 @@ def test_empty_tensors(device):
         ("dense", lambda device, x: ops.less.plan(device, x, 1), "dense"),
         ("texture_2d", lambda device, x: ops.less.plan(device, x, 1), "buffer"),
         ("single_texture_2d", lambda device, x: ops.concat.plan(device, [x, x]), "texture_2d"),
-        ("texture_2d", lambda device, x: ops.reshape.plan(device, x, (1, 1, -1, 1)), "buffer"),
+        ("texture_2d", lambda device, x: ops.reshape.plan(device, x, (1, 1, -1, 1)), "image_buffer"),
     ],
 )
 def test_a_result_keeps_the_storage_that_can_hold_it(storage, call, expected):
