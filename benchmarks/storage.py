@@ -27,7 +27,7 @@ def read(src, dst, reach: pk.Const, rows: pk.Const):
     total = pk.float4(0)
     for s in range(src.Slices()):
         for row in pk.unroll(range(rows)):
-            for dy, dx in itertools.product(range(-reach, reach + 1), repeat=2):
+            for dy, dx in itertools.product(range(-reach, reach + 1), range(-reach, reach + 1)):
                 total += src.Read(x + dx, first + row + dy, s, border="zero" if reach else None)
     dst.Write(total, x, pk.global_id(1), 0)
 
