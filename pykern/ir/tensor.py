@@ -140,12 +140,13 @@ class TensorDescriptor:
         """`array`, of this shape, as it lies in memory: texel after texel, padding lanes zero."""
         if self.storage == "dense":
             return np.ascontiguousarray(array, self.dtype)
-        padded = array.reshape(self.bhwdc)
         if self.channels % 4:
             padded = np.zeros((*self.bhwdc[:4], 4 * self.slices), self.dtype)
             padded[..., : self.channels] = array.reshape(self.bhwdc)
-        texels = padded.reshape(*self.bhwdc[:4], self.slices, 4).transpose(self._memory_order)
-        return np.ascontiguousarray(texels, self.dtype).reshape(*self.extent[::-1], 4)
+        else:
+            padded = np.ascontiguousarray(array, self.dtype).reshape(self.bhwdc)
+        texels = self._transposed(padded.reshape(*self.bhwdc[:4], self.slices, 4), self._memory_order)
+        return texels.reshape(*self.extent[::-1], 4)
 
     def unpack(self, memory: np.ndarray) -> np.ndarray:
         """The inverse of `pack`."""
@@ -153,8 +154,15 @@ class TensorDescriptor:
             return memory.reshape(self.shape)
         logical = (*self.bhwdc[:4], self.slices, 4)
         texels = memory.reshape([logical[axis] for axis in self._memory_order])
-        padded = texels.transpose(np.argsort(self._memory_order)).reshape(*logical[:4], 4 * self.slices)
+        padded = self._transposed(texels, np.argsort(self._memory_order)).reshape(
+            *logical[:4], 4 * self.slices
+        )
         return np.ascontiguousarray(padded[..., : self.channels]).reshape(self.shape)
+
+    def _transposed(self, texels: np.ndarray, order: Any) -> np.ndarray:
+        """NumPy moves a texel as one item several times faster than as four."""
+        whole = np.ascontiguousarray(texels).view(f"V{4 * texels.itemsize}")
+        return np.ascontiguousarray(whole.transpose(order)).reshape(-1).view(texels.dtype)
 
     @property
     def _memory_order(self) -> list[int]:
