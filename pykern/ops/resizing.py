@@ -2,20 +2,47 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import pykern as pk
 from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
 from pykern.ops.op import op
 from pykern.ops.operands import ANY, FLOATS, described, result, single
 from pykern.ops.places import position
-from pykern.ops.plan import Plan, Value
+from pykern.ops.plan import Plan, Step, Value
+from pykern.ops.teams import capacity, power_of_two
 from pykern.ops.window import Pair, pair
+
+# The most output rows that a work item makes.
+_ROWS_ON_GPU, _ROWS_ON_CPU = 4, 16
+
+
+def _taps(index: Any, scale: Any, centre: float, length: Any) -> tuple[Any, Any, Any]:
+    """The two input coordinates around output `index`, and the weight of the second."""
+    place = max((index + centre) * scale - centre, 0.0)
+    first = min(int(place), length - 1)
+    return first, min(first + 1, length - 1), place - first
 
 
 @pk.kernel
-def resize_bilinear(src: pk.Tensor, dst: pk.Tensor, scale_y: float, scale_x: float, centre: pk.Const) -> None:
-    x, y, s = position()
-    dst.Write(src.ReadBilinear((x + centre) * scale_x - centre, (y + centre) * scale_y - centre, s), x, y, s)
+def resize_bilinear(
+    src: pk.Tensor, dst: pk.Tensor, scale_y: float, scale_x: float, centre: pk.Const, rows: pk.Const
+) -> None:
+    """A work item goes down `rows` outputs, and reads again only when it reaches a new input row."""
+    x, block, s = position()
+    left, right, across = _taps(x, scale_x, centre, src.Width())
+
+    def blend(row: Any) -> Any:
+        return src.Read(left, row, s) * (1 - across) + src.Read(right, row, s) * across
+
+    upper, lower, held = pk.float4(0), pk.float4(0), -2
+    for y in range(block * rows, min((block + 1) * rows, dst.Height())):
+        top, bottom, down = _taps(y, scale_y, centre, src.Height())
+        if top != held:
+            upper = lower if top == held + 1 else blend(top)
+            lower, held = blend(bottom), top
+        dst.Write(upper * (1 - down) + lower * down, x, y, s)
 
 
 @pk.kernel
@@ -52,6 +79,11 @@ def resize(
     ]
     dst = result(device, src, (*src.shape[:-3], *sizes, src.channels))
     centre = 0.5 if half_pixel_centers else 0.0
-    if mode == "bilinear":
-        return single(resize_bilinear, dst, x, dst, *scales, centre)
-    return single(resize_nearest, dst, x, dst, *scales, centre, 0.5 if align_corners else 0.0)
+    if mode == "nearest":
+        return single(resize_nearest, dst, x, dst, *scales, centre, 0.5 if align_corners else 0.0)
+    width, height, slices = dst.descriptor.grid
+    rows = _ROWS_ON_CPU
+    if device.is_gpu:
+        rows = min(_ROWS_ON_GPU, power_of_two(src.batch * width * height * slices / capacity(device)))
+    step = Step(resize_bilinear, (width, -(-height // rows), slices), (x, dst, *scales, centre, rows))
+    return Plan((step,), (dst,))

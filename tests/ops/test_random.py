@@ -363,7 +363,7 @@ def max_pool_and_unpool(draw):
 @cases({"resize_bilinear": "bilinear", "resize_nearest": "nearest"})
 def resize(name, mode, draw):
     x = expected = draw.floats(draw.shape())
-    size, (corners, centres) = draw.integers(2, 1, 12), draw.choice((0, 0), (0, 1), (1, 0))
+    size, (corners, centres) = draw.integers(2, 1, draw.choice(6, 40)), draw.choice((0, 0), (0, 1), (1, 0))
     for axis, new in zip((-3, -2), size):
         old = x.shape[axis]
         # Positions are float32 by definition: that decides which way a nearest tie goes.
@@ -374,7 +374,7 @@ def resize(name, mode, draw):
         else:
             interpolate = functools.partial(np.interp, places - centres / 2, np.arange(old))
             expected = np.apply_along_axis(interpolate, axis, expected)
-    y = ops.resize(draw.tensor(x), size, mode, align_corners=corners, half_pixel_centers=centres)
+    y = draw.run(ops.resize, draw.tensor(x), size, mode, align_corners=corners, half_pixel_centers=centres)
     draw.close(y, expected, magnitude=2)
 
 
