@@ -2,9 +2,9 @@
 
     python -m benchmarks.models [--device NAME] [--precision f32 f32_f16] [--models NAME...]
 
-Each engine loads each model in a fresh process, and a load includes the first run. Ours loads twice:
-cold, with an empty cache (NVIDIA's too), and then warm. Results are checked against LiteRT's CPU result.
-LiteRT's GPU engine needs a Vulkan loader.
+Each engine loads each model in a fresh process, and a load includes opening the device and the first
+run, but not Python's imports. Ours loads twice: cold, with an empty cache (NVIDIA's too), and then warm.
+Results are checked against LiteRT's CPU result. LiteRT's GPU engine needs a Vulkan loader.
 """
 
 from __future__ import annotations
@@ -57,7 +57,11 @@ def measure(load: Callable[[], Run], image: np.ndarray, seconds: float) -> Resul
 
 
 def ours(path: Path, image: np.ndarray, seconds: float, device: str, precision: str, checks: bool) -> Result:
+    import pyopencl  # noqa: F401
+
     import pykern as pk
+    import pykern.graph.model
+    import pykern.graph.tflite.importer
 
     models = []
 

@@ -12,7 +12,6 @@ from pykern.errors import ModelError
 from pykern.graph import planners
 from pykern.graph.planners import Record
 from pykern.graph.schedule import Schedule
-from pykern.ir.tensor import IMAGE_KINDS
 from pykern.ops.execution import upload
 from pykern.ops.plan import Value, Weights
 from pykern.runtime import storage
@@ -61,12 +60,13 @@ class Allocation:
         self._memory.update({item: upload(item, device) for item in weights})
 
         records = self._lifetimes(schedule)
-        planned = self._pool_buffers(
-            {value: record for value, record in records.items() if not _is_image(value)}, planner
-        )
+        footprints = {value: storage.footprint(value.descriptor, device.description) for value in records}
+        in_buffers = {value: records[value]._replace(size=size) for value, size in footprints.items() if size}
+        planned = self._pool_buffers(in_buffers, planner)
         planned += self._pool_images(
-            {value: record for value, record in records.items() if _is_image(value)}, planner
+            {value: records[value] for value in records if value not in in_buffers}, planner
         )
+        records |= in_buffers
         for value in arguments:
             if isinstance(value, Value) and value not in self._memory:
                 # It passes between fused stages, or only its sizes are asked for.
@@ -100,8 +100,8 @@ class Allocation:
         tensor = self._memory[value] = Tensor(value.descriptor, self._device, memory)
         return tensor
 
-    def _own(self, value: Value) -> Tensor:
-        return self._place(value, storage.allocate(value.descriptor, self._device))
+    def _own(self, value: Value, over: Memory | None = None) -> Tensor:
+        return self._place(value, storage.allocate(value.descriptor, self._device, over))
 
     def _fill(self, tensor: Tensor, data: np.ndarray) -> None:
         storage.upload(tensor.descriptor, self._device, tensor.memory, data)
@@ -127,16 +127,16 @@ class Allocation:
             if arena.total <= device.description.max_allocation:
                 whole = device.allocate(arena.total)
                 for value, offset in zip(records, arena.offsets):
-                    self._place(value, device.view(whole, offset, value.descriptor.nbytes))
+                    self._own(value, device.view(whole, offset, records[value].size))
                 return arena.total
         plan = planners.OBJECT_PLANNERS.get(planner, planners.greedy_best)(listed)
         buffers = [device.allocate(size) for size in plan.sizes]
         for value, id in zip(records, plan.ids):
-            self._place(value, device.view(buffers[id], 0, value.descriptor.nbytes))
+            self._own(value, buffers[id])
         return plan.total
 
     def _pool_images(self, records: dict[Value, Record], planner: str) -> int:
-        """An image's format is fixed when it is made, so only tensors of one format can share it."""
+        """For textures that cannot lie over a buffer: only tensors of one format can share such an image."""
         description = self._device.description
         formats = [
             record._replace(size=storage.image_format(value.descriptor, description))
@@ -147,7 +147,3 @@ class Allocation:
         for value, id in zip(records, plan.ids):
             self._place(value, images[id])
         return sum({id: record.size for id, record in zip(plan.ids, records.values())}.values())
-
-
-def _is_image(value: Value) -> bool:
-    return value.descriptor.storage in IMAGE_KINDS

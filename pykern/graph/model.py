@@ -21,7 +21,7 @@ from pykern.graph.profile import Profile, measure
 from pykern.graph.rewrites import rewrite
 from pykern.graph.schedule import Task, lower
 from pykern.ir.precision import Precision
-from pykern.ir.tensor import TensorDescriptor
+from pykern.ir.tensor import AXES
 from pykern.runtime import devices
 from pykern.runtime.cache import write_atomically
 from pykern.runtime.driver import Device
@@ -48,7 +48,9 @@ class Model:
                 f"{options.planner!r} is not a memory planner", f"Use one of {', '.join(PLANNERS)}."
             )
         description = self.device.description
-        storage = TensorDescriptor((1, 1, 1), storage=options.storage or "buffer").storage
+        storage = "auto" if options.storage is None else options.storage
+        if storage not in ("auto", *AXES):
+            raise LaunchError(f"{storage!r} is not a storage type", f"Use one of auto, {', '.join(AXES)}.")
         device_key = f"{description.api}: {description.name}"
         choices = dict(network.choices.get(device_key, {}))
 
@@ -146,8 +148,9 @@ def load(
 ) -> Model:
     """Compiles the model in a `.tflite` file, or in one that `Model.save` wrote.
 
-    `storage` is what tensors use where they fit it. `tune` times the choices of each convolution, and
-    `planner` names the way in which tensors share memory. Without `optimize` nothing is rewritten or fused.
+    `storage` is what tensors use where they fit it, by default the device's fastest. `tune` times
+    the choices of each convolution, and `planner` names the way in which tensors share memory. Without
+    `optimize` nothing is rewritten or fused.
     """
     options = Options(Precision(precision), storage, tune, planner, optimize)
     try:

@@ -18,10 +18,10 @@ from pykern.graph.analysis import accesses, tensors_at
 from pykern.graph.network import Blank, Launch, Network, Node, OpNode, map_values
 from pykern.graph.planners import round_up
 from pykern.ir.precision import Precision
-from pykern.ir.tensor import TensorDescriptor
+from pykern.ir.tensor import IMAGE_KINDS, TensorDescriptor
 from pykern.ops.plan import Plan, Step, Value, Weights
 from pykern.runtime.driver import Device
-from pykern.runtime.storage import misfit
+from pykern.runtime.storage import choose_storage
 
 
 class Task(NamedTuple):
@@ -122,13 +122,7 @@ class _Lowering:
         descriptor = value.descriptor
         if descriptor.precision is Precision.F32:
             descriptor = descriptor.replace(precision=self._precision)
-        for storage in (
-            (self._storage, "texture_2d") if self._storage == "single_texture_2d" else (self._storage,)
-        ):
-            with contextlib.suppress(LaunchError):
-                if not misfit(stored := descriptor.replace(storage=storage), self._device.description):
-                    return stored
-        return descriptor.replace(storage="buffer")
+        return choose_storage(descriptor, self._device.description, self._storage)
 
     def _define(self, value: Value) -> Value:
         tensor = self._tensors[value] = Value(self._describe(value))
@@ -183,19 +177,27 @@ class _Lowering:
         return node.plan(description)
 
     def _add_launch(self, node: Launch) -> None:
+        """A written tensor is changed where it lies, unless something still needs what it held."""
         arguments = map_values(node.arguments, self._tensors.__getitem__)
+        precision = node.precision or _first_precision(tuple(arguments.values())) or self._precision
+        step = Step(node.kernel, node.grid, tuple(arguments.values()), node.group, precision=precision)
+        found = accesses(step)
+        read = {name for position, name in enumerate(arguments) if position in found.read}
         for names, value in zip(node.written, node.outputs):
             before = node.arguments[names[0]]
-            tensor = self._tensors[value] = self._tensors[before]
-            is_shared = self._uses[before] > 0 or any(
-                item is before for name, item in node.arguments.items() if name not in names
-            )
-            if is_shared or tensor in self._schedule.constants or tensor in self._schedule.inputs:
-                self._copy("copy", tensor, self._define(value))
-            arguments |= dict.fromkeys(names, self._tensors[value])
-        step = Step(node.kernel, node.grid, tuple(arguments.values()), node.group, precision=node.precision)
-        step = replace(step, precision=step.precision or _first_precision(step.arguments) or self._precision)
-        found = accesses(step)
+            tensor = target = self._tensors[before]
+            others = (item for name, item in node.arguments.items() if name not in names)
+            is_shared = self._uses[before] > 0 or any(item is before for item in others)
+            if tensor.descriptor.storage in IMAGE_KINDS and read.intersection(names):
+                # Few devices let one kernel both read and write a texture.
+                target = Value(tensor.descriptor.replace(storage="buffer"))
+            elif is_shared or tensor in self._schedule.constants or tensor in self._schedule.inputs:
+                target = Value(tensor.descriptor)
+            if target is not tensor and not isinstance(self._producers.get(before), Blank):
+                self._copy("copy", tensor, target)
+            self._tensors[value] = target
+            arguments |= dict.fromkeys(names, target)
+        step = replace(step, arguments=tuple(arguments.values()))
         self._add_step(
             node.kernel.__name__, step, tensors_at(step, found.read), tensors_at(step, found.written)
         )

@@ -242,6 +242,11 @@ CASES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _same_numbers_in_any_order():
+    random.bit_generator.state = np.random.default_rng(6).bit_generator.state
+
+
 def assert_matches_litert(path, inputs, device="cpu", reference=True):
     actual = pk.load(path, device).run(*inputs)
     for ours, theirs in zip(actual, litert(path, *inputs, reference=reference), strict=True):
@@ -353,7 +358,8 @@ def test_quantized_convolution_keeps_its_types(tmp_path, dtype, middle, precisio
 
 
 def test_quantize_then_dequantize(tmp_path):
-    file, x = File(), real(4, 7)
+    # Clear of the ties, which rounding in float32 may send either way.
+    file, x = File(), np.float32(0.013 * (random.integers(-160, 200, (4, 7)) + real(4, 7) * 0.16))
     steps = file.op(
         "QUANTIZE", file.input(x.shape), out=file.tensor((), np.int8, scale=0.013, zero_point=-20)
     )

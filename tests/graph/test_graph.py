@@ -57,7 +57,7 @@ def test_storages_on_every_device(device, storage):
     assert_runs_residual_block(residual_block(device=device, storage=storage, precision="f32_f16"), 1e-2)
 
 
-@pytest.mark.parametrize("storage", ["buffer", "texture_2d"])
+@pytest.mark.parametrize("storage", ["buffer", "texture_2d", "texture_array"])
 @pytest.mark.parametrize("planner", PLANNERS)
 def test_planners(planner, storage):
     model = residual_block(device="interpret", planner=planner, storage=storage, optimize=False)
@@ -188,14 +188,15 @@ def test_a_kernel_updates_a_variable_where_it_lies():
         assert_near(model.run(X)[0], -count * X)
 
 
-def test_writing_in_place_leaves_earlier_readers_alone():
+@pytest.mark.parametrize("storage", ["buffer", "texture_2d"])
+def test_writing_in_place_leaves_earlier_readers_alone(storage):
     graph = pk.Graph()
     x, constant = graph.input(X.shape), graph.constant(X)
     hidden = ops.exp(x)
     copied, squared = ops.copy(hidden), ops.square(hidden)
     for target in (hidden, constant, x):
         add_in_place[target.grid](target, x)
-    model = graph.compile([ops.add(copied, squared), hidden, constant, x], "interpret")
+    model = graph.compile([ops.add(copied, squared), hidden, constant, x], "interpret", storage=storage)
     for _ in range(2):
         for actual, expected in zip(model.run(X), (np.exp(X) + np.exp(2 * X), np.exp(X) + X, 2 * X, 2 * X)):
             assert_near(actual, expected)
