@@ -22,7 +22,7 @@ _UNKNOWN_TRIPS = 256
 
 
 def target(device: DeviceDescription) -> Target:
-    return Target(device, keeps_collectives=True)
+    return Target(device, keeps_collectives=True, missing=frozenset({"erf", "expm1", "log1p"}))
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:

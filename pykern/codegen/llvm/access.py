@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 
 from pykern.codegen.llvm import arithmetic
 from pykern.codegen.llvm.builder import literal, mangle, phi_text, spell
 from pykern.codegen.llvm.gang import Gang, Value, constant, varying
-from pykern.ir.types import Type, bool_
+from pykern.ir.types import Type, bool_, int64
 
 # Where items that are not running load from and store to, so that they need no branch.
 SINK = "%sink"
+ZEROS = "@zeros"
+# An index is taken apart into at most this many terms.
+_MOST_TERMS = 12
 
 
 class Access:
@@ -21,18 +25,27 @@ class Access:
         self.base, self.element, self.index = base, element, index
         self.align = f"align {element.scalar.size}"
 
-    def load(self, type: Type) -> Value:
+    def load(self, type: Type, unchanging: bool = False, only_if: str | None = None) -> Value:
+        """Gives zero unless `only_if`, a uniform condition that needs a uniform or linear index, holds."""
         gang, builder, stored = self.gang, self.builder, type.with_scalar(self.element.scalar)
+        read = builder.pure if unchanging else builder.fresh
+
+        def source(address: str) -> str:
+            return builder.pure(f"select i1 {only_if}, ptr {address}, ptr {ZEROS}") if only_if else address
+
         if self.index.is_uniform:
-            text = builder.fresh(f"load {spell(stored)}, ptr {self._address(self.index.text)}, {self.align}")
+            address = source(self._address(self.index.text))
+            text = read(f"load {spell(stored)}, ptr {address}, {self.align}")
+            if unchanging and type.lanes > 1:
+                gang.origins[text] = address
             return Value(type, arithmetic.convert(gang, text, stored, type, 1))
         wide = spell(stored, gang.width)
 
         def whole(address: str) -> str:
-            return builder.fresh(f"load {wide}, ptr {address}, {self.align}")
+            return read(f"load {wide}, ptr {source(address)}, {self.align}")
 
         def each() -> str:
-            parts = [builder.fresh(f"load {spell(stored)}, ptr {at}, {self.align}") for at in self._each()]
+            parts = [read(f"load {spell(stored)}, ptr {source(at)}, {self.align}") for at in self._each()]
             return gang.concatenate(stored, parts)
 
         def masked(address: str, mask: tuple[str, str]) -> str:
@@ -114,13 +127,34 @@ class Access:
         return result and builder.phi(result, *edges)
 
     def _address(self, index: str, base: str | None = None) -> str:
-        type = self.index.type
-        if not type.is_signed and type.bits < 64:
-            index = self.builder.pure(f"zext {spell(type)} {index} to i64")
-        held = spell(type) if type.is_signed else "i64"
-        return self.builder.pure(
-            f"getelementptr {spell(self.element)}, ptr {base or self.base}, {held} {index}"
-        )
+        """Adds the index's terms one by one, oldest first, so that loops and neighbours share the early sums."""
+        pure, type, address = self.builder.pure, self.index.type, base or self.base
+        terms = self._terms(index)
+        for term in sorted(terms, key=lambda term: (not term, term[:2] == "%v", len(term), term)):
+            offset = str(terms[term])
+            if term:
+                offset = pure(f"mul i64 {arithmetic.convert(self.gang, term, type, int64, 1)}, {offset}")
+            if terms[term]:
+                address = pure(f"getelementptr {spell(self.element)}, ptr {address}, i64 {offset}")
+        return address
+
+    def _terms(self, index: str) -> Counter[str]:
+        """`index` as LLVM values and their factors. The empty name stands for 1."""
+        terms: Counter[str] = Counter()
+        pending = [(index, 1)]
+        for text, factor in pending:
+            name, left, right = self.builder.exact.get(text, ("", "", ""))
+            if text.lstrip("-").isdecimal():
+                terms[""] += factor * int(text)
+            elif len(pending) > 2 * _MOST_TERMS or abs(factor) > 1 << 30 or not name:
+                terms[text] += factor
+            elif name != "mul":
+                pending += (left, factor), (right, factor if name == "add" else -factor)
+            elif right.isdecimal() or left.isdecimal():
+                pending.append((left, factor * int(right)) if right.isdecimal() else (right, factor * int(left)))
+            else:
+                terms[text] += factor
+        return terms
 
     def _each(self) -> list[str]:
         gang, index, pure = self.gang, self.index, self.builder.pure

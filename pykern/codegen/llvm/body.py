@@ -76,10 +76,26 @@ class Body:
         if isinstance(expression, Call):
             return self._inline(expression.function, operands)
         assert isinstance(expression, Load), expression
-        places = self._places(expression.buffer, operands[0], expression.type.lanes)
+        return self._load(expression, operands[0])
+
+    def _load(self, load: Load, index: Value, only_if: str | None = None) -> Value:
+        places = self._places(load.buffer, index, load.type.lanes)
         if len(places) == 1:
-            return places[0].load(expression.type)
-        return self.gang.vector(expression.type, [place.load(expression.type.scalar) for place in places])
+            return places[0].load(load.type, load.buffer in self.frame.unchanging, only_if)
+        return self.gang.vector(load.type, [place.load(load.type.scalar) for place in places])
+
+    def _load_or_zero(self, test: Value, load: Expression, otherwise: Expression) -> Value | None:
+        """A border costs no branch if the load is pointed at zeros instead."""
+        gang = self.gang
+        is_zero = isinstance(otherwise, Constant) and repr(otherwise.value) in ("0", "0.0")
+        if not (is_zero and isinstance(load, Load) and test.is_uniform and gang.mask is None):
+            return None
+        if load.buffer.space == "private" or not _is_cheap(load.operands):
+            return None
+        eager, gang.eager = gang.eager, True
+        index = self.evaluate(load.operands[0])
+        gang.eager = eager
+        return None if index.is_varying else self._load(load, index, test.text)
 
     def unset(self, variable: Variable) -> Value:
         """An element of a private array may be read before it is written."""
@@ -97,7 +113,9 @@ class Body:
         test, *arms = operation.operands
         if operation.name != "select":
             arms = [arms[0], build.FALSE] if operation.name == "logical_and" else [build.TRUE, arms[0]]
-        result = build.variable("chosen", operation.type)
+        condition, result = self.evaluate(test), build.variable("chosen", operation.type)
+        if loaded := self._load_or_zero(condition, *arms):
+            return loaded
 
         def taking(arm: Expression) -> Callable[[], None]:
             def take() -> None:
@@ -106,7 +124,7 @@ class Body:
 
             return take
 
-        self._branch(self.evaluate(test), [(taking(arm), _is_cheap([arm])) for arm in arms], [result])
+        self._branch(condition, [(taking(arm), _is_cheap([arm])) for arm in arms], [result])
         return self.values.pop(result)
 
     def _places(self, buffer: Buffer, index: Value, lanes: int) -> list[Access]:

@@ -48,6 +48,8 @@ class Builder:
         self.block = BasicBlock("entry")
         self.blocks = [self.block]
         self.declarations: dict[str, None] = {}
+        # The operator and operands of each signed add, sub and mul that cannot overflow, by its result.
+        self.exact: dict[str, tuple[str, str, str]] = {}
         self._count = 0
         # Pure instructions that dominate the current block, by their text.
         self._known: dict[str, str] = {}
@@ -71,6 +73,12 @@ class Builder:
         if name is None:
             name = self._known[instruction] = self.fresh(instruction)
         return name
+
+    def arithmetic(self, name: str, type: str, left: str, right: str, exact: bool) -> str:
+        result = self.pure(f"{name}{' nsw' * exact} {type} {left}, {right}")
+        if exact:
+            self.exact[result] = name, left, right
+        return result
 
     def is_new(self, fact: str) -> bool:
         """False if this was asked about `fact` before, in code that dominates the current block."""

@@ -94,10 +94,13 @@ class Gang:
         self.mask_type = spell(bool_, width)
         # Where to go to run the items again one by one. None once that would repeat an effect.
         self.retreat: BasicBlock | None = None
+        self.has_assumed = False
         # The code runs even if the kernel would have skipped it, so its values may be poison.
         self.eager = False
         # Uniform conditions that compare a linear value, and so tell the inside of a range from its edges.
         self.range_tests: set[str] = set()
+        # Where each uniform vector came from that was loaded from memory that the kernel does not write.
+        self.origins: dict[str, str] = {}
 
     def assume(self, condition: str) -> None:
         """Goes on if `condition` holds, and otherwise retreats."""
@@ -109,6 +112,7 @@ class Gang:
         if self.eager:
             condition = builder.pure(f"freeze i1 {condition}")
         builder.branch(condition, holds, self.retreat, likely=True)
+        self.has_assumed = True
         builder.enter(holds)
 
     def held_as(self, value: Value) -> str:
@@ -187,6 +191,11 @@ class Gang:
         return self.spread(value) if shape.is_varying else value.text
 
     def swizzle(self, value: Value, lanes: tuple[int, ...]) -> Value:
+        if len(lanes) == 1 and value.text in self.origins:
+            # A lane that is loaded alone can be broadcast by the load itself, with no shuffle.
+            scalar, pure = value.type.scalar, self.builder.pure
+            address = pure(f"getelementptr {spell(scalar)}, ptr {self.origins[value.text]}, i64 {lanes[0]}")
+            return Value(scalar, pure(f"load {spell(scalar)}, ptr {address}, align {scalar.size}"))
         items = range(self.width if value.is_varying else 1)
         if value.is_linear:
             value, items = varying(value.type, self.spread(value)), range(self.width)

@@ -26,8 +26,10 @@ def apply(gang: Gang, name: str, type: Type, operands: list[Value], exact: bool)
         return _ring(gang, "mul", first, constant(1 << last.constant, type), False)
     if name == "cast":
         return _cast(gang, first, type)
-    if not first.type.is_signed or (first.is_uniform and last.is_uniform):
+    if first.is_uniform and last.is_uniform:
         return None
+    if name == "and" and last.constant == 0:
+        return last
     if name in ORDERINGS:
         return _compare(gang, name, first, last)
     if name in ("min", "max"):
@@ -37,7 +39,7 @@ def apply(gang: Gang, name: str, type: Type, operands: list[Value], exact: bool)
         if first.stride == last.stride:
             return gang.choose(condition, last, first)
         return keep_linear(gang, condition, last, first)
-    if name in ("quotient", "remainder", "shr", "and") and last.is_uniform:
+    if name in ("quotient", "remainder", "shr", "and") and last.is_uniform and type.is_signed:
         return _divide(gang, name, first, last)
     return None
 
@@ -62,8 +64,7 @@ def _ring(gang: Gang, name: str, left: Value, right: Value, exact: bool) -> Valu
         return None
     # The promise covers the items that run, and the first of a linear value's may not.
     exact = exact and (uniform or (gang.mask is None and left.exact and right.exact))
-    flag = " nsw" if exact and type.is_signed else ""
-    text = gang.builder.pure(f"{name}{flag} {spell(type)} {left.text}, {right.text}")
+    text = gang.builder.arithmetic(name, spell(type), left.text, right.text, exact and type.is_signed)
     assert left.stride is not None and right.stride is not None
     if name == "mul":
         multiple = min(left.multiple * right.multiple, ANY_MULTIPLE)
@@ -94,7 +95,8 @@ def _cast(gang: Gang, value: Value, type: Type) -> Value | None:
     if not type.is_integer or type.bits < 32 or not value.is_linear:
         return None
     if type.bits == source.bits:
-        return value._replace(type=type, exact=False, natural=False)
+        exact = value.exact and value.natural and source.is_signed
+        return value._replace(type=type, exact=exact, natural=exact)
     if type.bits > source.bits and not (source.is_signed and _cannot_wrap(gang, value)):
         return None
     if not isinstance(value.stride, int):
@@ -113,9 +115,11 @@ def _cannot_wrap(gang: Gang, value: Value) -> bool:
     pure, narrow, wide = gang.builder.pure, spell(value.type), f"i{2 * value.type.bits}"
     if isinstance(value.stride, int):
         span = value.stride * (gang.width - 1)
-        test, limit = ("sle", value.type.maximum) if span > 0 else ("sge", value.type.minimum)
-        gang.assume(pure(f"icmp {test} {narrow} {value.text}, {limit - span}"))
+        test, limit = ("le", value.type.maximum) if span > 0 else ("ge", value.type.minimum)
+        gang.assume(pure(f"icmp {_sign(value)}{test} {narrow} {value.text}, {limit - span}"))
         return True
+    if not value.type.is_signed:
+        return False
     start, step, end = (
         pure(f"sext {narrow} {text} to {wide}")
         for text in (value.text, value.stride, gang.item(value, gang.width - 1))
@@ -123,6 +127,10 @@ def _cannot_wrap(gang: Gang, value: Value) -> bool:
     true_end = pure(f"add {wide} {start}, {pure(f'mul {wide} {step}, {gang.width - 1}')}")
     gang.assume(pure(f"icmp eq {wide} {true_end}, {end}"))
     return True
+
+
+def _sign(value: Value) -> str:
+    return "s" if value.type.is_signed else "u"
 
 
 def _within_a_block(gang: Gang, value: Value, size: int) -> bool:
@@ -134,7 +142,7 @@ def _within_a_block(gang: Gang, value: Value, size: int) -> bool:
 def _compare(gang: Gang, name: str, left: Value, right: Value) -> Value | None:
     def at(item: int) -> str:
         return gang.builder.pure(
-            f"icmp s{name} {spell(left.type)} {gang.item(left, item)}, {gang.item(right, item)}"
+            f"icmp {_sign(left)}{name} {spell(left.type)} {gang.item(left, item)}, {gang.item(right, item)}"
         )
 
     if name in ("lt", "ge") and right.is_uniform and _within_a_block(gang, left, right.multiple):

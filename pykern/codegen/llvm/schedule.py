@@ -91,9 +91,12 @@ def _run_row(
         with builder.scope():
             together = Body(frame, liveness, width)
             together.gang.retreat = singly
-            together.gang.assume(builder.pure(f"icmp sle {index} {stop}, {span[1]}"))
+            if not span[1].isdecimal() or int(span[1]) % width:
+                together.gang.assume(builder.pure(f"icmp sle {index} {stop}, {span[1]}"))
             run(together, first)
-            builder.jump(done)
+        if not together.gang.has_assumed:
+            return
+        builder.jump(done)
         builder.enter(singly)
         with (
             builder.scope(),
