@@ -56,7 +56,7 @@ def _variations(device: DeviceDescription, problem: Problem) -> Iterator[Paramet
     default = default_parameters(device, problem)
     if device.api == "cpu":
         for block, order in product(
-            [(6, 1, 4), (4, 1, 6), (4, 1, 4), (8, 1, 2), (3, 1, 8)], [(0, 1, 2), (2, 0, 1)]
+            [(6, 1, 2), (4, 1, 3), (4, 1, 2), (8, 1, 1), (6, 1, 4)], [(0, 1, 2), (2, 0, 1)]
         ):
             yield replace(default, block=block, order=order)
         return
@@ -95,8 +95,14 @@ def _other(device: DeviceDescription, problem: Problem) -> Parameters:
 
 
 def _cpu(device: DeviceDescription, problem: Problem) -> Parameters:
-    slices = _slice_block(problem)
-    return Parameters((6 if slices > 2 else 8, 1, slices), (1, 1, 1), order=(2, 0, 1))
+    """The items of a group share each vector register, so a tile is six positions by a few registers."""
+    abreast = 4 if "avx512f" in device.extensions else 2 if "avx2" in device.extensions else 1
+    abreast = min(abreast, 1 << (max(problem.dst_slices, 1) - 1).bit_length())
+    # NEON has twice the registers of AVX2, and each is half as wide.
+    most = 4 if "neon" in device.extensions else 2
+    registers = max(1, min(most, ceil_div(problem.dst_slices, abreast)))
+    positions = max(1, min(6 if registers > 1 else 8, problem.positions))
+    return Parameters((positions, 1, registers), (1, 1, abreast), order=(2, 0, 1))
 
 
 def _adreno(device: DeviceDescription, problem: Problem) -> Parameters:
