@@ -74,7 +74,7 @@ def describe(name: str) -> DeviceDescription:
         raise LaunchError(
             f"{name!r} is not a GPU that pykern knows by name",
             "Name a maker and a model, as in 'Adreno 640', 'Mali-G78', 'Apple A14', 'PowerVR GE8320', "
-            "'Intel Iris Xe', 'AMD gfx1030' or 'NVIDIA H100'.",
+            "'Intel Iris Xe', 'AMD gfx1030' or 'NVIDIA H100'. For a device here, pass pk.device(name).",
         )
     plain = DeviceDescription(name, vendor, generation=generation, float64=False, max_allocation=1 << 30)
     return _FAMILIES[vendor](plain)

@@ -6,6 +6,7 @@ import enum
 from typing import Any, NoReturn
 
 from pykern.errors import LaunchError
+from pykern.ir.device import DeviceDescription
 from pykern.ir.types import Type, float16, float32
 
 
@@ -26,10 +27,18 @@ class Precision(enum.StrEnum):
 
     @classmethod
     def select(cls, device: Any, allow_loss: bool) -> Precision:
-        """F32, or with loss allowed F16 where `device` rounds to nearest and F32_F16 where it does not."""
+        """F32, or with loss allowed F16 where `device` rounds to nearest and F32_F16 where it does not.
+
+        `device` is what `pk.device` gives, or the name of a GPU that need not be present, such as "Mali-G78".
+        """
+        description = getattr(device, "description", device)
+        if not isinstance(description, DeviceDescription):
+            from pykern.ir.catalogue import describe
+
+            description = describe(device)
         if not allow_loss:
             return cls.F32
-        return cls.F16 if getattr(device, "description", device).round_to_nearest else cls.F32_F16
+        return cls.F16 if description.round_to_nearest else cls.F32_F16
 
     @classmethod
     def _missing_(cls, value: object) -> NoReturn:

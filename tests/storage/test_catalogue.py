@@ -46,7 +46,7 @@ def test_names_that_drivers_report(vendor_string, name, expected):
     ],
 )
 def test_precision_follows_rounding(name, lossy):
-    assert Precision.select(describe(name), allow_loss=True) == lossy
+    assert Precision.select(name, allow_loss=True) == lossy
     assert Precision.select(describe(name), allow_loss=False) == "f32"
 
 
