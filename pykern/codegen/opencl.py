@@ -69,6 +69,11 @@ static inline uint2 pk_pack_half4(float4 value) {
     return (uint2)(pk_pack_half2(value.xy), pk_pack_half2(value.zw));
 }"""
 
+_NAN_TO_ZERO = """\
+static inline {type} {name}({type} value) {{
+    return isnan(value) ? ({type})(0) : value;
+}}"""
+
 
 def target(device: DeviceDescription) -> Target:
     return Target(device, zero_sampler=True, can_print=True)
@@ -161,6 +166,11 @@ class OpenCL(Printer):
     def convert(self, value: Expression, type: Type) -> Text:
         text = self.text(value)
         if value.type.is_float and type.is_integer:
+            # PoCL does not turn NaN into 0, though the standard says to.
+            if not self.device.is_gpu or self.device.vendor == "other":
+                real = self.type_name(value.type)
+                name = f"pk_nan_to_zero_{real}"
+                text = call(self.helper(name, _NAN_TO_ZERO.format(name=name, type=real)), text.code)
             return call(f"convert_{self.type_name(type)}_sat", text.code)
         if type.lanes == 1:
             return self.c_cast(type, text)
