@@ -55,7 +55,9 @@ def _run(file: Path) -> dict[str, Any]:
     try:
         return runpy.run_path(str(file))
     except (SyntaxError, ValueError) as error:
-        raise CompileError(f"Python cannot run {file}: {error}") from None
+        is_encoding = any(word in str(error) for word in ("null bytes", "decode"))
+        remedy = "Save it as UTF-8." if is_encoding else None
+        raise CompileError(f"Python cannot run {file}: {error}", remedy) from None
 
 
 def _array(shape: Any, dtype: Any = "float32") -> np.ndarray:

@@ -20,14 +20,26 @@ Definition = ast.FunctionDef | ast.Lambda
 # A call compiles differently when its module imports the callee's owner, which a notebook's cell may not.
 _CALL_PLUMBING = {"PUSH_NULL", "EXTENDED_ARG", "NOP"}
 
+# The lines that each file had when kernels were defined in it, newest first. `linecache` keeps only the
+# latest, and printing a traceback refreshes it.
+_versions: dict[str, list[list[str]]] = {}
+_KEPT_VERSIONS = 8
+
 
 def remember_source(function: FunctionType) -> None:
     """Reads the function's file now, so that a later edit to it does not matter."""
-    linecache.getlines(function.__code__.co_filename, function.__globals__)
+    file = function.__code__.co_filename
+    linecache.checkcache(file)
+    lines, earlier = linecache.getlines(file, function.__globals__), _versions.get(file, [])
+    if lines and earlier[:1] != [lines]:
+        _versions[file] = [lines, *earlier][:_KEPT_VERSIONS]
 
 
 def definition_of(function: FunctionType) -> Definition:
     code = function.__code__
+    for lines in _versions.get(code.co_filename, ()):
+        if definition := _find(code, "".join(lines)):
+            return definition
     for _ in range(2):
         text = "".join(linecache.getlines(code.co_filename, function.__globals__))
         if definition := _find(code, text):

@@ -96,7 +96,10 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file that `pk.load` opens on any device. `path` is either replaced whole or left alone."""
-        write_atomically(Path(path), saved.encode(self._network))
+        try:
+            write_atomically(Path(path), saved.encode(self._network))
+        except OSError as error:
+            raise ModelError(f"cannot write {path}: {error.strerror}") from error
 
     def _checked(self, inputs: Sequence[Any]) -> list[np.ndarray]:
         if len(inputs) != len(self.inputs):

@@ -53,6 +53,9 @@ class Interpreter:
         except Fault as fault:
             message = f"{grid.describe(fault.item)} {fault.deed}"
             raise CheckError(message, fault.remedy, clock.statement.span or self._kernel.span) from None
+        finally:
+            # They refer back to the execution, and the cycle would keep the user's memory alive.
+            execution.memories.clear()
 
 
 class Execution(Evaluator):

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pykern.errors import LaunchError
 from pykern.ir.catalogue import describe
 from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Triple
 from pykern.runtime.metal.binding import Bindings, BoundProgram, row_bytes
@@ -39,7 +40,10 @@ class Emulator(Device):
     )
 
     def allocate(self, nbytes: int) -> Memory:
-        block = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        try:
+            block = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        except MemoryError:
+            raise LaunchError(f"the host has no room for {nbytes:,} bytes") from None
         start = -block.ctypes.data % _ALIGNMENT
         # All bits set is a NaN, so that a read before any write shows.
         block.fill(0xFF)

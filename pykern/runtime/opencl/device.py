@@ -58,8 +58,11 @@ class OpenCLDevice(Device):
             if self._queue is None:
                 with self._reporting("open"):
                     queue = cl.CommandQueue(cl.Context([self.handle]))
+                # Without this flag PoCL allocates at the first launch, and crashes if it cannot.
+                eager = cl.mem_flags.ALLOC_HOST_PTR if self.is_pocl and not self.description.is_gpu else 0
+                self._allocator = tools.ImmediateAllocator(queue, cl.mem_flags.READ_WRITE | eager)
                 # A driver's own allocation takes hundreds of microseconds, and its release waits for the queue.
-                self._pool = tools.MemoryPool(tools.ImmediateAllocator(queue))
+                self._pool = tools.MemoryPool(self._allocator)
                 self._queue = queue
         return self._queue
 
@@ -75,17 +78,18 @@ class OpenCLDevice(Device):
         try:
             yield
         except cl.Error as error:
-            remedy = "Free some tensors, or use smaller ones." if isinstance(error, cl.MemoryError) else None
+            is_full = isinstance(error, cl.MemoryError) or error.code == cl.status_code.OUT_OF_HOST_MEMORY
+            remedy = "Free some tensors, or use smaller ones." if is_full else None
             raise LaunchError(f"{self!r} could not {action}: {error}", remedy) from None
 
     def allocate(self, nbytes: int) -> Memory:
-        queue, size = self.queue, max(nbytes, 1)
+        _, size = self.queue, max(nbytes, 1)
         with self._reporting(f"allocate {nbytes} bytes"):
             if self._pool.managed_bytes - self._pool.active_bytes > self.description.max_allocation // 2:
                 self._pool.free_held()
             # The pool rounds sizes up, which the largest buffers have no room for.
             is_pooled = size < self.description.max_allocation // 2
-            handle = self._pool.allocate(size) if is_pooled else tools.ImmediateAllocator(queue)(size)
+            handle = self._pool.allocate(size) if is_pooled else self._allocator(size)
         return Memory(handle, nbytes, handle.int_ptr)
 
     def view(self, buffer: Memory, offset: int, nbytes: int) -> Memory:

@@ -1,0 +1,111 @@
+import ctypes
+import json
+import os
+import pickle
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pykern as pk
+from pykern import cli
+from tests.export import kernels
+
+TENSOR = pk.TensorDescriptor((2, 4, 4, 6), precision="f32_f16", storage="texture_2d")
+ARGUMENTS = (TENSOR, TENSOR.replace(storage="buffer"), np.zeros((4, 4), np.float32), 2.0)
+WORDS = (
+    "tensor((2, 4, 4, 6), precision='f32_f16', storage='texture_2d')",
+    "tensor((2, 4, 4, 6), precision='f32_f16')",
+    "array((4, 4))",
+    "2.0",
+    "relu",
+)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def test_it_writes_the_source_for_the_named_device(tmp_path):
+    paths = pk.export(kernels.center, tmp_path / "new", *ARGUMENTS, device="Adreno 640")
+    assert [path.name for path in paths] == [
+        "center.cl",
+        "center.cl.json",
+        "center.metal",
+        "center.metal.json",
+    ]
+    assert sorted(paths) == sorted((tmp_path / "new").iterdir())
+    assert paths[0].read_text() == kernels.center.source("opencl", *ARGUMENTS, device="Adreno 640")
+    assert "cl_khr_fp16" in paths[0].read_text()
+    for source, manifest in (paths[:2], paths[2:]):
+        facts = json.loads(manifest.read_text())
+        assert (facts["source"], facts["device"]) == (source.name, "Adreno 640")
+        assert f"void {facts['entry_point']}(" in source.read_text()
+
+
+def test_the_command_gives_the_same_bytes_in_every_process(tmp_path):
+    pk.export(kernels.center, tmp_path / "call", *ARGUMENTS, device="Mali-G78")
+    for seed in "12":
+        command = ["emit", kernels.__file__, "center", *WORDS, "--device", "Mali-G78", "-o", tmp_path / seed]
+        environment = os.environ | {"PYTHONHASHSEED": seed}
+        subprocess.run([sys.executable, "-m", "pykern", *command], env=environment, check=True)
+        assert contents(tmp_path / seed) == contents(tmp_path / "call")
+    assert str(Path(kernels.__file__).parent).encode() not in b"".join(contents(tmp_path / "call").values())
+
+
+def test_metal_bindings_are_those_of_the_source(tmp_path):
+    values = np.zeros(4, np.float32), True, 5, TENSOR.replace(shape=(4, 4, 6)), 0.5, 3
+    source, manifest = pk.export(kernels.mixed, tmp_path, *values, device="Apple A14", language="msl")
+    text, bindings = source.read_text(), json.loads(manifest.read_text())["bindings"]
+    c_types = {"bool": ctypes.c_bool, "long": ctypes.c_int64, "half": ctypes.c_uint16, "int": ctypes.c_int32}
+    fields = re.findall(r"(\w+) (\w+);", re.search(r"struct Arguments \{(.*?)\}", text, re.S)[1])
+
+    class Arguments(ctypes.Structure):
+        _fields_ = tuple((name, c_types[type]) for type, name in fields)
+
+    out, src, *scalars = bindings
+    assert {type for type, _ in fields} == set(c_types)
+    assert [scalar["offset"] for scalar in scalars] == [getattr(Arguments, name).offset for _, name in fields]
+    assert f"out [[buffer({out['index']})]]" in text
+    assert f"src [[texture({src['index']})]]" in text
+    assert all(f"args [[buffer({scalar['index']})]]" in text for scalar in scalars)
+
+
+def test_a_refusal_writes_nothing(tmp_path):
+    double = pk.from_source("def double(a):\n    a[pk.global_id(0)] *= 2")
+    with pytest.raises(pk.CompileError, match="has no float64"):
+        pk.export(double, tmp_path, np.zeros(4))
+    assert contents(tmp_path) == {}
+    assert len(pk.export(double, tmp_path, np.zeros(4), language="opencl")) == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (("centre", *WORDS), "does not define 'centre'\nIts kernels: center, row_sums, mixed."),
+        (("relu", "1"), "takes a kernel, not function"),
+        (("center", *WORDS[:2]), "the argument 'weights' is missing"),
+        (("center", "tensor(4x4)"), "cannot evaluate the argument 'tensor(4x4)'"),
+        (("center", *WORDS, "--device", "Voodoo 3"), "'Voodoo 3' is not a GPU that pykern knows"),
+        (("center", *WORDS, "-o", __file__), "cannot write to the folder"),
+    ],
+)
+def test_the_command_names_what_is_wrong(tmp_path, monkeypatch, capsys, words, message):
+    monkeypatch.chdir(tmp_path)
+    assert cli.main(["emit", kernels.__file__, *words]) == 1
+    assert message in capsys.readouterr().err
+    assert contents(tmp_path) == {}
+
+
+@pytest.mark.parametrize("language", ["opencl", "msl", "llvm", "ir"])
+def test_a_notebook_shows_source_highlighted(language):
+    from IPython.core.formatters import DisplayFormatter
+
+    listing = kernels.row_sums.source(language, TENSOR.replace(storage="buffer"), ARGUMENTS[2])
+    shown, _ = DisplayFormatter().format(listing)
+    assert shown["text/plain"] == listing
+    assert len(set(re.findall(r'<span style="color: (#\w+)', shown["text/html"]))) > 2
+    assert pickle.loads(pickle.dumps(listing))._repr_html_() == shown["text/html"]
