@@ -76,7 +76,9 @@ static inline {type} {name}({type} value) {{
 
 
 def target(device: DeviceDescription) -> Target:
-    return Target(device, zero_sampler=True, can_print=True)
+    # The standard lets tanh(50) fall short of 1, and on PoCL it does.
+    missing = frozenset(() if device.vendor == "nvidia" else ("tanh",))
+    return Target(device, missing=missing, zero_sampler=True, can_print=True)
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:

@@ -199,7 +199,7 @@ class _Loop:
                     names.conform(tracer, value, edge.names[name])
         for edges, jump in ((self.exits.breaks, Break), (self.exits.continues, Continue)):
             for edge in edges:
-                edge.block.append(jump((), span=tracer.span))
+                edge.block.append(jump((), span=edge.span))
         tracer.block += self.prologue
         tracer.emit(statement)
         frame.names = after

@@ -22,7 +22,7 @@ from pykern.language import maths
 _FLOAT_FUNCTIONS = (
     *("sqrt", "rsqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-    *("pow", "atan2", "hypot", "fmod", "copysign", "fma"),
+    *("pow", "atan2", "hypot", "fmod", "copysign", "fma", "fmin", "fmax"),
 )
 
 

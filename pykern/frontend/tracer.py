@@ -78,6 +78,7 @@ class Edge:
     block: Block
     names: dict[str, Value]
     value: Value = None
+    span: Span | None = None
 
 
 @dataclass(eq=False)
@@ -193,7 +194,7 @@ class Tracer:
             self.block = outer
 
     def edge(self, value: Value = None) -> Edge:
-        return Edge(self.block, self.frame.names.copy(), value)
+        return Edge(self.block, self.frame.names.copy(), value, self.span)
 
     def temporary(self, name: str, value: Expression) -> Expression:
         """`value` as it is now, whatever is assigned or stored later."""

@@ -209,6 +209,16 @@ def max(*values: Any) -> Any:
     return reduce(lambda best, value: np.where(value > best, value, best)[()], values)
 
 
+def fmin(first: Any, second: Any) -> Any:
+    """The smaller float, ignoring a NaN. One instruction on a GPU, where `min` takes two."""
+    return np.fmin(first, second)
+
+
+def fmax(first: Any, second: Any) -> Any:
+    """The larger float, ignoring a NaN. One instruction on a GPU, where `max` takes two."""
+    return np.fmax(first, second)
+
+
 def clamp(value: Any, low: Any, high: Any) -> Any:
     """`min(max(value, low), high)`, so NaN stays NaN."""
     return min(max(value, low), high)

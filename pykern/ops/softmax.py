@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import pykern as pk
 from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
@@ -19,6 +21,8 @@ from pykern.ops.teams import capacity, largest_group, memory_order, power_of_two
 _SIMD = 32
 # Slices that a work item should keep in registers, and the most that it may.
 _HELD, _MOST_HELD = 8, 16
+# A running maximum starts here: from minus infinity, a first difference would be NaN.
+_LOWEST = float(np.finfo(np.float32).min)
 _LOG2_E = math.log2(math.e)
 
 
@@ -75,31 +79,81 @@ def _down_column(value: Any, combine: Callable[[Any, Any], Any]) -> Any:
     return value
 
 
-@pk.kernel
-def softmax_in_registers(src: pk.Tensor, dst: pk.Tensor, order: pk.Const, held: pk.Const) -> None:
-    """A column of the group takes one pixel and keeps it in registers, so memory is read once."""
+def _pixel(src: pk.Tensor, order: tuple[int, ...]) -> tuple[Any, Any, Any, Any]:
+    """This column's (x, y, b), and whether it is a real one. Those past the end repeat the last."""
     pixel, sizes = pk.global_id(0), texel_shape(src)
     last = volume(sizes, order) - 1
     b, y, x, _ = unravel(max(min(pixel, last), 0), sizes, order)
-    slices = [pk.local_id(1) + i * pk.group_size(1) for i in range(held)]
-    # With no branch among them, the reads are all in flight at once.
-    texels = [_logits(src, x, y, min(s, src.Slices() - 1), b) for s in slices]
-    values = [pk.where(s < src.Slices(), texel, -math.inf) for texel, s in zip(texels, slices)]
-    peak = _down_column(max(max(values)), max)
-    weights = [pk.exp2((value - peak) * _LOG2_E) for value in values]
-    scale = 1 / _down_column(sum(sum(weights)), operator.add)
-    for weight, s in zip(weights, slices):
-        if pixel <= last and s < src.Slices():
+    return x, y, b, pixel <= last
+
+
+def _share(src: pk.Tensor, x: Any, y: Any, b: Any, first: Any, count: int) -> tuple[Any, Any]:
+    """`count` of this work item's slices from `first` on, and their logits.
+
+    Those past the end repeat the last, so that no branch keeps the reads from being in flight together.
+    """
+    slices = [first + i * pk.group_size(1) for i in range(count)]
+    return slices, [_logits(src, x, y, min(s, src.Slices() - 1), b) for s in slices]
+
+
+def _largest(values: Any) -> Any:
+    lanes = values[0]
+    for value in values[1:]:
+        lanes = pk.fmax(lanes, value)
+    return pk.fmax(pk.fmax(lanes.x, lanes.y), pk.fmax(lanes.z, lanes.w))
+
+
+def _weight(logit: Any, peak: Any) -> Any:
+    return pk.exp2((logit - peak) * _LOG2_E)
+
+
+def _total(src: pk.Tensor, slices: Any, weights: Any) -> Any:
+    return sum(pk.where(s < src.Slices(), sum(weight), 0) for s, weight in zip(slices, weights))
+
+
+@pk.kernel
+def softmax_in_registers(src: pk.Tensor, dst: pk.Tensor, order: pk.Const, held: pk.Const) -> None:
+    """A column of the group takes one pixel and keeps it in registers, so memory is read once."""
+    x, y, b, is_real = _pixel(src, order)
+    slices, logits = _share(src, x, y, b, pk.local_id(1), held)
+    peak = _down_column(_largest(logits), pk.fmax)
+    weights = [_weight(logit, peak) for logit in logits]
+    scale = 1 / _down_column(_total(src, slices, weights), operator.add)
+    for s, weight in zip(slices, weights):
+        if is_real and s < src.Slices():
             dst.Write(weight * scale, x, y, s, b=b)
 
 
-def register_step(x: Value, dst: Value, columns: int, workers: int) -> Step:
+@pk.kernel
+def softmax_streamed(src: pk.Tensor, dst: pk.Tensor, order: pk.Const, held: pk.Const) -> None:
+    """A column takes one pixel in two passes, `held` slices at a time. The second finds them in the cache."""
+    x, y, b, is_real = _pixel(src, order)
+    stride = held * pk.group_size(1)
+    steps = (src.Slices() + stride - 1) // stride
+    running_peak, total = pk.float32(_LOWEST), pk.float32(0)
+    for step in range(steps):
+        slices, logits = _share(src, x, y, b, step * stride + pk.local_id(1), held)
+        peak = pk.fmax(running_peak, _largest(logits))
+        total = total * _weight(running_peak, peak) + _total(
+            src, slices, [_weight(logit, peak) for logit in logits]
+        )
+        running_peak = peak
+    peak = _down_column(running_peak, pk.fmax)
+    scale = 1 / _down_column(total * _weight(running_peak, peak), operator.add)
+    for step in reversed(range(steps)):
+        slices, logits = _share(src, x, y, b, step * stride + pk.local_id(1), held)
+        for s, logit in zip(slices, logits):
+            if is_real and s < src.Slices():
+                dst.Write(_weight(logit, peak) * scale, x, y, s, b=b)
+
+
+def column_step(x: Value, dst: Value, columns: int, workers: int, held: int) -> Step:
     src = x.descriptor
     sizes = (src.batch, src.height, src.width)
     order = tuple(axis for axis in memory_order(src) if axis != CHANNELS and sizes[axis] != 1)
     grid = -(-math.prod(sizes) // columns) * columns, workers
-    held = -(-src.slices // workers)
-    return Step(softmax_in_registers, grid, (x, dst, order, held), (columns, workers), _flops(src))
+    kernel = softmax_in_registers if workers * held >= src.slices else softmax_streamed
+    return Step(kernel, grid, (x, dst, order, held), (columns, workers), _flops(src))
 
 
 def _flops(src: TensorDescriptor) -> int:
@@ -125,7 +179,7 @@ def softmax(device: DeviceDescription, x: Value) -> Plan:
     dst, pixels = result(device, src, src.shape), src.batch * src.height * src.width
     is_shared = device.is_gpu and src.slices > 2 and pixels > 0
     if is_shared and (group := _register_group(device, src)):
-        step = register_step(x, dst, *group)
+        step = column_step(x, dst, *group, -(-src.slices // group[1]))
     elif is_shared and (pixels <= min(256, src.channels) or src.storage == "dense"):
         size = min(128, largest_group(device), power_of_two(src.slices))
         step = Step(softmax_by_group, (size * src.width, src.height), (x, dst), (size,), _flops(src))

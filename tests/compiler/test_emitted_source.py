@@ -36,18 +36,18 @@ def test_unknown_signs_are_fixed_up():
 @pytest.mark.parametrize("language", ["opencl", "msl", "ir"])
 def test_names_and_loops_survive(language):
     @pk.kernel
-    def row_energy(matrix, energy):
+    def row_energy(samples, energy):
         row = pk.global_id(0)
-        total, unused = 0.0, matrix[0, 0]  # noqa: RUF059
-        for column in range(matrix.shape[1]):
-            total += matrix[row, column] * matrix[row, column] + 2 * 3
+        total, unused = 0.0, samples[0, 0]  # noqa: RUF059
+        for column in range(samples.shape[1]):
+            total += samples[row, column] * samples[row, column] + 2 * 3
         energy[row] = total
 
     source = row_energy.source(language, MATRIX, MATRIX[0])
-    assert {"row", "total", "column", "matrix", "energy"} <= set(re.findall(r"\w+", source))
+    assert {"row", "total", "column", "samples", "energy"} <= set(re.findall(r"\w+", source))
     assert "unused" not in source
     (statement,) = [line for line in source.splitlines() if "6.0" in line]
-    assert statement.count("matrix[") == 2
+    assert statement.count("samples[") == 2
 
 
 def test_text_stays_text(device, capfd):

@@ -46,7 +46,7 @@ WRONG = {
     "writes 'dst', which is read-only": lambda out: scale[8](out, read_only()),
     "'dst' is in constant memory": lambda out: scale[8](out, pk.array(ones(), memory="constant")),
     "does not fit in constant memory": lambda out: pk.array(np.ones(1 << 24, np.float32), memory="constant"),
-    "a grid is one to three integers": lambda out: scale[8.0](ones(), out),
+    "a grid is one to three integers": lambda out: scale[7.5](ones(), out),
     "at least 0, not -1": lambda out: scale[-1](ones(), out),
     r"not \(1, 1, 1, 1\)": lambda out: scale[1, 1, 1, 1](ones(), out),
     "4 work items along axis 1, which the kernel never asks about": lambda out: scale[2, 4](ones(), out),

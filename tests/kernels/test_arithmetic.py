@@ -207,13 +207,14 @@ def test_infinities_and_nan_follow_one_rule(device):
         n = pk.global_id(0)
         x, y = a[n], b[n]
         results = max(x, y), min(x, y), x < y, x >= y, x != y, math.isnan(x), math.isinf(x), math.isfinite(x)
-        for column, result in enumerate((*results, math.tanh(x), max(pk.float4(x), y).z, x / 0.0, pk.exp(x))):
+        for column, result in enumerate((*results, math.tanh(x), max(pk.float4(x), y).z, x / 0.0, pk.exp(x), pk.fmax(x, y), pk.fmin(x, y))):
             out[n, column] = result
 
     values = [math.nan, math.inf, -math.inf, 50.0, -200.0]
     a, b = (grid.ravel() for grid in np.meshgrid(np.float32(values), np.float32(values)))
-    out = np.zeros((len(a), 12), np.float32)
+    out = np.zeros((len(a), 14), np.float32)
     special[len(a)](out, a, b)
+    np.testing.assert_array_equal(out[:, 12:].T, [np.fmax(a, b), np.fmin(a, b)])
     for row, x, y in zip(out, a.tolist(), b.tolist()):
         expected = max(x, y), min(x, y), x < y, x >= y, x != y, math.isnan(x), math.isinf(x), math.isfinite(x)
         np.testing.assert_array_equal(row[:11], [*expected, math.tanh(x), max(x, y), x * math.inf])

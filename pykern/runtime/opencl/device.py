@@ -163,16 +163,21 @@ class OpenCLDevice(Device):
         keeps_binary = not (self.is_pocl or self.is_simulator)
         if keeps_binary and (binary := cache.read(key)):
             with contextlib.suppress(cl.Error):
-                return OpenCLProgram(
-                    self, cl.Program(context, [self.handle], [binary]).build(options), code.interface
-                )
+                return OpenCLProgram(self, _built(context, options, [self.handle], [binary]), code.interface)
         try:
-            program = cl.Program(context, code.text).build(options, cache_dir=False)
+            program = _built(context, options, code.text)
         except cl.Error as error:
             raise CompileError(
                 f"{self!r} rejected the code for {code.interface.name}, which is a bug in pykern",
                 "Please report it with the kernel's source. The driver's log is this error's cause.",
             ) from error
         if keeps_binary:
-            cache.write(key, program.binaries[0])
+            cache.write(key, program.get_info(cl.program_info.BINARIES)[0])
         return OpenCLProgram(self, program, code.interface)
+
+
+def _built(context: Any, options: list[str], *origin: Any) -> Any:
+    """Beneath `cl.Program`, which keeps a second cache and warns of the chatter in NVIDIA's every log."""
+    program = cl._cl._Program(context, *origin)
+    program._build(options=" ".join(options).encode(), devices=context.devices)
+    return program
