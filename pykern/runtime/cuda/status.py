@@ -1,0 +1,28 @@
+"""Turns the driver's status codes into errors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pykern.errors import CheckError, LaunchError
+
+_FAULTS = ("ILLEGAL_ADDRESS", "MISALIGNED_ADDRESS", "INVALID_ADDRESS_SPACE", "LAUNCH_FAILED")
+_REMEDIES = {
+    "OUT_OF_MEMORY": "Free some tensors, or use smaller ones.",
+    "LAUNCH_OUT_OF_RESOURCES": "Use a smaller group, or fewer registers.",
+    "NO_DEVICE": "Check nvidia-smi and CUDA_VISIBLE_DEVICES.",
+    "NOT_INITIALIZED": "CUDA does not survive a fork: start workers with multiprocessing.get_context('spawn').",
+}
+
+
+def checked(action: str, answer: tuple[Any, ...]) -> Any:
+    """The value, if any, in the (status, value) that a call of cuda-bindings gives."""
+    if not answer[0]:
+        return answer[-1]
+    name = answer[0].name.removeprefix("CUDA_ERROR_")
+    if name in _FAULTS:
+        raise CheckError(
+            f"a kernel faulted on the GPU ({name}), and CUDA cannot go on in this process",
+            "Run it with device='interpret', which names the line and the index.",
+        )
+    raise LaunchError(f"CUDA could not {action}: {name}", _REMEDIES.get(name))
