@@ -17,7 +17,9 @@ from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
 from pykern.ops.execution import Executable
 from pykern.ops.plan import Plan, Value
+from pykern.runtime.borrowed import is_foreign
 from pykern.runtime.driver import Device
+from pykern.runtime.foreign import borrow
 
 # What a tunable planner takes as `parameters=`: plain data that JSON can hold.
 Choice = dict[str, Any]
@@ -57,6 +59,10 @@ class Op:
         for operand in found:
             if isinstance(operand, Symbol):
                 return operand.record(self, arguments, keywords)
+        if any(map(is_foreign, found)):
+            return self(
+                *self._borrowed(arguments), **dict(zip(keywords, self._borrowed([*keywords.values()])))
+            )
         device = self._device_of(found)
         arrays: list[_Contents] = []
         key = (self, device, _key((arguments, keywords), arrays))
@@ -107,6 +113,12 @@ class Op:
             keywords["parameters"] = choice
         return Executable(self.plan(device.description, *arguments, **keywords), inputs, device)
 
+    def _borrowed(self, item: Any) -> Any:
+        """`item` with other libraries' arrays as dense tensors."""
+        if type(item) in (list, tuple):
+            return type(item)(map(self._borrowed, item))
+        return borrow(item, f"an argument of {self.name}", True, None)[0] if is_foreign(item) else item
+
     def _device_of(self, tensors: list[Any]) -> Device:
         if not tensors:
             raise LaunchError(f"{self.name}: no argument is a pk.Tensor", "Make one with pk.tensor(array).")
@@ -136,7 +148,7 @@ def _operands(items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
         if type(item) in (list, tuple):
             yield from _operands(item)
-        elif isinstance(item, pk.Tensor | Symbol):
+        elif isinstance(item, pk.Tensor | Symbol) or is_foreign(item):
             yield item
 
 

@@ -25,6 +25,7 @@ from pykern.ir.signature import (
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ir.types import BY_DTYPE, Type, bool_, float16, float32, int32, int64, uint64
 from pykern.language.types import Const, PrecisionType
+from pykern.runtime.borrowed import Borrowed, BorrowedArray, is_foreign
 from pykern.runtime.driver import Triple
 from pykern.runtime.memory import Array, Tensor
 
@@ -112,6 +113,8 @@ def is_same_memory(first: Any, second: Any) -> bool:
     """Whether two arguments are one tensor or array."""
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
         return first is second or _view(first) == _view(second)
+    if isinstance(first, Borrowed) and isinstance(second, Borrowed):
+        return first.memory.address == second.memory.address and first._key == second._key
     if isinstance(first, Tensor | Array) and isinstance(second, Tensor | Array):
         return first.memory is second.memory and first._key == second._key
     return False
@@ -153,6 +156,8 @@ def signature_of(
             types.append(Alias(original))
         elif isinstance(value, Tensor | TensorDescriptor):
             types.append(tensor_type(getattr(value, "descriptor", value), static_shapes))
+        elif isinstance(value, BorrowedArray):
+            types.append(value.array_type(static_shapes))
         elif isinstance(value, Array | np.ndarray):
             types.append(_array_type(value, in_place, static_shapes))
         else:
@@ -165,8 +170,10 @@ def _check(parameter: Declared, value: Any) -> None:
     if value is MISSING:
         raise LaunchError(f"the argument {name} is missing", "Pass one for each of the kernel's parameters.")
     if kind is Const:
-        if isinstance(value, Tensor | Array | np.ndarray) or (
-            not isinstance(value, Hashable) and name != "'self'"
+        if (
+            isinstance(value, Tensor | Array | np.ndarray)
+            or is_foreign(value)
+            or (not isinstance(value, Hashable) and name != "'self'")
         ):
             raise LaunchError(
                 f"{name} is a pk.Const, so it cannot be a {given}", "Pass a hashable value, such as a tuple."

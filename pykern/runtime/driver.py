@@ -23,6 +23,8 @@ class Memory:
     """A buffer or an image on a device. It is freed with its last reference, once queued work is done."""
 
     _serials = itertools.count()
+    # Another library has been given it, and may hand it back as an array of its own.
+    is_lent = False
 
     def __init__(self, handle: Any, nbytes: int, address: int = 0) -> None:
         self.handle = handle
@@ -146,6 +148,11 @@ class Device(ABC):
         work()
         self.synchronize()
         return time.perf_counter() - start
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from pykern.runtime.devices import device
+
+        return device, (self.name,)
 
     def __repr__(self) -> str:
         return f"<device {self.name!r}: {self.description.name}>"

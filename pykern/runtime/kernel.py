@@ -22,7 +22,7 @@ from pykern.ir.precision import Precision
 from pykern.ir.signature import Signature
 from pykern.ir.tensor import TensorDescriptor
 from pykern.language.types import Const
-from pykern.runtime import arguments, compilation, devices, generated
+from pykern.runtime import arguments, compilation, devices, foreign, generated
 from pykern.runtime.arguments import Declared
 from pykern.runtime.driver import Code, Device, Triple
 from pykern.runtime.launch import Compiled, Launch, check_group
@@ -93,6 +93,14 @@ class Kernel:
         is_method = instance is not None and self.function.__code__.co_varnames[:1] == ("self",)
         return _Method(self, instance) if is_method else self
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        from pykern.runtime.pickling import reduced
+
+        return reduced(self)
+
+    def __deepcopy__(self, memo: Any) -> Kernel:
+        return self
+
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}>"
 
@@ -135,6 +143,7 @@ class Kernel:
         )
 
     def code(self, language: str, values: Sequence[Any], group: Group, precision: Any, device: Any) -> Code:
+        values = foreign.adopt(self.parameters, values, None)[0]
         description = devices.describe_for(
             language, device, [getattr(value, "device", None) for value in values]
         )
@@ -169,7 +178,7 @@ class Kernel:
             is_plain = f"kind is float or kind is int and {-(1 << 31)} <= a{at} < {1 << 31}"
             keys.append(
                 f"a{at}._key if (kind := type(a{at})) is Tensor or kind is Array "
-                f"else kind if {is_plain} else argument_key(a{at})"
+                f"else kind if {is_plain} else key_makers[kind](a{at})"
             )
         values = "".join(f"a{at}, " for at in range(len(keys)))
         count = -1 if any(parameter.keyword_only for parameter in self.parameters) else len(keys)
@@ -186,7 +195,7 @@ class Kernel:
             "Tensor": Tensor,
             "Array": Array,
             "constant_key": constant_key,
-            "argument_key": arguments.argument_key,
+            "key_makers": foreign.KEY_MAKERS,
         }
         scope |= {"match": self.match, "prepared": self._prepared, "first_launch": self._first_launch}
         parameters = ["grid", "/", "*values", *(f"{option}=None" for option in _OPTIONS), "**keywords"]
@@ -197,10 +206,16 @@ class Kernel:
         for value in values:
             if isinstance(value, Placeholder):
                 return value.record_launch(self, grid, values, group, precision)
-        launch = self._launch(grid, values, group, precision, device, False)
-        chosen = launch.device
-        follows_default = device is None and not any(isinstance(value, Tensor | Array) for value in values)
-        replay = launch.replayer((lambda: devices.device() is chosen) if follows_default else None)
+
+        def prepare(values: Sequence[Any], device: Any) -> Callable[..., bool]:
+            launch = self._launch(grid, values, group, precision, device, False)
+            chosen = launch.device
+            follows_default = device is None and not any(
+                isinstance(value, Tensor | Array) for value in values
+            )
+            return launch.replayer((lambda: devices.device() is chosen) if follows_default else None)
+
+        replay = foreign.replayer(self.parameters, values, device, prepare)
         if not isinstance(grid, list) and not isinstance(group, list):
             _remember(self._prepared, key, (replay, *self._prepared.get(key, ()))[:_KEPT_PER_KEY])
         replay(*values, False)
@@ -209,6 +224,7 @@ class Kernel:
         self, grid: Any, values: Sequence[Any], group: Group, precision: Any, device: Any, static_shapes: bool
     ) -> Launch:
         names, sizes = [parameter.name for parameter in self.parameters], arguments.triple(grid, "grid", 0)
+        values, device = foreign.adopt(self.parameters, values, device)
         place = self._device(values, device)
         signature = self._signature(values, sizes, group, precision, place.shares_host_memory, static_shapes)
         if signature.group:

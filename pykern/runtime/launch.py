@@ -17,11 +17,9 @@ from pykern.ir.interface import Interface, Slot
 from pykern.ir.signature import Alias, ArrayType, Signature, TensorType
 from pykern.runtime import generated
 from pykern.runtime.arguments import is_same_memory, is_usable_in_place, scalar_value
+from pykern.runtime.borrowed import Borrowed, BorrowedArray, may_overlap_text, overlap, queue_text
 from pykern.runtime.driver import Device, Memory, Program, Triple
 from pykern.runtime.memory import Array, Tensor, host_array, uploaded
-
-# How hard NumPy may search for a shared element before two views are taken to overlap.
-_OVERLAP_EFFORT = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -99,13 +97,13 @@ class Launch:
                 raise LaunchError(
                     f"{name!r} has a depth of {value.descriptor.depth}", "Pass z= to each access."
                 )
-            if at in self.usage.written and isinstance(value, np.ndarray):
+            if at in self.usage.written and isinstance(value, np.ndarray | Borrowed):
                 aliases = [other for other, type in enumerate(self.types) if type == Alias(at)]
-                if not all(self.values[other].flags.writeable for other in (at, *aliases)):
+                if not all(_is_writable(self.values[other]) for other in (at, *aliases)):
                     raise LaunchError(
                         f"the kernel writes {name!r}, which is read-only", "Pass a writable array."
                     )
-                if _overlaps_itself(value):
+                if isinstance(value, np.ndarray | BorrowedArray) and _overlaps_itself(value):
                     raise LaunchError(
                         f"the kernel writes {name!r}, whose elements overlap in memory", "Pass a copy."
                     )
@@ -116,7 +114,7 @@ class Launch:
                 f"{self.device.description.constant_memory} bytes of constant memory on {self.device!r}"
             )
         for first, second in self._rivals():
-            if _overlap(self.values[first], self.values[second]):
+            if overlap(self.values[first], self.values[second]):
                 raise LaunchError(
                     f"{self.names[first]!r} and {self.names[second]!r} overlap in memory, and the kernel writes one",
                     "Pass the very same array for both, or copy one.",
@@ -128,7 +126,6 @@ class Launch:
             (first, second)
             for first, second in itertools.combinations(self.memories, 2)
             if {first, second} & set(self.usage.written)
-            and isinstance(self.values[first], np.ndarray) == isinstance(self.values[second], np.ndarray)
         ]
 
     def _geometry(self) -> tuple[Triple, Triple]:
@@ -158,7 +155,7 @@ class Launch:
 
     def bound(self) -> Callable[[], None]:
         """A function that repeats this launch, on these very arguments."""
-        if self.is_empty or any(isinstance(self.values[at], np.ndarray) for at in self.memories):
+        if self.is_empty or any(isinstance(self.values[at], np.ndarray | Borrowed) for at in self.memories):
             return partial(self.replayer(), *self.values, False)
         values = []
         for slot in self.compiled.interface.slots:
@@ -186,7 +183,6 @@ class Launch:
         }
         scope |= {
             "is_same": is_same_memory,
-            "may_share": np.may_share_memory,
             "stage": _stage,
             "unstage": _unstage,
         }
@@ -196,11 +192,7 @@ class Launch:
             for at, type in enumerate(self.types)
             if isinstance(type, Alias)
         ]
-        for first, second in self._rivals():
-            on_host = isinstance(self.values[first], np.ndarray)
-            stale.append(
-                f"may_share(a{first}, a{second})" if on_host else f"a{first}.memory is a{second}.memory"
-            )
+        stale += [may_overlap_text(self.values, *pair, scope) for pair in self._rivals()]
         before, passed, after = [f"if verify and ({' or '.join(stale)}): return False"], [], []
         fixed = [self._fixed(slot) for slot in self.compiled.interface.slots]
         for slot in [slot for slot, value in zip(self.compiled.interface.slots, fixed) if value is None]:
@@ -221,7 +213,7 @@ class Launch:
         lines = before[:1]
         if not self.is_empty:
             scope["queue"] = self.compiled.program.launcher(*self._geometry(), fixed)
-            lines = [*before, f"queue({', '.join(passed)})", *after]
+            lines = [*before, *queue_text([self.values[at] for at in self.memories], passed, scope), *after]
         parameters = [*(f"a{at}" for at in range(len(self.values))), "verify=True"]
         return generated.function(parameters, [*lines, "return True"], scope)
 
@@ -250,16 +242,11 @@ def _unstage(array: np.ndarray, device: Device, memory: Memory) -> None:
         array[...] = Array(array.shape, array.dtype.newbyteorder("="), device, memory).numpy()
 
 
-def _overlap(first: Any, second: Any) -> bool:
-    if not isinstance(first, np.ndarray):
-        return first.memory is second.memory
-    try:
-        return bool(np.shares_memory(first, second, max_work=_OVERLAP_EFFORT))  # type: ignore[call-arg]
-    except np.exceptions.TooHardError:
-        return True
+def _is_writable(value: np.ndarray | Borrowed) -> bool:
+    return value.layout.writable if isinstance(value, Borrowed) else value.flags.writeable
 
 
-def _overlaps_itself(array: np.ndarray) -> bool:
+def _overlaps_itself(array: np.ndarray | BorrowedArray) -> bool:
     """True for broadcast and sliding-window views: each axis must step past all that the faster ones cover."""
     reach = array.itemsize
     for stride, size in sorted(

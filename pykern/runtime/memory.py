@@ -14,7 +14,7 @@ from pykern.ir.precision import Precision
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ir.types import BY_DTYPE
 from pykern.language.accessors import TensorAccessors
-from pykern.runtime import devices, storage
+from pykern.runtime import devices, dlpack, storage
 from pykern.runtime.driver import Device, Memory
 
 
@@ -52,6 +52,19 @@ class Tensor(TensorAccessors):
     def numpy(self) -> np.ndarray:
         """Waits for queued work, and copies the tensor to a new array."""
         return storage.download(self.descriptor, self.device, self.memory)
+
+    def __dlpack__(self, **options: Any) -> object:
+        if self.storage != "dense":
+            raise dlpack.NotShareable(
+                f"other libraries cannot read {self.storage} storage", "Use storage='dense', or .numpy()."
+            )
+        return dlpack.export(self.device, self.memory, self.shape, self.dtype, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_of(self.device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tensor, (self.numpy(), self.precision, self.dtype, self.storage, self.device)
 
     def __repr__(self) -> str:
         return f"<Tensor {self.shape} {self.precision or self.dtype} {self.storage} on {self.device.name}>"
@@ -95,6 +108,15 @@ class Array:
         if result.size:
             self.device.download(self.memory, result)
         return result
+
+    def __dlpack__(self, **options: Any) -> object:
+        return dlpack.export(self.device, self.memory, self.shape, self.dtype, **options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_of(self.device)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return array, (self.numpy(), self.device, self.space)
 
     def __repr__(self) -> str:
         return f"<Array {self.shape} {self.dtype} on {self.device.name}>"

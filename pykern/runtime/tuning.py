@@ -16,7 +16,7 @@ import numpy as np
 from pykern.errors import CompileError, LaunchError
 from pykern.frontend.dependencies import constant_key
 from pykern.language.types import Const
-from pykern.runtime import arguments, cache, memory, storage
+from pykern.runtime import arguments, cache, foreign, memory, storage
 from pykern.runtime.driver import Device
 from pykern.runtime.kernel import Kernel
 from pykern.runtime.memory import Array, Tensor
@@ -122,13 +122,18 @@ class TunedKernel:
     def __call__(self, *values: Any, **keywords: Any) -> None:
         self.kernel()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TunedKernel, (self.kernel, self._options)
+
     def choice(self, grid: Any, /, *values: Any, **keywords: Any) -> dict[str, Any]:
         """What this launch would use, found by timing if it is not yet known. The arguments stay as they are."""
         launch = {name: keywords.pop(name, None) for name in ("group", "precision", "device")}
         given = {parameter.name for parameter in self.kernel.parameters[: len(values)]} | set(keywords)
         given |= {name for name, value in launch.items() if value is not None}
-        matched = self.kernel.match(values, keywords)
-        device = launch["device"] = self.kernel._device(matched, launch["device"])
+        matched, asked = foreign.adopt(
+            self.kernel.parameters, self.kernel.match(values, keywords), launch["device"]
+        )
+        device = launch["device"] = self.kernel._device(matched, asked)
         key = (
             None if callable(grid) else repr(grid),
             repr(launch),

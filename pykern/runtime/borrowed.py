@@ -1,0 +1,135 @@
+"""Tensors and arrays whose memory is another library's, and what a launch must do about them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pykern.ir.signature import ArrayType
+from pykern.ir.tensor import TensorDescriptor
+from pykern.ir.types import BY_DTYPE
+from pykern.runtime import dlpack
+from pykern.runtime.dlpack import Layout
+from pykern.runtime.driver import Device, Memory
+from pykern.runtime.memory import Array, Tensor
+
+# Gives the CUDA stream that a library's caller is now using.
+Stream = Callable[[], int]
+
+# How hard NumPy may search for a shared element before two views are taken to overlap.
+_OVERLAP_EFFORT = 1_000_000
+
+
+def is_foreign(value: Any) -> bool:
+    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray | Tensor | Array)
+
+
+class Borrowed:
+    device: Device
+    memory: Memory
+    _key: Any
+
+    def _describe(self, layout: Layout, stream: Stream | None) -> None:
+        """`stream` is None for a library that does not say where its work is queued."""
+        self.layout, self.stream = layout, stream
+        self.is_aligned = self.memory.address % (4 * layout.dtype.itemsize) == 0
+        self._key = self._key, layout, stream, self.is_aligned
+
+    def numpy(self) -> np.ndarray:
+        if 0 in self.layout.shape:
+            return np.empty(self.layout.shape, self.layout.dtype)
+        low, high = self.layout.reach
+        block, memory = np.empty(high - low, np.uint8), self.memory
+        self.device.synchronize()
+        self.device.download(Memory(memory.handle, high - low, memory.address + low), block)
+        return dlpack.array_at(block.ctypes.data - low, self.layout, block).copy()
+
+
+class BorrowedTensor(Borrowed, Tensor):
+    def __init__(self, layout: Layout, device: Device, memory: Memory, stream: Stream | None) -> None:
+        super().__init__(TensorDescriptor(layout.shape, dtype=layout.dtype, storage="dense"), device, memory)
+        self._describe(layout, stream)
+
+
+class BorrowedArray(Borrowed, Array):
+    """It is on a GPU, since an array on the host is simply seen as NumPy's."""
+
+    def __init__(self, layout: Layout, device: Device, memory: Memory, stream: Stream | None) -> None:
+        super().__init__(layout.shape, layout.dtype, device, memory)
+        self.strides, self.itemsize = layout.strides, layout.dtype.itemsize
+        self._describe(layout, stream)
+
+    def array_type(self, static_shape: bool) -> ArrayType:
+        shape, has_rows = self.shape, self.layout.is_contiguous or self.strides[-1] == self.itemsize
+        kind = "contiguous" if self.layout.is_contiguous else "rows" if has_rows else "strided"
+        steps = [stride // self.itemsize for size, stride in zip(shape, self.strides[:-1]) if size > 1]
+        aligned = self.is_aligned and has_rows and math.gcd(*steps) % 4 == 0
+        return ArrayType(
+            BY_DTYPE[self.dtype], self.ndim, kind, aligned, shape=shape if static_shape else None
+        )
+
+
+def _is_own(value: Any) -> bool:
+    return not isinstance(value, np.ndarray | Borrowed)
+
+
+def _footprint(value: Any) -> np.ndarray:
+    """One address space covers the host and every GPU, so NumPy can tell whether any two overlap."""
+    if isinstance(value, np.ndarray):
+        return value
+    whole = Layout.contiguous((value.memory.nbytes,), np.dtype(np.uint8))
+    return dlpack.array_at(dlpack.address_of(value.memory), getattr(value, "layout", whole))
+
+
+def overlap(first: Any, second: Any) -> bool:
+    """Whether two tensors or arrays share any memory."""
+    if _is_own(first) and _is_own(second):
+        return first.memory is second.memory
+    if any(_is_own(value) and not value.memory.is_lent for value in (first, second)):
+        return False
+    try:
+        return bool(np.shares_memory(_footprint(first), _footprint(second), max_work=_OVERLAP_EFFORT))  # type: ignore[call-arg]
+    except np.exceptions.TooHardError:
+        return True
+
+
+def may_overlap_text(values: Sequence[Any], first: int, second: int, scope: dict[str, Any]) -> str:
+    """Python that is true, and quickly so, if later arguments like these two, which are apart, are not."""
+    scope |= {"overlap": overlap, "may_share": np.may_share_memory}
+    pair, names = (values[first], values[second]), f"a{first}, a{second}"
+    own = [at for at in (first, second) if _is_own(values[at])]
+    if len(own) == 2:
+        return f"a{first}.memory is a{second}.memory"
+    if own:
+        return f"a{own[0]}.memory.is_lent and overlap({names})"
+    if not all(isinstance(value, Borrowed) for value in pair):
+        return (
+            f"{'may_share' if all(isinstance(value, np.ndarray) for value in pair) else 'overlap'}({names})"
+        )
+    # Interleaved views, such as the halves of each row, stay apart as long as their distance is the same.
+    (low, high), (other_low, other_high) = (value.layout.reach for value in pair)
+    distance = f"a{second}.memory.address - a{first}.memory.address"
+    known = pair[1].memory.address - pair[0].memory.address
+    return f"{low - other_high} < {distance} < {high - other_low} and {distance} != {known}"
+
+
+def queue_text(memories: Sequence[Any], passed: Sequence[str], scope: dict[str, Any]) -> list[str]:
+    """Python that calls `queue` with `passed`, on the current stream of the first borrowed one of `memories`."""
+    borrowed = [
+        value for value in memories if isinstance(value, Borrowed) and value.device.language == "cuda"
+    ]
+    streams = dict.fromkeys(value.stream for value in borrowed if value.stream)
+    scope |= {f"stream{number}": stream for number, stream in enumerate(streams)}
+    asked = [f"stream{number}()" for number in range(len(streams))]
+    if asked and sum(bool(value.stream) for value in borrowed) < len(memories):
+        asked.append("0")
+    line = (
+        f"device.queue_among([{', '.join(asked)}], queue, {', '.join(passed)})"
+        if asked[1:]
+        else f"queue({', '.join([*passed, *asked])})"
+    )
+    # A library that keeps its stream to itself may reuse the memory as soon as the launch returns.
+    return [line] + ["device.synchronize()"] * any(value.stream is None for value in borrowed)

@@ -1,0 +1,158 @@
+"""The DLPack protocol: reading another library's capsule, and making one for our own memory."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pykern.errors import LaunchError
+from pykern.runtime.driver import Device, Memory
+
+HOST, CUDA = 1, 2
+# Pinned and managed memory count as the host's and as the GPU's.
+DEVICE_TYPES = {HOST: HOST, 3: HOST, CUDA: CUDA, 13: CUDA}
+# The protocol's name for CUDA's default stream, as it reserves 0.
+DEFAULT_STREAM = 1
+_VERSION = (1, 0)
+_KINDS = {0: "i", 1: "u", 2: "f", 6: "b"}
+_READ_ONLY = 1
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_size_t),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class NotShareable(LaunchError, BufferError):
+    """The protocol asks for a BufferError."""
+
+
+class Layout(NamedTuple):
+    """How elements lie from a first address. Strides count bytes."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype[Any]
+    writable: bool = True
+
+    @classmethod
+    def contiguous(cls, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Layout:
+        strides = [dtype.itemsize]
+        for size in shape[:0:-1]:
+            strides.insert(0, strides[0] * size)
+        return cls(shape, tuple(strides[: len(shape)]), dtype)
+
+    @property
+    def is_contiguous(self) -> bool:
+        axes = zip(self.shape, self.strides, Layout.contiguous(self.shape, self.dtype).strides)
+        return 0 in self.shape or all(size == 1 or stride == wanted for size, stride, wanted in axes)
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The offsets of the lowest byte, and of the one past the highest."""
+        spans = [stride * (size - 1) for size, stride in zip(self.shape, self.strides)]
+        return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans) + self.dtype.itemsize
+
+
+class _Interface:
+    def __init__(self, interface: dict[str, Any], owner: object) -> None:
+        self.__array_interface__, self.owner = interface, owner
+
+
+def array_at(address: int, layout: Layout, owner: object = None) -> np.ndarray:
+    """A NumPy array over that memory. If it is a GPU's, nothing may touch or print the elements."""
+    if 0 in layout.shape:
+        return np.empty(layout.shape, layout.dtype)
+    interface = {"version": 3, "data": (address, not layout.writable), "typestr": layout.dtype.str}
+    return np.asarray(_Interface(interface | {"shape": layout.shape, "strides": layout.strides}, owner))
+
+
+def _open(capsule: object) -> tuple[_Tensor, bool]:
+    """The description in a capsule, and whether it allows writing, which an unversioned one cannot say."""
+    name = _capsule_name(capsule)
+    if name == b"dltensor":
+        return _Tensor.from_address(_capsule_pointer(capsule, name)), False
+    managed = _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
+    if managed.version[0] != _VERSION[0]:
+        raise BufferError(f"it uses version {managed.version[0]} of DLPack")
+    return managed.tensor, not managed.flags & _READ_ONLY
+
+
+def read(value: Any, stream: int | None) -> tuple[int, Layout, object]:
+    """The address and the layout of `value`, and a capsule that keeps its memory alive."""
+    try:
+        capsule = value.__dlpack__(stream=stream, max_version=_VERSION)
+    except TypeError:  # a producer from before version 1
+        capsule = value.__dlpack__(stream=stream)
+    tensor, writable = _open(capsule)
+    if tensor.code not in _KINDS or tensor.lanes != 1 or tensor.bits not in (8, 16, 32, 64):
+        raise BufferError(f"a kernel cannot take the dtype {getattr(value, 'dtype', tensor.code)}")
+    dtype, shape = np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}"), tuple(tensor.shape[: tensor.ndim])
+    strides = (
+        tuple(stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim])
+        if tensor.strides
+        else Layout.contiguous(shape, dtype).strides
+    )
+    return tensor.data + tensor.byte_offset, Layout(shape, strides, dtype, writable), capsule
+
+
+def device_of(device: Device) -> tuple[int, int]:
+    if device.description.api == "cuda":
+        return CUDA, device.number  # type: ignore[attr-defined]
+    if device.description.api not in ("cpu", "interpret"):
+        raise NotShareable(
+            f"memory on {device.name!r} cannot be shared with other libraries",
+            "Copy it with .numpy(), or use the device 'cuda' or 'cpu'.",
+        )
+    return HOST, 0
+
+
+def export(
+    device: Device, memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any], **options: Any
+) -> object:
+    """`__dlpack__` for `memory`. NumPy makes the capsule, so that no Python code has to run to free it."""
+    place, stream = device_of(device), options.pop("stream", None)
+    if options.pop("dl_device", None) not in (None, place) or (place[0] == CUDA and options.get("copy")):
+        raise NotShareable(f"an array on {device.name!r} is shared only as it is", "Copy it with .numpy().")
+    memory.is_lent = True
+    if place[0] == CUDA and stream not in (None, -1, 0, DEFAULT_STREAM):
+        device.lend(memory, stream)  # type: ignore[attr-defined]
+    capsule = array_at(address_of(memory), Layout.contiguous(shape, dtype), memory).__dlpack__(**options)
+    tensor = _open(capsule)[0]
+    tensor.device_type, tensor.device_id = place
+    if place[0] == CUDA:  # an empty array was made on the host
+        tensor.data = memory.address
+    return capsule
+
+
+def address_of(memory: Memory) -> int:
+    """The interpreter's memory is a NumPy array, and records no address."""
+    return memory.address or (memory.handle.ctypes.data if isinstance(memory.handle, np.ndarray) else 0)

@@ -1,0 +1,218 @@
+"""Takes PyTorch's, CuPy's, JAX's and any other DLPack arrays as arguments, where they lie."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from pykern.errors import LaunchError
+from pykern.ir.types import BY_NAME
+from pykern.runtime import devices, dlpack, generated
+from pykern.runtime.arguments import Declared, argument_key
+from pykern.runtime.borrowed import Borrowed, BorrowedArray, BorrowedTensor, Stream, is_foreign
+from pykern.runtime.dlpack import Layout
+from pykern.runtime.driver import Device, Memory
+from pykern.runtime.memory import Array, Tensor
+
+
+def _is_torch(kind: type) -> bool:
+    return issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _library(value: Any) -> str:
+    return "torch" if _is_torch(type(value)) else type(value).__module__.partition(".")[0]
+
+
+@cache
+def _stream(library: str, number: int) -> Stream | None:
+    if library == "torch":
+        # The public torch.cuda.current_stream takes longer than a whole launch.
+        return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, number)
+    if library == "cupy":
+        # CuPy has two names for the default stream.
+        ask = sys.modules["cupy"].cuda.get_current_stream
+        return lambda: 0 if (stream := ask(number).ptr) == dlpack.DEFAULT_STREAM else stream
+    return None
+
+
+def _torch_key(value: Any) -> Hashable:
+    try:
+        needs_gradients = value.requires_grad and sys.modules["torch"].is_grad_enabled()
+        return (
+            type(value),
+            value.shape,
+            value.stride(),
+            value.dtype,
+            value.device,
+            value.is_neg(),
+            needs_gradients,
+        )
+    except RuntimeError:  # it has no strides, and the launch will say so
+        return None
+
+
+def _other_key(value: Any) -> Hashable:
+    return type(value), str(getattr(value, "shape", "")), str(getattr(value, "dtype", ""))
+
+
+class _KeyMakers(dict[type, Callable[[Any], Hashable]]):
+    def __missing__(self, kind: type) -> Callable[[Any], Hashable]:
+        is_other = hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray | Tensor | Array)
+        return self.setdefault(
+            kind, _torch_key if _is_torch(kind) else _other_key if is_other else argument_key
+        )
+
+
+# For each type of argument, its form of `argument_key`.
+KEY_MAKERS = _KeyMakers()
+
+
+def _read_torch(value: Any, name: str) -> tuple[int, Layout, object]:
+    """PyTorch's own `__dlpack__` is slow, and refuses the tensors that a backward kernel is given."""
+    if value.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise LaunchError(
+            f"{name} needs gradients, and autograd cannot see into a kernel",
+            "Pass .detach(), or wrap the kernel in torch.library.custom_op with a backward kernel.",
+        )
+    scalar = BY_NAME.get(str(value.dtype).removeprefix("torch."))
+    if scalar is None:
+        raise BufferError(f"a kernel cannot take the dtype {value.dtype}")
+    if value.is_neg():
+        raise BufferError("its negation is still pending, which .resolve_neg() carries out")
+    layout = Layout(tuple(value.shape), tuple(step * scalar.size for step in value.stride()), scalar.dtype)
+    if value.numel() and not value.data_ptr():
+        raise BufferError("it has no memory of its own")
+    return value.data_ptr(), layout, value
+
+
+def _home(value: Any, name: str) -> tuple[int, int]:
+    """DLPack's type and number for the device that holds `value`."""
+    if _is_torch(type(value)):
+        kind, number = {"cpu": dlpack.HOST, "cuda": dlpack.CUDA}.get(value.device.type, 0), value.get_device()
+    else:
+        kind, number = value.__dlpack_device__()
+    if kind not in dlpack.DEVICE_TYPES:
+        raise LaunchError(
+            f"{name} is on {getattr(value, 'device', kind)}, whose memory pykern cannot use",
+            "Move it to the CPU or to a CUDA device.",
+        )
+    return dlpack.DEVICE_TYPES[kind], number
+
+
+def borrow(value: Any, name: str, as_tensor: bool, wanted: Device | None) -> tuple[Any, Device]:
+    """`value` as pykern sees it, and its device, which must be `wanted` if there is one."""
+    library = _library(value)
+    try:
+        kind, number = _home(value, name)
+        if kind == dlpack.CUDA:
+            device, stream = devices.device(f"cuda:{number}"), _stream(library, number)
+        else:
+            is_checked = (wanted.name if wanted else os.environ.get("PYKERN_DEVICE")) == "interpret"
+            device, stream = devices.device("interpret" if is_checked else "cpu"), None
+        if wanted and wanted is not device:
+            raise LaunchError(
+                f"{name} is on {device.name!r}, and the launch is on {wanted.name!r}",
+                "Put every argument on one device. pykern copies NumPy arrays only.",
+            )
+        consumer = None if kind == dlpack.HOST else (stream and stream()) or dlpack.DEFAULT_STREAM
+        address, layout, owner = (
+            _read_torch(value, name) if library == "torch" else dlpack.read(value, consumer)
+        )
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise LaunchError(f"{name} cannot be passed to a kernel: {error}") from error
+    if library in ("jax", "jaxlib"):  # whatever its capsule says, JAX relies on its arrays never changing
+        layout = layout._replace(writable=False)
+    if as_tensor:
+        layout = _as_dense(layout, address, name, library)
+    elif kind == dlpack.HOST:
+        return dlpack.array_at(address, layout, owner), device
+    if address % layout.dtype.itemsize:
+        raise LaunchError(f"the elements of {name} are not aligned in memory", "Pass a copy.")
+    nbytes = layout.reach[1] if all(layout.shape) else 0
+    if kind == dlpack.HOST:
+        owner = dlpack.array_at(address, Layout.contiguous((nbytes,), np.dtype(np.uint8)), owner)
+    memory = Memory(owner, nbytes, address)
+    return (BorrowedTensor if as_tensor else BorrowedArray)(layout, device, memory, stream), device
+
+
+def _as_dense(layout: Layout, address: int, name: str, library: str) -> Layout:
+    remedy = "Pass a C-contiguous array of shape HWC, BHWC or BHWDC."
+    if library == "torch":
+        # Going by strides instead would take NCHW for BHWC, with no error.
+        remedy = (
+            "A PyTorch tensor is taken as NCHW: pass .contiguous(memory_format=torch.channels_last), "
+            "or if its axes are BHWC, .permute(0, 3, 1, 2)."
+        )
+        if len(layout.shape) != 4:
+            raise LaunchError(f"{name} stands for a pk.Tensor, and has {len(layout.shape)} axes", remedy)
+        shape, strides = ((n, h, w, c) for n, c, h, w in (layout.shape, layout.strides))
+        layout = layout._replace(shape=shape, strides=strides)
+    if not layout.is_contiguous:
+        raise LaunchError(f"{name} stands for a pk.Tensor, and is not dense with its channels last", remedy)
+    if layout.shape and layout.shape[-1] % 4 == 0 and address % (4 * layout.dtype.itemsize):
+        raise LaunchError(
+            f"{name} stands for a pk.Tensor, and starts part-way through a slice", "Pass a copy."
+        )
+    return layout
+
+
+def positions(parameters: Sequence[Declared], values: Sequence[Any]) -> list[int]:
+    """Which of a launch's arguments are other libraries' arrays."""
+    return [
+        at
+        for at, (parameter, value) in enumerate(zip(parameters, values))
+        if is_foreign(value) and parameter.kind in (None, Tensor, Array)
+    ]
+
+
+def adopt(parameters: Sequence[Declared], values: Sequence[Any], device: Any) -> tuple[list[Any], Any]:
+    """A launch's arguments and its `device=`, once other libraries' arrays are borrowed."""
+    adopted = list(values)
+    for at in positions(parameters, values):
+        homes = [device, *(value.device for value in values if isinstance(value, Tensor | Array))]
+        wanted = next((devices.device(home) for home in homes if home is not None), None)
+        parameter = parameters[at]
+        adopted[at], device = borrow(values[at], repr(parameter.name), parameter.kind is Tensor, wanted)
+    return adopted, device
+
+
+def replayer(
+    parameters: Sequence[Declared], values: Sequence[Any], device: Any, prepare: Callable[..., Any]
+) -> Callable[..., bool]:
+    """What `prepare(values, device)` gives, as `Launch.replayer` does, made to take foreign arguments too."""
+    at_foreign, (adopted, chosen) = positions(parameters, values), adopt(parameters, values, device)
+    inner = prepare(adopted, chosen)
+    if not at_foreign:
+        return inner
+    if all(_is_torch(type(values[at])) for at in at_foreign) and chosen.language == "cuda":
+        return _torch_replayer(inner, {at: adopted[at] for at in at_foreign}, len(values))
+    expected = [chosen, *(argument_key(adopted[at]) for at in at_foreign)]
+
+    def replay(*given: Any) -> bool:
+        adopted, chosen = adopt(parameters, given, device)
+        return [chosen, *(argument_key(adopted[at]) for at in at_foreign)] == expected and inner(*adopted)
+
+    return replay
+
+
+def _torch_replayer(
+    inner: Callable[..., bool], stand_ins: dict[int, Borrowed], count: int
+) -> Callable[..., bool]:
+    """The launch's key has settled all but the addresses, so the same stand-ins serve each time."""
+    scope: dict[str, Any] = {"inner": inner, "lock": threading.Lock()}
+    lines = ["with lock:"]
+    for at, stand_in in stand_ins.items():
+        stand_in.memory.handle = None
+        scope |= {f"b{at}": stand_in, f"memory{at}": stand_in.memory}
+        lines.append(f"    memory{at}.address = address = a{at}.data_ptr()")
+        if stand_in.is_aligned:
+            lines.append(f"    if address % {4 * stand_in.layout.dtype.itemsize}: return False")
+    passed = "".join(f"{'b' if at in stand_ins else 'a'}{at}, " for at in range(count))
+    lines.append(f"    return inner({passed}verify)")
+    return generated.function([*(f"a{at}" for at in range(count)), "verify=True"], lines, scope)
