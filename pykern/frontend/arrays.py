@@ -150,8 +150,15 @@ def _add_terms(terms: Counter[object], value: Expression, factor: int) -> None:
         _add_terms(terms, value.operands[1], factor * value.operands[0].value)
     elif isinstance(value, Operation) and value.name == "mul" and isinstance(value.operands[1], Constant):
         _add_terms(terms, value.operands[0], factor * value.operands[1].value)
+    elif isinstance(value, Operation) and value.name == "cast" and _keeps_value(value):
+        _add_terms(terms, value.operands[0], factor)
     else:
         terms[walk.structure(value)] += factor
+
+
+def _keeps_value(cast: Operation) -> bool:
+    source = cast.operands[0].type
+    return source.is_integer and cast.type.minimum <= source.minimum and source.maximum <= cast.type.maximum
 
 
 def array_argument(tracer: Tracer, name: str, position: int, type: ArrayType) -> ArrayView:
