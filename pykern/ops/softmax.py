@@ -147,7 +147,7 @@ def softmax_streamed(src: pk.Tensor, dst: pk.Tensor, order: pk.Const, held: pk.C
                 dst.Write(_weight(logit, peak) * scale, x, y, s, b=b)
 
 
-def column_step(x: Value, dst: Value, columns: int, workers: int, held: int) -> Step:
+def _column_step(x: Value, dst: Value, columns: int, workers: int, held: int) -> Step:
     src = x.descriptor
     sizes = (src.batch, src.height, src.width)
     order = tuple(axis for axis in memory_order(src) if axis != CHANNELS and sizes[axis] != 1)
@@ -160,16 +160,19 @@ def _flops(src: TensorDescriptor) -> int:
     return 5 * math.prod(src.shape)
 
 
-def _register_group(device: DeviceDescription, src: TensorDescriptor) -> tuple[int, int] | None:
-    """Columns and workers that read whole cache sectors, if a pixel then fits in their registers."""
+def _columns(device: DeviceDescription, src: TensorDescriptor) -> tuple[int, int, int]:
+    """Columns, workers and slices held: a pixel stays in registers unless reads would get too narrow."""
     limit, pixels = largest_group(device), src.batch * src.height * src.width
-    # Dense pixels lie apart, and sliced ones side by side.
-    columns = 1 if src.storage == "dense" else min(64 // (4 * src.dtype.itemsize), power_of_two(pixels))
-    wanted = max(src.slices / _HELD, min(src.slices, capacity(device) / pixels), 2 * (src.storage == "dense"))
-    workers = min(power_of_two(wanted), limit // columns)
-    columns = min(max(columns, 128 // workers if workers < _SIMD else 1), _SIMD)
-    fits = src.slices <= workers * _MOST_HELD and columns * workers <= limit
-    return (columns, workers) if fits and _SIMD in device.subgroup_sizes else None
+    is_dense = src.storage == "dense"
+    wanted = power_of_two(max(src.slices / _HELD, min(src.slices, capacity(device) / pixels), 2 * is_dense))
+    # Dense pixels lie apart. Sliced ones lie side by side, and it takes eight to fill a cache line.
+    widths = [1 if is_dense else min(width, power_of_two(pixels)) for width in (16, 8)]
+    for columns in widths:
+        workers = min(wanted, limit // columns)
+        if src.slices <= workers * _MOST_HELD:
+            filled = max(columns, min(128, limit) // workers if workers < _SIMD else 1)
+            return min(filled, _SIMD), workers, -(-src.slices // workers)
+    return widths[0], limit // widths[0], _HELD
 
 
 @op
@@ -178,8 +181,8 @@ def softmax(device: DeviceDescription, x: Value) -> Plan:
     src = described(x, FLOATS)
     dst, pixels = result(device, src, src.shape), src.batch * src.height * src.width
     is_shared = device.is_gpu and src.slices > 2 and pixels > 0
-    if is_shared and (group := _register_group(device, src)):
-        step = column_step(x, dst, *group, -(-src.slices // group[1]))
+    if is_shared and _SIMD in device.subgroup_sizes:
+        step = _column_step(x, dst, *_columns(device, src))
     elif is_shared and (pixels <= min(256, src.channels) or src.storage == "dense"):
         size = min(128, largest_group(device), power_of_two(src.slices))
         step = Step(softmax_by_group, (size * src.width, src.height), (x, dst), (size,), _flops(src))

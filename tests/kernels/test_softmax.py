@@ -26,7 +26,8 @@ SMALL_NVIDIA = replace(describe("NVIDIA H100"), compute_units=1, max_group_size=
 FORMS = [
     ("softmax_by_item", describe("Adreno 640"), (2, 9, 5, 17), "buffer"),
     ("softmax_by_group", describe("Adreno 640"), (2, 1, 3, 1001), "buffer"),
-    ("softmax_in_registers", SMALL_NVIDIA, (2, 3, 3, 1001), "buffer"),
+    ("softmax_in_registers", SMALL_NVIDIA, (2, 3, 3, 201), "buffer"),
+    ("softmax_streamed", SMALL_NVIDIA, (2, 3, 3, 1101), "buffer"),
     ("softmax_in_registers", SMALL_NVIDIA, (1, 90, 30, 21), "dense"),
 ]
 
