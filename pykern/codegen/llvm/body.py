@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from pykern.codegen.llvm import arithmetic, linear, maths
 from pykern.codegen.llvm.access import Access
-from pykern.codegen.llvm.builder import BasicBlock, literal, phi_text
+from pykern.codegen.llvm.builder import UNROLL_IF_CONSTANT, BasicBlock, literal, phi_text
 from pykern.codegen.llvm.gang import Gang, Value, common_shape, constant, portable_shape, varying
 from pykern.codegen.llvm.structure import Liveness
 from pykern.ir import build, walk
@@ -317,6 +317,7 @@ class Body:
                 return False
             finals = {variable: gang.convert(ends[variable], shape) for variable, shape in shapes.items()}
         latch = builder.jump(header)
+        latch.terminator += UNROLL_IF_CONSTANT
         header.lines[:0] = [
             f"{head.text} = {phi_text(gang.held_as(head), (initial[variable], entry), (finals[variable], latch))}"
             for variable, head in heads.items()

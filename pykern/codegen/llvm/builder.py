@@ -133,7 +133,7 @@ class Builder:
             yield counter
             following = self.fresh(f"add nsw {type} {counter}, {step}")
             self.branch(self.fresh(f"icmp slt {type} {following}, {stop}"), header, after)
-        self.block.terminator += ", !llvm.loop !0"
+        self.block.terminator += NEVER_UNROLL
         header.lines.insert(0, f"{counter} = {phi_text(type, (str(start), before), (following, self.block))}")
         self.enter(after)
 
@@ -143,8 +143,13 @@ class Builder:
         )
 
 
-# What `counting` refers to.
-METADATA = '!0 = distinct !{!0, !1}\n!1 = !{!"llvm.loop.unroll.disable"}'
+# Suffixes for a loop's branch. Unrolling a loop of unknown length doubles compile time and gains little.
+NEVER_UNROLL, UNROLL_IF_CONSTANT = ", !llvm.loop !0", ", !llvm.loop !2"
+METADATA = """\
+!0 = distinct !{!0, !1}
+!1 = !{!"llvm.loop.unroll.disable"}
+!2 = distinct !{!2, !3}
+!3 = !{!"llvm.loop.unroll.runtime.disable"}"""
 
 
 def phi_text(type: str, *edges: tuple[str, BasicBlock]) -> str:
