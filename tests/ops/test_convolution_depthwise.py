@@ -15,7 +15,10 @@ def test_3x3(device, precision):
     check("depthwise_conv2d", device, (2, 7, 9, 6), (1, 3, 3, 6), precision, padding=ONE)
 
 
-@pytest.mark.parametrize("parameters", [{"method": "general"}, {"method": "blocked", "block": (2, 3)}])
+@pytest.mark.parametrize(
+    "parameters",
+    [{"method": "general"}, {"method": "blocked", "block": (2, 3)}, {"method": "rows", "block": (4, 2)}],
+)
 def test_multiplier_stride_and_dilation(device, parameters):
     attributes = {"stride": (2, 1), "dilation": (1, 2), "padding": ((0, 1), (2, 1))}
     check("depthwise_conv2d", device, (2, 8, 7, 5), (3, 2, 3, 5), parameters=parameters, **attributes)
@@ -28,7 +31,7 @@ def test_random_shapes(seed):
 
     shape = (draw(1, 3), draw(7, 12), draw(7, 12), draw(1, 10))
     attributes = {"stride": draw(1, 3, 2), "dilation": draw(1, 2, 2), "padding": draw(0, 2, (2, 2))}
-    parameters = {"method": "blocked" if seed % 3 else "general", "block": draw(1, 3, 2)}
+    parameters = {"method": ("general", "blocked", "rows")[seed % 3], "block": draw(1, 3, 2)}
     weights = (draw(1, 5), *draw(1, 4, 2), shape[3])
     check("depthwise_conv2d", "interpret", shape, weights, parameters=parameters, **attributes)
 

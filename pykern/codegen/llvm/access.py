@@ -31,7 +31,14 @@ class Access:
         read = builder.pure if unchanging else builder.fresh
 
         def source(address: str) -> str:
-            return builder.pure(f"select i1 {only_if}, ptr {address}, ptr {ZEROS}") if only_if else address
+            if not only_if:
+                return address
+            # Neighbours that differ by a small constant share one choice.
+            base, offset = builder.offsets.get(address, (address, 0))
+            if not 0 <= offset < 64:
+                base, offset = address, 0
+            chosen = builder.pure(f"select i1 {only_if}, ptr {base}, ptr {ZEROS}")
+            return builder.pure(f"getelementptr i8, ptr {chosen}, i64 {offset}")
 
         if self.index.is_uniform:
             address = source(self._address(self.index.text))
@@ -135,7 +142,12 @@ class Access:
             if term:
                 offset = pure(f"mul i64 {arithmetic.convert(self.gang, term, type, int64, 1)}, {offset}")
             if terms[term]:
-                address = pure(f"getelementptr {spell(self.element)}, ptr {address}, i64 {offset}")
+                before, address = (
+                    address,
+                    pure(f"getelementptr {spell(self.element)}, ptr {address}, i64 {offset}"),
+                )
+                if not term:
+                    self.builder.offsets[address] = before, terms[term] * self.element.size
         return address
 
     def _terms(self, index: str) -> Counter[str]:
@@ -151,7 +163,9 @@ class Access:
             elif name != "mul":
                 pending += (left, factor), (right, factor if name == "add" else -factor)
             elif right.isdecimal() or left.isdecimal():
-                pending.append((left, factor * int(right)) if right.isdecimal() else (right, factor * int(left)))
+                pending.append(
+                    (left, factor * int(right)) if right.isdecimal() else (right, factor * int(left))
+                )
             else:
                 terms[text] += factor
         return terms

@@ -84,18 +84,28 @@ class Body:
             return places[0].load(load.type, load.buffer in self.frame.unchanging, only_if)
         return self.gang.vector(load.type, [place.load(load.type.scalar) for place in places])
 
-    def _load_or_zero(self, test: Value, load: Expression, otherwise: Expression) -> Value | None:
-        """A border costs no branch if the load is pointed at zeros instead."""
+    def _load_or_zero(self, test: Value, chosen: Expression, otherwise: Expression) -> Value | None:
+        """A border costs no branch if its loads are pointed at zeros instead."""
         gang = self.gang
-        is_zero = isinstance(otherwise, Constant) and repr(otherwise.value) in ("0", "0.0")
-        if not (is_zero and isinstance(load, Load) and test.is_uniform and gang.mask is None):
+        is_vector = isinstance(chosen, Operation) and chosen.name == "vector"
+        parts = chosen.operands if is_vector else (chosen,)
+        loads = [part for part in parts if isinstance(part, Load) and part.buffer.space != "private"]
+        if not (
+            loads and test.is_uniform and gang.mask is None and _is_cheap(load.operands[0] for load in loads)
+        ):
             return None
-        if load.buffer.space == "private" or not _is_cheap(load.operands):
+        if not _is_zero(otherwise) or not all(part in loads or _is_zero(part) for part in parts):
             return None
         eager, gang.eager = gang.eager, True
-        index = self.evaluate(load.operands[0])
+        indices = [self.evaluate(load.operands[0]) for load in loads]
         gang.eager = eager
-        return None if index.is_varying else self._load(load, index, test.text)
+        if any(index.is_varying for index in indices):
+            return None
+        loaded: dict[Expression, Value] = {
+            load: self._load(load, index, test.text) for load, index in zip(loads, indices)
+        }
+        lanes = [loaded.get(part) or self.evaluate(part) for part in parts]
+        return gang.vector(chosen.type, lanes) if is_vector else lanes[0]
 
     def unset(self, variable: Variable) -> Value:
         """An element of a private array may be read before it is written."""
@@ -344,6 +354,10 @@ def _widen(learnt: Values, shapes: Values, ends: Values, carried: list[Variable]
                 )
                 changed = True
     return changed
+
+
+def _is_zero(expression: Expression) -> bool:
+    return isinstance(expression, Constant) and repr(expression.value) in ("0", "0.0")
 
 
 def _is_cheap_block(block: Block) -> bool:

@@ -50,6 +50,8 @@ class Builder:
         self.declarations: dict[str, None] = {}
         # The operator and operands of each signed add, sub and mul that cannot overflow, by its result.
         self.exact: dict[str, tuple[str, str, str]] = {}
+        # The pointer that each is a constant number of bytes beyond, and that number.
+        self.offsets: dict[str, tuple[str, int]] = {}
         self._count = 0
         # Pure instructions that dominate the current block, by their text.
         self._known: dict[str, str] = {}

@@ -55,7 +55,7 @@ class Frame:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.builder = kernel, Builder()
         self.scalars: dict[Variable, Value] = {}
-        self.tables = [f"{ZEROS} = private constant [64 x i64] zeroinitializer, align 64"]
+        self.tables = [f"{ZEROS} = private constant [128 x i64] zeroinitializer, align 64"]
         self._addresses: dict[Hashable, str] = {}
         self._images: dict[Image, tuple[Buffer, list[Variable]]] = {}
         self._setup = [f"{SINK} = alloca [4 x i64], align 32"]
@@ -88,7 +88,8 @@ class Frame:
             self._addresses[memory] = self._pass("ptr" if memory in atomic else "ptr noalias", address)
         self.grid = [self._pass("i64", self._read("i64", "%job", Job.GRID + axis)) for axis in range(3)]
         self.unchanging = {
-            self._images[memory][0] if isinstance(memory, Image) else memory for memory in kernel.read - kernel.written
+            self._images[memory][0] if isinstance(memory, Image) else memory
+            for memory in kernel.read - kernel.written
         }
         # Memory that is both read and written, so that running an item twice would show.
         self.read_back = {

@@ -101,6 +101,8 @@ class Gang:
         self.range_tests: set[str] = set()
         # Where each uniform vector came from that was loaded from memory that the kernel does not write.
         self.origins: dict[str, str] = {}
+        # The lanes of each uniform vector that was built from scalars.
+        self._lanes: dict[str, list[Value]] = {}
 
     def assume(self, condition: str) -> None:
         """Goes on if `condition` holds, and otherwise retreats."""
@@ -196,6 +198,8 @@ class Gang:
             scalar, pure = value.type.scalar, self.builder.pure
             address = pure(f"getelementptr {spell(scalar)}, ptr {self.origins[value.text]}, i64 {lanes[0]}")
             return Value(scalar, pure(f"load {spell(scalar)}, ptr {address}, align {scalar.size}"))
+        if len(lanes) == 1 and value.text in self._lanes:
+            return self._lanes[value.text][lanes[0]]
         items = range(self.width if value.is_varying else 1)
         if value.is_linear:
             value, items = varying(value.type, self.spread(value)), range(self.width)
@@ -207,7 +211,9 @@ class Gang:
         if len(lanes) == 1:
             return self.swizzle(lanes[0], (0,) * type.lanes)
         if all(lane.is_uniform for lane in lanes):
-            return Value(type, self.concatenate(type.scalar, [lane.text for lane in lanes]))
+            text = self.concatenate(type.scalar, [lane.text for lane in lanes])
+            self._lanes[text] = lanes
+            return Value(type, text)
         planes = self.concatenate(type.scalar, [self.spread(lane) for lane in lanes], self.width)
         picks = [lane * self.width + item for item in range(self.width) for lane in range(type.lanes)]
         return varying(type, self.shuffle(spell(type, self.width), planes, picks))

@@ -14,7 +14,7 @@ from pykern.ir.catalogue import BIFROST, MIDGARD, VALHALL
 from pykern.ir.device import DeviceDescription
 from pykern.ir.precision import Precision
 from pykern.ops.convolution import nvidia
-from pykern.ops.convolution.parameters import Parameters, Problem, ceil_div
+from pykern.ops.convolution.parameters import Parameters, Problem, ceil_div, slices_abreast
 
 Rule = Callable[[DeviceDescription, Problem], Parameters]
 
@@ -96,8 +96,7 @@ def _other(device: DeviceDescription, problem: Problem) -> Parameters:
 
 def _cpu(device: DeviceDescription, problem: Problem) -> Parameters:
     """The items of a group share each vector register, so a tile is six positions by a few registers."""
-    abreast = 4 if "avx512f" in device.extensions else 2 if "avx2" in device.extensions else 1
-    abreast = min(abreast, 1 << (max(problem.dst_slices, 1) - 1).bit_length())
+    abreast = slices_abreast(device, problem.dst_slices)
     # NEON has twice the registers of AVX2, and each is half as wide.
     most = 4 if "neon" in device.extensions else 2
     registers = max(1, min(most, ceil_div(problem.dst_slices, abreast)))

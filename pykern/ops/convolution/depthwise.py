@@ -21,7 +21,7 @@ from pykern.ops.convolution.filters import (
     padded,
 )
 from pykern.ops.convolution.kernel import divide, vector
-from pykern.ops.convolution.parameters import LARGEST_BLOCK, Problem, ceil_div
+from pykern.ops.convolution.parameters import LARGEST_BLOCK, Problem, ceil_div, slices_abreast
 from pykern.ops.op import Choice, op
 from pykern.ops.plan import Plan, Step, Value, Weights
 from pykern.ops.window import Axis, Padding, Pair, sliding_window
@@ -33,8 +33,8 @@ _MOST_PRODUCTS = 1024
 
 @dataclass(frozen=True)
 class DepthwiseParameters:
-    method: Literal["general", "blocked"] = "blocked"
-    # Outputs along x and y that one work item of the blocked kernel makes.
+    method: Literal["general", "blocked", "rows"] = "blocked"
+    # Outputs along x and y that one work item makes, under "blocked" and "rows".
     block: tuple[int, int] = (1, 1)
     group: int = 64
 
@@ -121,6 +121,52 @@ def depthwise_blocked(
             dst.Write(totals[i, j], x + j, y + i, s, b=b)
 
 
+@pk.kernel
+def depthwise_rows(
+    src: pk.Tensor,
+    weights: pk.Array,
+    dst: pk.Tensor,
+    window: pk.Const,
+    multiplier: pk.Const,
+    block: pk.Const,
+    columns: pk.Const,
+) -> None:
+    """For CPUs: a group is the slices that share a register, so its items agree about every border.
+
+    The block is no wider than `dst`, and the last of a row moves left to fit.
+    """
+    abreast, lane = pk.group_size(0), pk.local_id(0)
+    s, own = pk.global_id(2) * abreast + lane, pk.group_id(0) * block[0]
+    if s >= dst.Slices():
+        return
+    band, b = divide(pk.global_id(1), dst.Batch())
+    x = max(min(own, dst.Width() - block[0]), 0)
+    last = (block[0] - 1) * window.x.stride + window.x.reach - 1 - window.x.before
+
+    def weight(tap: int) -> Any:
+        return vector(weights, (pk.global_id(2) * (window.taps + 1) + tap) * abreast + lane)
+
+    def read(dx: int, y: int) -> Any:
+        column = x * window.x.stride + dx
+        inside = (dx >= 0 or column >= 0) and (dx <= last - window.x.after or column < src.Width())
+        return read_repeated(src, column, y, s, b, multiplier, None) if inside else pk.flt4(0)
+
+    totals = pk.private_array(block[0], pk.accum4)
+    for y in range(band * block[1], min((band + 1) * block[1], dst.Height())):
+        for j in pk.unroll(range(block[0])):
+            totals[j] = weight(window.taps)
+        top, step = window.y.source(y, 0), window.y.dilation
+        for ky in range(max(ceil_div(-top, step), 0), min(ceil_div(src.Height() - top, step), window.y.size)):
+            taps = [weight(ky * window.x.size + kx) for kx in range(window.x.size)]
+            for dx, uses in columns:
+                texel = read(dx, max(top + ky * step, 0))
+                for j, kx in uses:
+                    totals[j] += texel * taps[kx]
+        for j in pk.unroll(range(block[0])):
+            if x + j >= own:
+                dst.Write(totals[j], x + j, y, s, b=b)
+
+
 @op
 def depthwise_conv2d(
     device: DeviceDescription,
@@ -147,17 +193,23 @@ def depthwise_conv2d(
         )
 
     taps = filters.transpose(1, 2, 3, 0).reshape(window.taps, dst.channels)
-    table = padded(np.vstack([taps, checked_bias(bias, dst.channels, filters)]), 1, 4)
-    packed = np.array(table.reshape(-1, dst.slices, 4).transpose(1, 0, 2), dst.dtype, order="C").reshape(-1)
+    abreast = slices_abreast(device, dst.slices) if p.method == "rows" else 1
+    table = padded(np.vstack([taps, checked_bias(bias, dst.channels, filters)]), 1, 4 * abreast)
+    bundles = table.reshape(window.taps + 1, -1, 4 * abreast).transpose(1, 0, 2)
+    packed = np.array(bundles, dst.dtype, order="C").reshape(-1)
 
-    y, linear = Value(dst), device.is_gpu
+    y, linear, flops = Value(dst), device.is_gpu, 2 * problem.positions * taps.size
+    if p.method == "rows":
+        run = max(min(p.block[0], dst.width), 1), p.block[1]
+        rows = (x, Weights(packed), y, window, len(filters), run, footprint(window.x, run[0]))
+        grid = ceil_div(dst.width, run[0]) * abreast, ceil_div(dst.height, run[1]) * dst.batch, len(bundles)
+        return Plan((Step(depthwise_rows, grid, rows, (abreast,), flops),), (y,))
     arguments: tuple[Any, ...] = (x, Weights(packed), y, window, len(filters), linear)
     kernel, block = depthwise_general, (1, 1)
     if p.method == "blocked":
         kernel, block = depthwise_blocked, p.block
         arguments += (block, footprint(window.x, block[0]), footprint(window.y, block[1]))
     grid = ceil_div(dst.width, block[0]) * dst.batch, ceil_div(dst.height, block[1]), dst.slices
-    flops = 2 * problem.positions * taps.size
     if linear:
         return Plan((Step(kernel, (math.prod(grid),), arguments, (p.group,), flops),), (y,))
     return Plan((Step(kernel, grid, arguments, None, flops),), (y,))
@@ -169,10 +221,16 @@ def _candidates(device: DeviceDescription, *arguments: object, **attributes: obj
     for group in (64, 128, 256) if device.is_gpu else (64,):
         yield as_choice(DepthwiseParameters("general", (1, 1), group))
         yield from (as_choice(DepthwiseParameters("blocked", block, group)) for block in blocks)
+    if device.api == "cpu":
+        yield from (as_choice(DepthwiseParameters("rows", (run, 1))) for run in (4, 6, 7, 8, 10))
 
 
 def _default(device: DeviceDescription, problem: Problem) -> DepthwiseParameters:
     group = min(128 if device.vendor == "nvidia" else 64, device.max_group_size)
+    if device.api == "cpu" and problem.src.channels == problem.dst.channels and problem.window.x.size <= 9:
+        # Runs of equal length that leave registers for a row of weights.
+        width = max(problem.dst.width, 1)
+        return DepthwiseParameters("rows", (ceil_div(width, ceil_div(width, 8)), 1), group)
     if problem.window.taps > _MOST_TAPS:
         return DepthwiseParameters("general", (1, 1), group)
     if not device.is_gpu:
@@ -192,7 +250,11 @@ def _objection(device: DeviceDescription, problem: Problem, p: DepthwiseParamete
         return f"group lies between 1 and {device.max_group_size} on {device.name}, and {p.group} does not"
     if min(p.block) < 1 or math.prod(p.block) > LARGEST_BLOCK:
         return f"a block holds between 1 and {LARGEST_BLOCK} texels, and {p.block} does not"
-    if p.method == "blocked" and math.prod(p.block) * problem.window.taps > _MOST_PRODUCTS:
+    unrolled = {
+        "blocked": math.prod(p.block) * problem.window.taps,
+        "rows": p.block[0] * problem.window.x.size,
+    }
+    if unrolled.get(p.method, 0) > _MOST_PRODUCTS:
         return f"a block times the window's taps is at most {_MOST_PRODUCTS}"
     return None
 

@@ -21,6 +21,12 @@ def ceil_div(count: int, size: int) -> int:
     return (count + size - 1) // size
 
 
+def slices_abreast(device: DeviceDescription, slices: int) -> int:
+    """How many slices, a work item each, share one of a CPU's vector registers."""
+    fitting = 4 if "avx512f" in device.extensions else 2 if "avx2" in device.extensions else 1
+    return min(fitting, 1 << (max(slices, 1) - 1).bit_length())
+
+
 class Problem(NamedTuple):
     """A convolution as a matrix product: positions by steps, times steps by output slices.
 
