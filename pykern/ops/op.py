@@ -87,6 +87,14 @@ class Op:
         self._candidates = candidates
         return candidates
 
+    def choices(self, device: DeviceDescription, /, *arguments: Any, **keywords: Any) -> list[Choice]:
+        """What `tune` times: the op's own choice, then its candidates, all with the user's forced fields."""
+        given = keywords.pop("parameters", None) or {}
+        forced = {name: np.asarray(value).tolist() for name, value in given.items()}
+        candidates = self._candidates(device, *arguments, **keywords) if self._candidates else ()
+        every = [forced, *(choice | forced for choice in candidates)]
+        return list({repr(choice): choice for choice in every}.values())
+
     def tune(self, device: Device, /, *arguments: Any, **keywords: Any) -> Choice | None:
         """The fastest `parameters=` for these `Value`s, or None if the op has nothing to choose.
 
@@ -96,7 +104,7 @@ class Op:
             return None
         from pykern.ops.search import search
 
-        return search(self, self._candidates, device, arguments, keywords)
+        return search(self, device, arguments, keywords)
 
     def _prepare(self, device: Device, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Executable:
         inputs: list[Value] = []

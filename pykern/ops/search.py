@@ -9,31 +9,13 @@ import numpy as np
 
 import pykern as pk
 from pykern.ops.execution import Executable
-from pykern.ops.op import Candidates, Choice, Op
+from pykern.ops.op import Choice, Op
 from pykern.ops.plan import Value
 from pykern.runtime import tuning
 from pykern.runtime.driver import Device
 
 
-def choices(
-    op: Op, candidates: Candidates, device: Device, arguments: tuple[Any, ...], keywords: dict[str, Any]
-) -> list[Choice]:
-    """What to time: the op's own choice, then each of its candidates, all with the user's forced fields."""
-    op.plan(device.description, *arguments, **keywords)  # bad arguments are reported as in any call
-    attributes = dict(keywords)
-    forced = {
-        name: np.asarray(value).tolist() for name, value in (attributes.pop("parameters", None) or {}).items()
-    }
-    every = [
-        forced,
-        *(choice | forced for choice in candidates(device.description, *arguments, **attributes)),
-    ]
-    return list({repr(choice): choice for choice in every}.values())
-
-
-def search(
-    op: Op, candidates: Candidates, device: Device, arguments: tuple[Any, ...], keywords: dict[str, Any]
-) -> Choice:
+def search(op: Op, device: Device, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Choice:
     inputs = [item for item in (*arguments, *keywords.values()) if isinstance(item, Value)]
 
     @functools.cache
@@ -56,7 +38,8 @@ def search(
         launches, _ = Executable(plan, inputs, device).bind(scratch(), static_shapes=False)
         return tuning.Trial(device.sequence(launches))
 
-    listed = choices(op, candidates, device, arguments, keywords)
+    op.plan(device.description, *arguments, **keywords)  # bad arguments are reported as in any call
+    listed = op.choices(device.description, *arguments, **keywords)
     work = (
         [_summary(item) for item in arguments],
         {name: _summary(keywords[name]) for name in sorted(keywords)},
