@@ -1,0 +1,133 @@
+import numpy as np
+import pytest
+
+import pykern as pk
+from pykern.ops.plan import Value
+from pykern.runtime import tuning
+
+
+@pytest.fixture
+def trials(monkeypatch, tmp_path):
+    """Empties the disk cache, and lists the trials that are timed."""
+    monkeypatch.setenv("PYKERN_CACHE_DIR", str(tmp_path))
+    timed, measure = [], tuning.measure
+    monkeypatch.setattr(tuning, "measure", lambda *given, **more: timed.append(given) or measure(*given, **more))
+    return timed
+
+
+@pk.kernel
+def increment(x, STEP: pk.Const = 1):
+    for i in pk.unroll(range(STEP)):
+        x[pk.global_id(0) * STEP + i] += 1
+
+
+def test_tuning_leaves_the_answer_alone(device, trials):
+    x = np.zeros(64, np.float32)
+    tuned = pk.autotune(group=[4, 8], STEP=[1, 2])(increment)
+    tuned[lambda choice: 64 // choice["STEP"]](x)
+    assert (x == 1).all()
+    assert len(trials) == 4
+
+
+def test_tensors_and_device_arrays_are_left_alone(trials):
+    @pk.autotune(group=[1, 2])
+    @pk.kernel
+    def double(src, dst, count):
+        dst.Write(src.Read(pk.global_id(0), 0, 0) * 2, pk.global_id(0), 0, 0)
+        pk.atomic_add(count, 0, 1)
+
+    x, count = pk.tensor(np.ones((1, 2, 3)), device="interpret"), pk.array(np.int32([0]), device="interpret")
+    double[2](x, x, count)
+    assert (x.numpy() == 2).all()
+    assert count.numpy().tolist() == [2]
+
+
+def test_each_run_starts_from_the_users_data(trials):
+    @pk.autotune(group=[1, 2])
+    @pk.kernel
+    def append(items, count):
+        items[pk.atomic_add(count, 0, 1)] = 7
+
+    items = np.zeros(4, np.int32)
+    append[4](items, np.int32([0]), device="interpret")  # which raises at an index past the end
+    assert (items == 7).all()
+
+
+def test_the_quickest_wins():
+    class Clock:
+        description, now = pk.device("interpret").description, 0.0
+
+        def sequence(self, launches):
+            return lambda: [launch() for launch in launches]
+
+        def time(self, work):
+            self.now = 0.0
+            work()
+            return self.now
+
+    clock = Clock()
+
+    def prepare(cost):
+        return tuning.Trial(lambda: setattr(clock, "now", clock.now + cost))
+
+    costs = [3e-4, 9e-3, 1e-4, 2e-4]
+    assert tuning.fastest(clock, "costs", costs, costs, prepare) == 1e-4
+
+
+def test_a_choice_is_remembered_for_its_shapes(trials):
+    x = np.zeros(8, np.float32)
+    first = pk.autotune(group=[2, 4])(increment).choice(8, x, device="interpret")
+    assert pk.autotune(group=[2, 4])(increment).choice(8, x, device="interpret") == first
+    assert len(trials) == 2
+    assert not x.any()
+    pk.autotune(group=[2, 4])(increment).choice(4, x[:4], device="interpret")
+    assert len(trials) == 4
+
+
+def test_what_the_launch_states_is_not_tuned(trials):
+    tuned = pk.autotune(group=[1, 2], STEP=[1, 2])(increment)
+    assert list(tuned.choice(2, np.zeros(4), STEP=2, device="interpret")) == ["group"]
+    assert list(tuned.choice(2, np.zeros(4), group=2, device="interpret")) == ["STEP"]
+
+
+def test_candidates_that_do_not_fit_are_skipped(trials):
+    @pk.autotune(group=[1 << 20, 3, 4], SIZE=[1 << 24, 4])
+    @pk.kernel
+    def reverse(x, SIZE: pk.Const):
+        shared = pk.local_array(SIZE, pk.float32)
+        shared[pk.local_id(0)] = x[pk.global_id(0)]
+        pk.barrier()
+        x[pk.global_id(0)] = shared[3 - pk.local_id(0)]
+
+    assert reverse.choice(4, np.zeros(4, np.float32), device="interpret") == {"group": 4, "SIZE": 4}
+    with pytest.raises(pk.LaunchError, match="too large"):
+        reverse[5](np.zeros(5, np.float32), device="interpret")
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [({"group": []}, "list of values"), ({"group": 32}, "list of values"), ({"x": [1]}, "no pk.Const parameter 'x'")],
+)
+def test_bad_options(options, words):
+    with pytest.raises(pk.CompileError, match=words):
+        pk.autotune(**options)(increment)
+
+
+def test_autotune_goes_above_kernel():
+    with pytest.raises(pk.CompileError, match=r"above @pk\.kernel"):
+        pk.autotune(group=[1])(lambda x: None)
+
+
+def test_an_ops_search_is_remembered_whatever_the_weights(trials):
+    x = pk.tensor(np.ones((1, 2, 2, 4)), device="interpret")
+    assert (pk.ops.transposed_conv2d(x, np.ones((4, 1, 1, 4)), tune=True).numpy() == 4).all()
+    searched = len(trials)
+    assert (pk.ops.transposed_conv2d(x, np.full((4, 1, 1, 4), 2.0), tune=True).numpy() == 8).all()
+    assert len(trials) == searched > 1
+    assert (x.numpy() == 1).all()
+
+
+def test_an_op_with_nothing_to_choose(trials):
+    x = pk.tensor(np.full((1, 1, 4), -1.0), device="interpret")
+    assert pk.ops.abs.tune(x.device, Value(x.descriptor)) is None
+    assert (pk.ops.abs(x, tune=True).numpy() == 1).all()
