@@ -34,7 +34,9 @@ class Layer(NamedTuple):
     depthwise: bool = False
 
     def __str__(self) -> str:
-        kind = "depthwise " * self.depthwise + f"{self.size}x{self.size}" + f"/{self.stride}" * (self.stride > 1)
+        kind = (
+            "depthwise " * self.depthwise + f"{self.size}x{self.size}" + f"/{self.stride}" * (self.stride > 1)
+        )
         return f"{kind}, {self.batch}x{self.side}x{self.side}, {self.inputs} to {self.outputs}"
 
     @property
@@ -66,12 +68,23 @@ HEADLINE = [Layer(32, 28, 256, 512), Layer(32, 56, 128, 128, 3), Layer(32, 56, 1
 
 def mobilenet_v2(batch: int) -> list[Layer]:
     layers, side, channels = [Layer(batch, 224, 3, 32, 3, 2)], 112, 32
-    stages = [(1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)]
+    stages = [
+        (1, 16, 1, 1),
+        (6, 24, 2, 2),
+        (6, 32, 3, 2),
+        (6, 64, 4, 2),
+        (6, 96, 3, 1),
+        (6, 160, 3, 2),
+        (6, 320, 1, 1),
+    ]
     for expansion, outputs, repeats, first_stride in stages:
         for stride in [first_stride] + [1] * (repeats - 1):
             wide = channels * expansion
             layers += [Layer(batch, side, channels, wide)] * (expansion > 1)
-            layers += [Layer(batch, side, wide, wide, 3, stride, True), Layer(batch, side // stride, wide, outputs)]
+            layers += [
+                Layer(batch, side, wide, wide, 3, stride, True),
+                Layer(batch, side // stride, wide, outputs),
+            ]
             side, channels = side // stride, outputs
     return list(dict.fromkeys([*layers, Layer(batch, side, channels, 1280)]))
 
@@ -96,7 +109,9 @@ NETWORKS = {
 
 def bind(layer: Layer, x: pk.Tensor, choice: Any, static_shapes: bool = True) -> tuple[Any, pk.Tensor]:
     value, bias = Value(x.descriptor), np.ones(layer.outputs, np.float32)
-    plan = layer.op.plan(x.device.description, value, layer.weights(), bias, parameters=choice, **layer.attributes)
+    plan = layer.op.plan(
+        x.device.description, value, layer.weights(), bias, parameters=choice, **layer.attributes
+    )
     launches, [y] = Executable(plan, [value], x.device).bind([x], static_shapes)
     return x.device.sequence(launches), y
 
@@ -112,7 +127,10 @@ def tune(device: Any, layers: list[Layer]) -> dict[Layer, Any]:
     arguments = {layer: (Value(pk.TensorDescriptor(layer.shape)), layer.weights()) for layer in layers}
     # Layers with one window and batching share their candidates' code, so the smallest compiles it.
     distinct = {
-        (layer.batch, layer.size, layer.stride, layer.depthwise, layer.inputs % 16, repr(choice)): (layer, choice)
+        (layer.batch, layer.size, layer.stride, layer.depthwise, layer.inputs % 16, repr(choice)): (
+            layer,
+            choice,
+        )
         for layer in sorted(layers, key=lambda layer: -layer.inputs * layer.outputs)
         for choice in layer.op.choices(device.description, *arguments[layer], **layer.attributes)
     }
@@ -199,14 +217,18 @@ def main() -> None:
         return [str(layer), *microseconds, speed(layer, "untuned"), speed(layer, "tuned")]
 
     def summary(group: list[Layer]) -> list[float]:
-        means = [statistics.geometric_mean(speed(layer, ours) for layer in group) for ours in ("untuned", "tuned")]
+        means = [
+            statistics.geometric_mean(speed(layer, ours) for layer in group) for ours in ("untuned", "tuned")
+        ]
         gaps = [speed(layer, "tuned", "untuned") for layer in group]
         return [len(group), *means, statistics.geometric_mean(gaps), max(gaps)]
 
     headers = ["layer", "untuned, µs", "tuned, µs", "cuDNN, µs", "untuned speed", "tuned speed"]
     for title, network in networks.items():
         common.report(title, headers, [row(layer) for layer in network])
-    rows = [[*row(layer), times[layer]["tinygrad"], speed(layer, "untuned", "tinygrad")] for layer in HEADLINE]
+    rows = [
+        [*row(layer), times[layer]["tinygrad"], speed(layer, "untuned", "tinygrad")] for layer in HEADLINE
+    ]
     common.report("Headline", [*headers, "tinygrad, µs", "untuned against tinygrad"], rows)
     if networks:
         groups = networks | {"all": [layer for network in networks.values() for layer in network]}

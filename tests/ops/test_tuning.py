@@ -11,7 +11,9 @@ def trials(monkeypatch, tmp_path):
     """Empties the disk cache, and lists the trials that are timed."""
     monkeypatch.setenv("PYKERN_CACHE_DIR", str(tmp_path))
     timed, measure = [], tuning.measure
-    monkeypatch.setattr(tuning, "measure", lambda *given, **more: timed.append(given) or measure(*given, **more))
+    monkeypatch.setattr(
+        tuning, "measure", lambda *given, **more: timed.append(given) or measure(*given, **more)
+    )
     return timed
 
 
@@ -106,7 +108,11 @@ def test_candidates_that_do_not_fit_are_skipped(trials):
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [({"group": []}, "list of values"), ({"group": 32}, "list of values"), ({"x": [1]}, "no pk.Const parameter 'x'")],
+    [
+        ({"group": []}, "list of values"),
+        ({"group": 32}, "list of values"),
+        ({"x": [1]}, "no pk.Const parameter 'x'"),
+    ],
 )
 def test_bad_options(options, words):
     with pytest.raises(pk.CompileError, match=words):

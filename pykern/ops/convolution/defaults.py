@@ -21,7 +21,7 @@ Rule = Callable[[DeviceDescription, Problem], Parameters]
 
 def default_parameters(device: DeviceDescription, problem: Problem) -> Parameters:
     rule = _cpu if device.api == "cpu" else _RULES.get(device.vendor, _other) if device.is_gpu else _other
-    parameters = suited(rule(device, problem), problem)
+    parameters = rule(device, problem).suited_to(problem)
     if parameters.weights == "constant" and parameters.weight_bytes(problem) > device.constant_memory:
         return replace(parameters, weights="global")
     return parameters
@@ -30,26 +30,17 @@ def default_parameters(device: DeviceDescription, problem: Problem) -> Parameter
 def plain_parameters(device: DeviceDescription, problem: Problem) -> Parameters:
     """Parameters that any one field can be changed in."""
     plain = Parameters((1, 1, _slice_block(problem)), (min(32, device.max_group_size), 1, 1))
-    return suited(plain, problem)
+    return plain.suited_to(problem)
 
 
 def candidate_parameters(device: DeviceDescription, problem: Problem) -> list[Parameters]:
     """What an exhaustive search times, the default first."""
     if device.vendor == "nvidia" and device.is_gpu:
-        others = nvidia.ranked(device, problem)
+        others = list(nvidia.ranked(device, problem))
     else:
         others = list(_variations(device, problem))
-    every = dict.fromkeys([default_parameters(device, problem), *(suited(p, problem) for p in others)])
+    every = dict.fromkeys([default_parameters(device, problem), *(p.suited_to(problem) for p in others)])
     return [p for p in every if p.objection(device, problem) is None]
-
-
-def suited(p: Parameters, problem: Problem) -> Parameters:
-    """`p`, with its tile laid along one row where each row has its own weights."""
-    if not problem.weights_per_row:
-        return p
-    weights = "global" if p.linear == "all" else p.weights
-    block, group = (p.positions, 1, p.slices), (p.group[0] * p.group[1], 1, p.group[2])
-    return replace(p, block=block, group=group, linear="none", weights=weights)
 
 
 def _variations(device: DeviceDescription, problem: Problem) -> Iterator[Parameters]:

@@ -114,15 +114,21 @@ def multiply_add(
 
 
 def sum_directly(
-    totals: Any, src_slices: int, steps: int, place: Any, read: Any, read_step: Any, load: Any, form: Form, p: Parameters
+    totals: Any,
+    src_slices: int,
+    steps: int,
+    place: Any,
+    read: Any,
+    read_step: Any,
+    load: Any,
+    form: Form,
+    p: Parameters,
 ) -> None:
     """Each work item reads its own inputs, and its weights from memory or from its SIMD group."""
     own_positions, own_slices, part = find_block(p)
     places = [place(position) for position in own_positions]
     # With a loop for the taps, borders and addresses are worked out once for all the slices under each.
-    runs, run_steps = (
-        (form.window.taps, src_slices) if form.whole_stages else (1, steps)
-    )
+    runs, run_steps = (form.window.taps, src_slices) if form.whole_stages else (1, steps)
 
     def address(step: int, v: int, j: int) -> int:
         return (step * 4 + v) * p.tile_slices + own_slices[0] + j * p.team[1]
@@ -206,8 +212,12 @@ def sum_in_stages(
         half = first // p.stage % 2 * (p.staged_weights + p.staged_inputs)
         publish(half)
         pk.barrier()
-        if first + p.stage < steps:
-            fetch(first + p.stage)
+        following = first + p.stage
+        if p.inputs == "local" and p.positions * p.slices >= 16:
+            # With no branch around it, the fetch is spread among the many multiplications that follow.
+            fetch(following if following < steps else first)
+        elif following < steps:
+            fetch(following)
         for turn in pk.unroll(range(p.unroll)):
             take_step(half, first, turn * p.split + part)
 
@@ -232,7 +242,9 @@ def write_sum_of_parts(totals: Any, shared: Any, place: Any, write: Any, p: Para
 def find_tile(dst: pk.Tensor, p: Parameters) -> tuple[int, int, int]:
     """Which tile this work item serves, along x, y and the slices."""
     if p.linear == "all":
-        tile_s, tile_x = divide(pk.global_id(0), ceil_div(dst.Batch() * dst.Height() * dst.Width(), p.positions))
+        tile_s, tile_x = divide(
+            pk.global_id(0), ceil_div(dst.Batch() * dst.Height() * dst.Width(), p.positions)
+        )
         return tile_x, 0, tile_s
     return pk.group_id(p.order.index(0)), pk.group_id(p.order.index(1)), pk.group_id(p.order.index(2))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from pykern.ir.device import DeviceDescription
@@ -155,6 +155,13 @@ class Parameters:
             ceil_div(problem.dst.height, self.tile_height),
             deep,
         )
+
+    def suited_to(self, problem: Problem) -> Parameters:
+        """These parameters, with the tile laid along one row where each row has its own weights."""
+        if not problem.weights_per_row:
+            return self
+        block, group = (self.positions, 1, self.slices), (self.group[0] * self.group[1], 1, self.group[2])
+        return replace(self, block=block, group=group, linear="none")
 
     def objection(self, device: DeviceDescription, problem: Problem) -> str | None:
         """Why these parameters cannot run `problem` on `device`, if they cannot."""

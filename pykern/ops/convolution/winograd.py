@@ -12,6 +12,7 @@ import numpy as np
 
 import pykern as pk
 from pykern.ir.device import DeviceDescription
+from pykern.ops.convolution import nvidia
 from pykern.ops.convolution.direct import convolution_step, resolve
 from pykern.ops.convolution.filters import padded
 from pykern.ops.convolution.kernel import vector
@@ -132,16 +133,20 @@ def applies(problem: Problem) -> bool:
 
 def pays(device: DeviceDescription, problem: Problem) -> bool:
     """Whether there are enough channels and tiles to earn back the two transforms."""
+    if not applies(problem):
+        return False
+    if device.vendor == "nvidia":
+        return nvidia.winograd_pays(device, problem, product(problem))
     if device.vendor == "adreno":
         least = 32, 32, 128 if device.generation == 6 else 64
     else:
         least = 16, 8 if device.vendor == "amd" else 16, 32
     counts = problem.src_slices, problem.dst_slices, product(problem).columns
-    return applies(problem) and all(count >= limit for count, limit in zip(counts, least))
+    return all(count >= limit for count, limit in zip(counts, least))
 
 
 def default_transforms(device: DeviceDescription, problem: Problem) -> Transforms:
-    whole = device.vendor in ("apple", "amd") or not device.is_gpu
+    whole = device.vendor in ("apple", "amd", "nvidia") or not device.is_gpu
     return Transforms("tile", "tile") if whole else Transforms("row", "row")
 
 
