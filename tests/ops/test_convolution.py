@@ -42,6 +42,7 @@ VARIANTS = {
         "block": (2, 1, 1),
         "split": 3,
     },
+    "staged-large": {"weights": "local", "inputs": "local", "group": (2, 1, 2), "block": (8, 1, 2)},
     "split": {"weights": "global", "group": (4, 1, 2), "block": (2, 1, 2), "split": 4},
     "split-rounds": {"weights": "global", "group": (32, 1, 1), "block": (2, 2, 3), "split": 3},
     "boxed": {"linear": "none", "group": (4, 2, 2), "block": (2, 2, 1), "order": (2, 0, 1)},
@@ -220,6 +221,16 @@ def test_same_padding_puts_the_odd_cell_last(size, before, after):
 def test_padding_lanes_do_not_leak(device):
     ones = pk.tensor(np.ones((1, 2, 2, 3)), device=device)
     assert (pk.ops.conv2d(pk.ops.div(ones, ones), np.ones((1, 1, 1, 3))).numpy() == 3).all()
+
+
+def test_a_group_for_each_channel():
+    check("conv2d", "interpret", (2, 6, 5, 5), (15, 3, 2, 1), groups=5, stride=(2, 1), padding=ONE)
+
+
+def test_an_output_too_wide_for_its_inputs_texture():
+    x = Value(pk.TensorDescriptor((1, 4096, 2, 4), storage="texture_2d"))
+    plan = pk.ops.conv2d.plan(describe("Adreno 640"), x, np.ones((64, 1, 1, 4)))
+    assert plan.outputs[0].descriptor.storage != "texture_2d"
 
 
 def test_infinity_stays_in_its_group():

@@ -48,11 +48,11 @@ def test_each_run_starts_from_the_users_data(trials):
     @pk.autotune(group=[1, 2])
     @pk.kernel
     def append(items, count):
-        items[pk.atomic_add(count, 0, 1)] = 7
+        items[pk.atomic_add(count, 0, 1)] = 1 + pk.global_id(0)
 
     items = np.zeros(4, np.int32)
     append[4](items, np.int32([0]), device="interpret")  # which raises at an index past the end
-    assert (items == 7).all()
+    assert sorted(items) == [1, 2, 3, 4]
 
 
 def test_the_quickest_wins():

@@ -14,6 +14,7 @@ from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
 from pykern.ops.convolution import winograd
 from pykern.ops.convolution.defaults import candidate_parameters
+from pykern.ops.convolution.depthwise import depthwise_conv2d
 from pykern.ops.convolution.direct import direct_steps, in_whole_slices
 from pykern.ops.convolution.filters import (
     as_choice,
@@ -24,6 +25,7 @@ from pykern.ops.convolution.filters import (
 )
 from pykern.ops.convolution.parameters import Parameters, Problem
 from pykern.ops.op import Choice, op
+from pykern.ops.operands import result
 from pykern.ops.plan import Plan, Value
 from pykern.ops.window import Padding, Pair, sliding_window
 
@@ -53,9 +55,14 @@ def conv2d(
     """
     problem, filters = _problem(x, weights, stride, padding, dilation, groups)
     biases = checked_bias(bias, len(filters), filters)
+    if groups == problem.src.channels > 1 and not parameters:
+        by_channel = filters.reshape(groups, -1, *filters.shape[1:3]).transpose(1, 2, 3, 0)
+        return depthwise_conv2d.planner(
+            device, x, by_channel, biases, stride=stride, padding=padding, dilation=dilation
+        )
     chosen, transforms, forced = forced_fields(parameters, Method, winograd.Transforms, Parameters)
     method = chosen.get("method", "winograd" if transforms else _default_method(device, problem))
-    y = Value(problem.dst)
+    y = result(device, problem.src, problem.dst.shape)
     if method == "direct":
         return Plan(direct_steps(device, x, filters, biases, y, problem, forced), (y,))
     if not winograd.applies(problem):

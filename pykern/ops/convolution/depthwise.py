@@ -23,6 +23,7 @@ from pykern.ops.convolution.filters import (
 from pykern.ops.convolution.kernel import divide, vector
 from pykern.ops.convolution.parameters import LARGEST_BLOCK, Problem, ceil_div, slices_abreast
 from pykern.ops.op import Choice, op
+from pykern.ops.operands import result
 from pykern.ops.plan import Plan, Step, Value, Weights
 from pykern.ops.window import Axis, Padding, Pair, sliding_window
 
@@ -198,7 +199,11 @@ def depthwise_conv2d(
     bundles = table.reshape(window.taps + 1, -1, 4 * abreast).transpose(1, 0, 2)
     packed = np.array(bundles, dst.dtype, order="C").reshape(-1)
 
-    y, linear, flops = Value(dst), device.is_gpu, 2 * problem.positions * taps.size
+    y, linear, flops = (
+        result(device, problem.src, dst.shape),
+        device.is_gpu,
+        2 * problem.positions * taps.size,
+    )
     if p.method == "rows":
         run = max(min(p.block[0], dst.width), 1), p.block[1]
         rows = (x, Weights(packed), y, window, len(filters), run, footprint(window.x, run[0]))
@@ -218,7 +223,7 @@ def depthwise_conv2d(
 @depthwise_conv2d.tunable
 def _candidates(device: DeviceDescription, *arguments: object, **attributes: object) -> Iterator[Choice]:
     blocks = [(1, 1), (1, 2), (2, 1), (2, 2), (1, 4), (4, 1), (2, 4), (4, 2), (1, 7)]
-    for group in (64, 128, 256) if device.is_gpu else (64,):
+    for group in (64, 128) if device.is_gpu else (64,):
         yield as_choice(DepthwiseParameters("general", (1, 1), group))
         yield from (as_choice(DepthwiseParameters("blocked", block, group)) for block in blocks)
     if device.api == "cpu":
@@ -226,7 +231,7 @@ def _candidates(device: DeviceDescription, *arguments: object, **attributes: obj
 
 
 def _default(device: DeviceDescription, problem: Problem) -> DepthwiseParameters:
-    group = min(128 if device.vendor == "nvidia" else 64, device.max_group_size)
+    group = min(64, device.max_group_size)
     if device.api == "cpu" and problem.src.channels == problem.dst.channels and problem.window.x.size <= 9:
         # Runs of equal length that leave registers for a row of weights.
         width = max(problem.dst.width, 1)
@@ -237,8 +242,10 @@ def _default(device: DeviceDescription, problem: Problem) -> DepthwiseParameters
         return DepthwiseParameters("blocked", (4, 1), group)
     load = problem.texels / device.compute_units
     if device.vendor == "nvidia":
+        is_compact = problem.window.taps <= 9 and problem.window.y.stride == 1
+        large = (2, 4) if load > 2048 and is_compact else (2, 2)
         return DepthwiseParameters(
-            "blocked", (1, 4) if load > 2048 else (1, 2) if load > 512 else (1, 1), group
+            "blocked", (1, 1) if load < 128 else (1, 2) if load < 640 else large, group
         )
     return DepthwiseParameters(
         "blocked", (2, 2) if load > 1024 and problem.window.taps <= 9 else (1, 1), group

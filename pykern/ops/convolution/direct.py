@@ -11,12 +11,12 @@ import numpy as np
 import pykern as pk
 from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
+from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.convolution.defaults import default_parameters, plain_parameters
 from pykern.ops.convolution.filters import padded
 from pykern.ops.convolution.kernel import KERNELS, Form
 from pykern.ops.convolution.parameters import Parameters, Problem, ceil_div
 from pykern.ops.plan import Step, Value, Weights
-from pykern.ops.window import resized
 
 # CUDA's limit on groups along the second and third axes of a launch.
 _MOST_GROUPS = 65535
@@ -101,11 +101,16 @@ def in_whole_slices(problem: Problem) -> Problem:
     """`problem` with the channels of each group padded to a multiple of four."""
     if problem.groups == 1:
         return problem
-    src, dst = (
-        resized(end, end.height, end.width, 4 * problem.groups * ceil_div(end.channels // problem.groups, 4))
-        for end in (problem.src, problem.dst)
-    )
-    return problem._replace(src=src, dst=dst)
+
+    def widened(end: TensorDescriptor) -> TensorDescriptor:
+        channels = 4 * problem.groups * ceil_div(end.channels // problem.groups, 4)
+        return (
+            end
+            if channels == end.channels
+            else end.replace(shape=(*end.shape[:-1], channels), storage="buffer")
+        )
+
+    return problem._replace(src=widened(problem.src), dst=widened(problem.dst))
 
 
 @pk.kernel

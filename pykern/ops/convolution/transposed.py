@@ -27,6 +27,7 @@ from pykern.ops.convolution.filters import (
 from pykern.ops.convolution.kernel import multiply_add, vector
 from pykern.ops.convolution.parameters import LARGEST_BLOCK, ceil_div
 from pykern.ops.op import Choice, op
+from pykern.ops.operands import result
 from pykern.ops.plan import Plan, Step, Value, Weights
 from pykern.ops.window import Axis, Padding, Pair, Window, margins, pair, resized
 
@@ -119,7 +120,7 @@ def transposed_conv2d(
         raise LaunchError(f"a block holds between 1 and {LARGEST_BLOCK} texels, and {block} does not")
 
     packed = pack_weights(filters.reshape(1, outputs, -1, inputs), 1, slices, 1, "I4O4", dst.dtype)
-    y = Value(dst)
+    y = result(device, src, dst.shape)
     arguments = x, Weights(packed), Weights(np.array(padded(biases, 4 * slices), dst.dtype)), y, window, block
     grid = width * dst.batch, ceil_div(height, rows * strides[0]) * strides[0], ceil_div(dst.slices, slices)
     flops = 2 * src.batch * src.height * src.width * filters.size
