@@ -325,3 +325,14 @@ def test_infinities_that_are_not_overflow_do_not_warn():
     with warnings.catch_warnings(action="error"):
         reciprocal[3](a, device="interpret")
     assert a.tolist() == [np.inf, np.inf, 2.5]
+
+
+def test_print_on_opencl_keeps_text_as_text(capfd):
+    @pk.kernel
+    def chatty(a):
+        if pk.global_id(0) == 1:
+            print('100% "sure" \\n', a[1], f"of {len(a)}")
+
+    chatty[3](np.array([4, -5, 6], np.int32), device="opencl")
+    pk.device("opencl").synchronize()
+    assert capfd.readouterr().out == '100% "sure" \\n -5 of 3\n'
