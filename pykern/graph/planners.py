@@ -14,6 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+# States that the search for offsets may visit, for each tensor.
+_SEARCH_EFFORT = 50
+
 
 class Record(NamedTuple):
     """A tensor that is alive from step `first` to step `last`, both included.
@@ -77,7 +80,8 @@ def greedy_in_order(records: Sequence[Record]) -> Objects:
 def greedy_by_breadth(records: Sequence[Record]) -> Objects:
     """Serves the steps with the most live bytes first."""
     pool = _Pool(records)
-    for index in _by_breadth(records):
+    steps = sorted(_live_sets(records), key=lambda live: -sum(records[index].size for index in live))
+    for index in dict.fromkeys(itertools.chain.from_iterable(steps)):
         free = [id for id in range(len(pool.sizes)) if pool.gap(index, id) is not None]
         fitting = [id for id in free if pool.sizes[id] >= records[index].size]
         size_of = pool.sizes.__getitem__
@@ -127,27 +131,15 @@ def min_cost_flow(records: Sequence[Record]) -> Objects:
 
 
 def offsets(records: Sequence[Record], alignment: int = 1) -> Arena:
-    """Places the tensors in one arena, each in the tightest gap, trying a few orders of service."""
-    indices = range(len(records))
-    by_size = sorted(indices, key=lambda index: -records[index].size)
-    best, bound = _place(records, by_size, alignment), lower_bound(records)
-    if best.total <= bound:
-        return best
-    by_area = sorted(indices, key=lambda at: -records[at].size * (records[at].last - records[at].first + 1))
-    for order in (by_size, _by_breadth(records), by_area):
-        for _ in range(_PROMOTIONS):
-            arena = _place(records, order, alignment)
-            best = min(best, arena, key=lambda plan: plan.total)
-            if best.total <= bound * _CLOSE_ENOUGH:
-                return best
-            # The tensor that sticks out furthest is served first in the next try.
-            worst = max(order, key=lambda index: arena.offsets[index] + records[index].size)
-            order = [worst, *(index for index in order if index != worst)]
+    """Places the tensors in one arena: greedily by size, and if that wastes room, by a short search."""
+    best = _place_by_size(records, alignment)
+    padded = [record._replace(size=round_up(record.size, alignment)) for record in records]
+    bound = lower_bound(padded)
+    for slack in (1, 1.03, 1.08):
+        height = int(bound * slack) // alignment * alignment
+        if height < best.total and (starts := _search(padded, height)):
+            return Arena(starts, max(start + record.size for start, record in zip(starts, records)))
     return best
-
-
-_PROMOTIONS = 8
-_CLOSE_ENOUGH = 1.02
 
 
 def lower_bound(records: Sequence[Record]) -> int:
@@ -231,22 +223,17 @@ def _live_sets(records: Sequence[Record]) -> list[list[int]]:
     return live
 
 
-def _by_breadth(records: Sequence[Record]) -> list[int]:
-    steps = sorted(_live_sets(records), key=lambda live: -sum(records[index].size for index in live))
-    return list(dict.fromkeys(itertools.chain.from_iterable(steps)))
-
-
 def _positional_maxima(records: Sequence[Record]) -> list[int]:
     """For each k, the largest that the k-th largest live tensor ever is."""
     rows = ([records[index].size for index in live] for live in _live_sets(records))
     return [max(column) for column in itertools.zip_longest(*rows, fillvalue=0)]
 
 
-def _place(records: Sequence[Record], order: Sequence[int], alignment: int) -> Arena:
+def _place_by_size(records: Sequence[Record], alignment: int) -> Arena:
+    """Largest first, each in the tightest gap among the tensors that are alive with it."""
     placed: list[tuple[int, int, int, int]] = []
     starts, total = [0] * len(records), 0
-    for index in order:
-        size, first, last = records[index]
+    for index, (size, first, last) in sorted(enumerate(records), key=lambda item: -item[1].size):
         end, tightest, start = 0, math.inf, None
         for other_start, other_end, other_first, other_last in placed:
             if other_first <= last and first <= other_last:
@@ -257,6 +244,43 @@ def _place(records: Sequence[Record], order: Sequence[int], alignment: int) -> A
         total = max(total, start + size)
         bisect.insort(placed, (start, round_up(start + size, alignment), first, last))
     return Arena(starts, total)
+
+
+def _search(records: Sequence[Record], height: int) -> list[int] | None:
+    """Offsets below `height`, by backtracking in order of time with each tensor at either end of a gap."""
+    order = sorted(range(len(records)), key=lambda index: records[index].first)
+    starts = [0] * len(records)
+    # What is in the way, as (start, end, last step), with the places still to try for the next tensor.
+    stack: list[tuple[tuple[tuple[int, int, int], ...], list[int]]] = [
+        ((), _gap_ends((), records[order[0]], height))
+    ]
+    # The future depends only on what is alive, so no such state is worth a second visit.
+    seen = set()
+    while stack and len(seen) < _SEARCH_EFFORT * len(records):
+        live, places = stack[-1]
+        if not places:
+            stack.pop()
+            continue
+        index = order[len(stack) - 1]
+        starts[index] = start = places.pop()
+        if len(stack) == len(order):
+            return starts
+        following, added = (
+            records[order[len(stack)]],
+            (start, start + records[index].size, records[index].last),
+        )
+        state = tuple(sorted(block for block in (*live, added) if block[2] >= following.first))
+        if (len(stack), state) not in seen:
+            seen.add((len(stack), state))
+            stack.append((state, _gap_ends(state, following, height)))
+    return None
+
+
+def _gap_ends(live: Sequence[tuple[int, int, int]], record: Record, height: int) -> list[int]:
+    """Where a tensor could start, the arena's own ends last."""
+    gaps = zip((0, *(end for _, end, _ in live)), (*(start for start, _, _ in live), height))
+    places = {place for low, high in gaps if high - low >= record.size for place in (low, high - record.size)}
+    return sorted(places, key=lambda place: -min(place, height - record.size - place))
 
 
 def _assign(costs: np.ndarray) -> list[int]:

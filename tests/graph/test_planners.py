@@ -112,3 +112,22 @@ def test_min_cost_flow_is_as_cheap_as_brute_force(records):
         for chain in range(len(plan.sizes))
     ]
     assert sum(cost(itertools.pairwise([None, *chain])) for chain in chains) == cheapest
+
+
+def test_offsets_reach_the_bound_where_greedy_does_not():
+    """Two residual blocks with narrow middles, for which largest-first needs 80."""
+    spans = [
+        (32, 0, 4),
+        (32, 1, 2),
+        (8, 2, 3),
+        (8, 3, 4),
+        (32, 4, 8),
+        (32, 5, 6),
+        (8, 6, 7),
+        (8, 7, 8),
+        (32, 8, 9),
+    ]
+    records = [Record(*span) for span in spans]
+    arena = planners.offsets(records, 8)
+    assert_disjoint_while_alive(records, arena, 8)
+    assert arena.total == 72
