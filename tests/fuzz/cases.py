@@ -9,11 +9,12 @@ import numpy as np
 
 from tests.fuzz import oracle
 from tests.fuzz.arithmetic import FLOATS, LIMITS, Number, Undecided
-from tests.fuzz.expressions import SMALL
+from tests.fuzz.expressions import IMAGE_SHAPE, SMALL
 from tests.fuzz.programs import ITEMS, SIMD, SLOTS, TOTALS, Family, Program
 
 # Seeds that share a quotient by this belong to one family, so that they can share a launch.
 BATCH = 10
+IMAGE = (np.random.default_rng(0).integers(-24, 25, IMAGE_SHAPE) / 4).astype(np.float32)
 
 
 class Case(NamedTuple):
@@ -65,16 +66,23 @@ def input_array(type):
 def output_arrays(family, count):
     real = np.float64 if family.float64 else np.float32
     shape = (count, ITEMS, SLOTS)
-    return [np.zeros(shape, np.int64), np.zeros(shape, real), np.zeros((count, TOTALS), np.int32)]
+    totals, rows = np.zeros((count, TOTALS), np.int32), np.zeros((count, ITEMS, 4), np.int32)
+    return [np.zeros(shape, np.int64), np.zeros(shape, real), totals, rows]
 
 
 def family_of(seed):
     generator = random.Random(seed // BATCH)
+    group = generator.choice((None, None, None, None, 8, 16))
     return Family(
-        group=generator.choice((None, None, None, None, 8, 16)),
+        group=group,
         float64=generator.random() < 0.1,
         int="int64" if generator.random() < 0.2 else "int32",
         strided=generator.random() < 0.2,
+        storage=generator.choice(
+            ("buffer", "dense", "image_buffer", "texture_2d", "texture_array", "texture_3d")
+        ),
+        precision=generator.choice(("f32", "f32", "f32_f16")),
+        grid=ITEMS if group else generator.choice((ITEMS, ITEMS - 3)),
     )
 
 
@@ -97,8 +105,8 @@ def evaluate(seed, text):
     family = family_of(seed)
     outputs = [oracle.Array.of(array) for array in output_arrays(family, 1)]
     numbers = [Number(family.int, value) for value in scalars(family)]
-    arguments = [0, *outputs, *map(_oracle_input, family.inputs), *numbers]
-    faults = oracle.run(text, f"case{seed}", arguments, ITEMS, family.group, SIMD, family.int)
+    arguments = [0, *outputs, oracle.Tensor(IMAGE), *map(_oracle_input, family.inputs), *numbers]
+    faults = oracle.run(text, f"case{seed}", arguments, family.grid, family.group, SIMD, family.int)
     expected = [
         (
             np.array([number.value for number in array.cells.flat], array.converter.scalar),

@@ -5,6 +5,7 @@ from tests.fuzz.oracle import SMOOTH, STEPS, TESTS, VECTORS
 
 # Each input array starts with this many small numbers, and goes on with as many awkward ones.
 SMALL = 16
+IMAGE_SHAPE = (2, 3, 5, 6)
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
 
@@ -26,7 +27,7 @@ class Expressions:
         self.arrays = {}
         # (name, parameter types, result types)
         self.helpers = []
-        self.in_helper = False
+        self.in_helper = self.row_takes_atomics = False
 
     def pick(self, *options):
         return self.random.choice(options)
@@ -63,6 +64,12 @@ class Expressions:
     def value(self, type, depth):
         if depth <= 0 or self.chance(0.15):
             return self.leaf(type)
+        if type == "int32" and self.row_takes_atomics and self.chance(0.04):
+            name = self.pick("add", "min", "max", "and", "or", "xor", "exchange", "cas")
+            values = ", ".join(self.value(type, depth - 1) for _ in range(1 + (name == "cas")))
+            return f"pk.atomic_{name}(row, {self.index(4, 0)}, {values})"
+        if type in ("float4", "float32") and not self.in_helper and self.chance(0.15):
+            return self.texel(type, depth - 1)
         if self.chance(0.2):
             return self.general(type, depth - 1)
         if type == "bool":
@@ -163,6 +170,19 @@ class Expressions:
             guard = f"{self.pick(0, -SMALL, -2 * SMALL)} <= {index} < {SMALL}"
             return f"({type}s[{index}] if {guard} else {self.value(type, depth)})"
         return f"({self.value(type, depth)} if {self.condition(depth)} else {self.value(type, depth)})"
+
+    def texel(self, type, depth):
+        x, y, s, b = (self.value(self.int, depth) for _ in range(4))
+        batch, height, width, channels = IMAGE_SHAPE
+        border = self.pick(None, "zero", "zero", "clamp")
+        place = f"{x}, {y}" if border else f"{x} % {width}, {y} % {height}"
+        b, fill = f"b={b} % {batch}", self.pick(0, 0, -1.5)
+        if type == "float32" and self.chance(0.5):
+            return f"image.ReadPerChannel({place}, {s} % {channels}, {b}, border={border!r})"
+        where = f"{place}, {s} % 2, {b}, border={border!r}"
+        if not border and self.chance(0.5):
+            where = f"image.GetAddress({place}, 1, {b}) + {s} % -2 * image.SliceStride()"
+        return f"image.Read({where}, fill={fill})" + f".{self.pick(*'xyzw')}" * (type == "float32")
 
     def call(self, helper, depth):
         name, parameters, _ = helper

@@ -14,10 +14,10 @@ import numpy as np
 
 import pykern as pk
 from tests.fuzz import cases
-from tests.fuzz.programs import ITEMS, SIMD
+from tests.fuzz.programs import SIMD
 
 DEVICES = ("interpret", "cpu", "opencl", "metal-emu")
-OUTPUTS = ("wholes", "reals", "totals")
+OUTPUTS = ("wholes", "reals", "totals", "rows")
 
 
 def kernel_text(batch):
@@ -37,8 +37,9 @@ def launch(batch, device):
     outputs = cases.output_arrays(family, len(batch))
     kernel = pk.from_source(kernel_text(batch))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        inputs = [*cases.input_arrays(family), *cases.scalars(family)]
-        kernel[ITEMS](0, *outputs, *inputs, precision="f32", device=device)
+        image = pk.tensor(cases.IMAGE, storage=family.storage, device=device)
+        inputs = [image, *cases.input_arrays(family), *cases.scalars(family)]
+        kernel[family.grid](0, *outputs, *inputs, precision=family.precision, device=device)
     return outputs
 
 

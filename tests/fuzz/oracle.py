@@ -56,10 +56,42 @@ class Array:
             return Vector(list(self.cells[index]))
         value = self.cells[_plain(index)]
         assert value is not None, "read before it was written"
+        if isinstance(value, np.ndarray):
+            row = Array(0, self.converter)
+            row.cells = value
+            return row
         return value
 
     def __setitem__(self, index, value):
         self.cells[_plain(index)] = self.converter(value)
+
+
+class Tensor:
+    """A BHWC array of float32. An address is the vector (x, y, s, b)."""
+
+    def __init__(self, values):
+        self._values = values
+
+    def ReadPerChannel(self, x, y, c, b, border, fill=0):
+        _, height, width, channels = self._values.shape
+        x, y, c, b = _plain((x, y, c, b))
+        nearest = min(max(y, 0), height - 1), min(max(x, 0), width - 1)
+        assert min(c, b) >= 0 and (border or nearest == (y, x))
+        if c >= channels:
+            return Number("float32", float(fill))
+        is_zero = border == "zero" and nearest != (y, x)
+        return Number("float32", 0.0 if is_zero else self._values[b, *nearest, c].item())
+
+    def Read(self, x, y=None, s=None, b=None, border=None, fill=0):
+        x, y, s, b = x.lanes if y is None else (x, y, s, b)
+        first = 4 * operator.index(s)
+        return Vector([self.ReadPerChannel(x, y, first + lane, b, border, fill) for lane in range(4)])
+
+    def GetAddress(self, x, y, s, b):
+        return Vector([x, y, _int(s), b])
+
+    def SliceStride(self):
+        return Vector(list(map(_int, (0, 0, 1, 0))))
 
 
 class Group:
@@ -117,13 +149,16 @@ class Item:
         values = self._gather(value, self._group.size if scope == "group" else self._simd)
         return lanewise(functools.partial(_reduction, name), *values)
 
-    def _atomic(self, name, array, index, value):
+    def _atomic(self, name, array, index, *values):
         with self._lock:
-            operands = array[index], array.converter(value)
+            old, value = array[index], array.converter(values[-1])
             if name in ("add", "min", "max"):
-                array[index] = _reduction(name, *operands)
-            else:
-                array[index] = arithmetic.BINARY[name](*operands)
+                array[index] = _reduction(name, old, value)
+            elif name in ("and", "or", "xor"):
+                array[index] = arithmetic.BINARY[name](old, value)
+            elif name == "exchange" or old == values[0]:
+                array[index] = value
+        return old
 
     def __getattr__(self, name):
         family, _, operation = name.partition("_")

@@ -24,6 +24,10 @@ class Family(NamedTuple):
     # What `int` means in the launch.
     int: str
     strided: bool
+    # Of the input tensor.
+    storage: str
+    precision: str
+    grid: int
 
     @property
     def inputs(self):
@@ -32,7 +36,7 @@ class Family(NamedTuple):
     @property
     def parameters(self):
         arrays = ", ".join(f"{type}s" for type in self.inputs)
-        return f"case, wholes, reals, totals, {arrays}, count, negative, wide"
+        return f"case, wholes, reals, totals, rows, image, {arrays}, count, negative, wide"
 
 
 def indented(lines):
@@ -42,7 +46,7 @@ def indented(lines):
 class Program(Expressions):
     """A function `name` over `Family.parameters`, and its helpers.
 
-    Item i of a case owns `wholes[case, i]` and `reals[case, i]`; all share `totals[case]` through atomics.
+    Item i of a case owns `[case, i]` of `wholes`, `reals` and `rows`. All share `totals[case]`, by atomics.
     """
 
     def __init__(self, random, family, name):
@@ -57,12 +61,17 @@ class Program(Expressions):
         self.fixed = set()
 
     def text(self):
+        local = [f"pk.local_array(({self.family.group}, 4), pk.int32)[pk.local_id(0)]"] * bool(
+            self.family.group
+        )
+        home = self.pick("pk.private_array(4, pk.int32)", "rows[case, i]", *local)
+        self.row_takes_atomics = "private" not in home
         helpers = [self.helper(number) for number in range(self.pick(0, 0, 1, 1, 2))]
         self.in_helper, self.results, self.variables = False, None, {}
         self.uniform, self.can_return = bool(self.family.group), not self.family.group
         lines = ["i = pk.global_id(0)"]
         self.arrays = {"row": ("int32", 4)}
-        lines += ["row = pk.private_array(4, pk.int32)", "row[0], row[1], row[2], row[3] = i, 1, count, -2"]
+        lines += [f"row = {home}", "row[0], row[1], row[2], row[3] = i, 1, count, -2"]
         if self.chance(0.3):
             lines += self.private_array()
         self.budget = self.random.randint(4, 12)
@@ -144,7 +153,7 @@ class Program(Expressions):
             kinds += (
                 [self.branch] * 4
                 + [self.range_loop] * 2
-                + [self.while_loop, self.constant_loop, self.widening]
+                + [self.while_loop, self.constant_loop, self.tuple_loop, self.widening]
             )
         if self.uniform:
             kinds += [self.local_exchange] * 2 + [self.collective] * 3 + [self.uniform_flow] * 2 * (depth > 0)
@@ -256,6 +265,19 @@ class Program(Expressions):
         lines = [f"for {counter} in {items}:", f"    {name} = pk.int32({counter})", *self.loop_body(depth)]
         del self.variables[name]
         return lines
+
+    def tuple_loop(self, depth):
+        """A tuple that a loop carries and rotates, over the elements of an array."""
+        pair, type = self.fresh(), self.any_type()
+        lines = [f"{pair} = {self.value(type, 1)}, {self.value(type, 1)}"]
+        element = self.define("int32")
+        head = self.pick(
+            f"for {element} in row:", f"for _{pair}, {element} in zip((1, 2), (row[3], row[0])):"
+        )
+        rotation = f"    {pair} = {pair}[1], {pair}[0] if {self.condition(1)} else {self.value(type, 1)}"
+        lines += [head, rotation, *self.loop_body(depth)]
+        del self.variables[element]
+        return [*lines, f"{self.define(type)}, {self.define(type)} = {pair}"]
 
     def while_loop(self, depth):
         fuel = self.define("int32")
