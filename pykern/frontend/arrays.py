@@ -62,7 +62,8 @@ class ArrayView(Record):
                     return Parameter(
                         tracer.index, (), f"{self.buffer.name}_size", source._replace(field="size")
                     )
-                return known(reduce(build.multiply, self.shape, build.constant(1, tracer.index)))
+                one: Expression = build.constant(1, tracer.index)
+                return known(reduce(build.multiply, self.shape, one))
         return super().attribute(tracer, name)
 
     def length(self, tracer: Tracer) -> Value:

@@ -157,9 +157,9 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
         return callee.call(tracer, arguments, keywords)
     if isinstance(callee, Type):
         return tracer.invoke(maths.construct, [callee, *arguments], keywords)
-    if callable(callee) and isinstance(callee, Hashable) and not isinstance(callee, MethodType):
-        if handler := FUNCTIONS.get(callee):
-            return tracer.invoke(handler, arguments, keywords)
+    is_key = callable(callee) and isinstance(callee, Hashable) and not isinstance(callee, MethodType)
+    if is_key and (handler := FUNCTIONS.get(callee)):
+        return tracer.invoke(handler, arguments, keywords)
     if isinstance(callee, FunctionType):
         return _call_function(tracer, callee, arguments, keywords)
     if isinstance(callee, MethodType) and isinstance(callee.__self__, Type):
@@ -291,13 +291,12 @@ def _inline(
     tracer: Tracer, function: FunctionType, node: Definition, parent: Frame | None, bound: dict[str, Value]
 ) -> Value:
     name = getattr(node, "name", "lambda")
-    if any(
-        active.node is node and active.function is function and active.parent is parent
-        for active in tracer.stack
-    ):
-        # A function that is handed another may meet itself again without being recursive.
-        if not any(callable(value) or isinstance(value, Closure) for value in bound.values()):
-            raise CompileError(f"{name!r} calls itself, and a kernel has no recursion", "Use a loop.")
+    is_active = any(
+        (item.node, item.function, item.parent) == (node, function, parent) for item in tracer.stack
+    )
+    # A function that is handed another may meet itself again without being recursive.
+    if is_active and not any(callable(value) or isinstance(value, Closure) for value in bound.values()):
+        raise CompileError(f"{name!r} calls itself, and a kernel has no recursion", "Use a loop.")
     if len(tracer.stack) >= MAX_CALL_DEPTH:
         raise CompileError(
             f"helpers nest more than {MAX_CALL_DEPTH} deep, and a kernel has no recursion", "Use a loop."

@@ -139,7 +139,7 @@ class _Loop:
             for name in self.changed
             if name in entry
         }
-        marks, narrowed = (len(frame.returns), len(tracer.loops)), set()
+        marks, narrowed = (len(frame.returns), len(tracer.loops)), set[str]()
         while True:
             del frame.returns[marks[0] :], tracer.loops[marks[1] :]
             frame.names = entry | self.head

@@ -181,7 +181,7 @@ def unary(tracer: Tracer, name: str, value: Value) -> Value:
     if name == "not" and type.is_bool and type.lanes == 1:
         raise CompileError("~ on a bool gives -1 or -2 in Python", "Use 'not'.")
     if is_literal(value) and not (name == "not" and type.is_float):
-        return {"neg": operator.neg, "not": operator.invert, "abs": abs}[name](value)
+        return -value if name == "neg" else ~value if name == "not" else abs(value)
     if name == "abs" and type.dtype.kind == "u":
         return value
     return arithmetic(tracer, name, type, value)
@@ -210,9 +210,7 @@ def _comparison(tracer: Tracer, node: ast.Compare) -> Value:
     def links() -> Iterator[Value]:
         left = tracer.visit(node.left)
         for kind, comparator in zip(node.ops, node.comparators):
-            left, right = tracer.in_order(
-                value() for value in (lambda: left, lambda: tracer.visit(comparator))
-            )
+            left, right = tracer.in_order(_prepended(left, map(tracer.visit, [comparator])))
             if comparator is not node.comparators[-1]:
                 right = reusable(tracer, right)
             yield _compare(tracer, kind, left, right)
@@ -268,7 +266,7 @@ def condition(tracer: Tracer, node: ast.expr) -> bool | Expression:
 
 def short_circuit(tracer: Tracer, values: Iterator[Value], stop_at: bool, empty: Value = _END) -> Value:
     """The first of `values` whose truth is `stop_at`, else the last. Each is traced only where it runs."""
-    result = next(values, _END)
+    result: Value = next(values, _END)
     if result is _END:
         return empty
     while True:
@@ -288,7 +286,7 @@ def short_circuit(tracer: Tracer, values: Iterator[Value], stop_at: bool, empty:
             if block:
                 # What comes later may use these statements' variables, so it nests inside them.
                 following = short_circuit(tracer, _prepended(following, values), stop_at)
-        test = truth(result)
+        test: Value = truth(result)
         if (
             not block
             and test is result

@@ -16,7 +16,7 @@ from pykern.ir.signature import TensorType
 from pykern.language import sampling
 
 _SIZES = {"Width": "x", "Height": "y", "Slices": "s", "Batch": "b", "Depth": "z", "Channels": "c"}
-_SAMPLERS = {
+_SAMPLERS: dict[str, Value] = {
     "ReadPerChannel": sampling.read_per_channel,
     "ReadNearest": sampling.read_nearest,
     "ReadBilinear": sampling.read_bilinear,

@@ -57,7 +57,9 @@ def _trace_once(tracer: Tracer, function: FunctionType, constants: Sequence[Any]
         else:
             value = imported(next(remaining))
         frame.names[name] = value
-    body = node.body if isinstance(node.body, list) else [ast.copy_location(ast.Return(node.body), node.body)]
+    body: Any = (
+        node.body if isinstance(node.body, list) else [ast.copy_location(ast.Return(node.body), node.body)]
+    )
     tracer.run(body)
     group = signature.group if tracer.observes_group else None
     return Kernel(

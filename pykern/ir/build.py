@@ -25,7 +25,8 @@ def constant(value: Any, type: Type) -> Constant:
     return Constant(type, (), (int(value) - type.minimum) % (1 << type.bits) + type.minimum)
 
 
-TRUE, FALSE = constant(True, bool_), constant(False, bool_)
+TRUE: Expression = constant(True, bool_)
+FALSE: Expression = constant(False, bool_)
 
 
 def variable(name: str, type: Type) -> Variable:

@@ -65,7 +65,8 @@ class Interface:
             for name, kind, type, source, *access in data["slots"]
         )
         usage = Usage(**_with_tuples(data["usage"]))
-        return cls(**_with_tuples(data) | {"slots": slots, "usage": usage})
+        fields: dict[str, Any] = {**_with_tuples(data), "slots": slots, "usage": usage}
+        return cls(**fields)
 
 
 def _with_tuples(data: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from pykern.errors import Span
 from pykern.ir import build
@@ -74,7 +74,7 @@ def _is_costly(part: Expression) -> bool:
     return isinstance(part, (*READS, Bounded))
 
 
-def structure(expression: Expression) -> Hashable:
+def structure(expression: Expression) -> object:
     """A key that is equal for expressions that are written alike."""
     if isinstance(expression, Variable):
         return expression

@@ -87,7 +87,7 @@ def _kind(function: FunctionType, parameter: inspect.Parameter) -> Any:
     return annotation
 
 
-def argument_key(value: Any) -> Hashable:
+def argument_key(value: Any) -> object:
     """Equal for run-time arguments that one prepared launch can serve."""
     if isinstance(value, np.ndarray):
         flags = value.flags
@@ -155,7 +155,7 @@ def signature_of(
         elif (original := next(earlier, None)) is not None:
             types.append(Alias(original))
         elif isinstance(value, Tensor | TensorDescriptor):
-            types.append(tensor_type(getattr(value, "descriptor", value), static_shapes))
+            types.append(tensor_type(_descriptor(value), static_shapes))
         elif isinstance(value, BorrowedArray):
             types.append(value.array_type(static_shapes))
         elif isinstance(value, Array | np.ndarray):
@@ -230,17 +230,29 @@ def _needs_64_bits(operands: list[tuple[Declared, Any]], grid: Triple) -> bool:
     sizes, batch = [0], 1
     for parameter, value in operands:
         if isinstance(value, Tensor | TensorDescriptor):
-            descriptor = getattr(value, "descriptor", value)
+            descriptor = _descriptor(value)
             sizes.append(descriptor.nbytes // descriptor.dtype.itemsize)
             batch = max(batch, descriptor.batch)
         elif isinstance(value, Array | np.ndarray):
             steps = zip(getattr(value, "strides", ()), value.shape)
             reach = sum(abs(stride) * (size - 1) for stride, size in steps) // value.dtype.itemsize
             sizes += [value.size, *value.shape, reach]
-        elif parameter.kind is int or (parameter.kind is None and isinstance(value, int)):
-            if isinstance(value, int | np.integer) and _integer_type(int(value)) is not int32:
-                return True
+        elif _is_wide_int(parameter, value):
+            return True
     return max(*sizes, grid[0] * batch + _GRID_SLACK, max(grid) + _GRID_SLACK) >= NARROW_SIZE_LIMIT
+
+
+def _is_wide_int(parameter: Declared, value: Any) -> bool:
+    is_int = (
+        isinstance(value, int | np.integer)
+        if parameter.kind is int
+        else parameter.kind is None and isinstance(value, int)
+    )
+    return is_int and _integer_type(int(value)) is not int32
+
+
+def _descriptor(value: Tensor | TensorDescriptor) -> TensorDescriptor:
+    return value.descriptor if isinstance(value, Tensor) else value
 
 
 def tensor_type(descriptor: TensorDescriptor, static_shape: bool = False) -> TensorType:

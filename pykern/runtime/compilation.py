@@ -49,14 +49,14 @@ def compile_cached(
     The first entry lists what the front end read. Reading that again gives the key of the second.
     """
     roots = [*kernel.roots, *constants]
-    types = tuple(None if isinstance(type, ConstType) else type for type in signature.arguments)
+    types: Any = tuple(None if isinstance(type, ConstType) else type for type in signature.arguments)
     described = dataclasses.replace(device, extensions=sorted(device.extensions))  # type: ignore[arg-type]
     first_key = cache.key(
         cache.compiler_version(),
         language,
         described,
         signature._replace(arguments=types),
-        Dependencies(roots).root_key,  # type: ignore[arg-type]
+        Dependencies(roots).root_key,
     )
     records = json.loads(cache.read(first_key) or b"[]")
     for steps in records:

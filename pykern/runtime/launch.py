@@ -153,7 +153,7 @@ class Launch:
             return value.strides[axis] // value.itemsize if value.shape[axis] > 1 else 0
         return value.size if field == "size" else getattr(value.descriptor, field)
 
-    def bound(self) -> Callable[[], None]:
+    def bound(self) -> Callable[[], Any]:
         """A function that repeats this launch, on these very arguments."""
         if self.is_empty or any(isinstance(self.values[at], np.ndarray | Borrowed) for at in self.memories):
             return partial(self.replayer(), *self.values, False)
@@ -193,7 +193,8 @@ class Launch:
             if isinstance(type, Alias)
         ]
         stale += [may_overlap_text(self.values, *pair, scope) for pair in self._rivals()]
-        before, passed, after = [f"if verify and ({' or '.join(stale)}): return False"], [], []
+        before, passed = [f"if verify and ({' or '.join(stale)}): return False"], []
+        after: list[str] = []
         fixed = [self._fixed(slot) for slot in self.compiled.interface.slots]
         for slot in [slot for slot, value in zip(self.compiled.interface.slots, fixed) if value is None]:
             at = slot.source.argument

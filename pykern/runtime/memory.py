@@ -33,7 +33,8 @@ class Tensor(TensorAccessors):
         return self.descriptor.shape
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> Any:
+        """NumPy's dtype on the host, and the scalar type inside a kernel."""
         return self.descriptor.dtype
 
     @property

@@ -80,11 +80,11 @@ def test_the_cause_and_the_line(cause):
 
 def test_the_whole_message_with_a_helper():
     error = refusal(
-        "def pick(α, at):\n\treturn α[at / 2]\n\ndef faulty(a, t, n):\n    a[0] = 1 + pick(a, n)\n"
+        "def pick(ж, at):\n\treturn ж[at / 2]\n\ndef faulty(a, t, n):\n    a[0] = 1 + pick(a, n)\n"
     )
     assert str(error).replace(error.span.file, "FILE") == (
         "FILE:2: an index must be an integer, not a run-time float32\n"
-        "    return α[at / 2]\n"
+        "    return ж[at / 2]\n"
         "           ^^^^^^^^^\n"
         "called from FILE:5\n"
         "    a[0] = 1 + pick(a, n)\n"

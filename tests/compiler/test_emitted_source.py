@@ -38,7 +38,7 @@ def test_names_and_loops_survive(language):
     @pk.kernel
     def row_energy(samples, energy):
         row = pk.global_id(0)
-        total, unused = 0.0, samples[0, 0]  # noqa: RUF059
+        total, unused = 0.0, samples[0, 0]  # noqa: F841
         for column in range(samples.shape[1]):
             total += samples[row, column] * samples[row, column] + 2 * 3
         energy[row] = total

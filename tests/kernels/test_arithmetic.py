@@ -207,7 +207,8 @@ def test_infinities_and_nan_follow_one_rule(device):
         n = pk.global_id(0)
         x, y = a[n], b[n]
         results = max(x, y), min(x, y), x < y, x >= y, x != y, math.isnan(x), math.isinf(x), math.isfinite(x)
-        for column, result in enumerate((*results, math.tanh(x), max(pk.float4(x), y).z, x / 0.0, pk.exp(x), pk.fmax(x, y), pk.fmin(x, y))):
+        results += math.tanh(x), max(pk.float4(x), y).z, x / 0.0, pk.exp(x), pk.fmax(x, y), pk.fmin(x, y)
+        for column, result in enumerate(results):
             out[n, column] = result
 
     values = [math.nan, math.inf, -math.inf, 50.0, -200.0]

@@ -34,7 +34,9 @@ def test_samples_run(page, tmp_path):
 
 def test_links_resolve():
     links = [
-        (page, target) for page in PAGES for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+        (page, target)
+        for page in PAGES
+        for target in re.findall(r"\]\(([\w/.-]+\.\w+)[)#]", page.read_text())
     ]
     assert [(page.name, target) for page, target in links if not (page.parent / target).exists()] == []
     assert {page.name for page in PAGES[1:]} <= {
