@@ -20,6 +20,7 @@ from pykern.ir.types import (
     uint32,
     uint64,
 )
+from pykern.language import tile
 from pykern.language.intrinsics import (
     atomic_add,
     atomic_and,
@@ -253,6 +254,7 @@ __all__ = [
     "tanh",
     "tensor",
     "testing",
+    "tile",
     "trunc",
     "uint16",
     "uint32",

@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pykern.codegen import Emitted, scopes
+from pykern.codegen import Emitted, scopes, tile_instructions
 from pykern.codegen.names import Namer
 from pykern.ir import build, functions, nodes, walk
 from pykern.ir.device import DeviceDescription
 from pykern.ir.nodes import Block, Buffer, Expression, Kernel, Operation, Variable
+from pykern.ir.tile_nodes import MATRIX_STATEMENTS
 from pykern.ir.types import Type, float32, int32, uint32
 
 # C's precedence, tightest last.
@@ -55,6 +56,9 @@ class Printer(ABC):
     # What a helper function's definition starts with.
     function_prefix = "static inline"
     long_suffix = "L"
+    # For inline PTX: what qualifies a pointer to global memory, and a local array's address as an integer.
+    global_space = "__global "
+    local_offset = "(uint)(size_t){}"
 
     def __init__(self, kernel: Kernel, device: DeviceDescription) -> None:
         self.kernel, self.device = kernel, device
@@ -196,6 +200,8 @@ class Printer(ABC):
 
     def statement(self, statement: nodes.Statement, declares: Variable | None) -> Iterable[str]:
         operands = statement.operands
+        if isinstance(statement, MATRIX_STATEMENTS):
+            return tile_instructions.spell(self, statement, declares)
         match statement:
             case nodes.If():
                 return self._if(statement)

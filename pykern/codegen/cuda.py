@@ -9,6 +9,7 @@ from typing import Any
 
 from pykern.codegen import Emitted
 from pykern.codegen.c_family import _INFIX, INDENT, PREFIX, PRODUCT, SUM, Printer, Text, call
+from pykern.codegen.tile_instructions import nvidia_matrices
 from pykern.ir import build, nodes
 from pykern.ir.device import DeviceDescription, Target
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel, Operation
@@ -129,7 +130,9 @@ def under_cuda(device: DeviceDescription) -> DeviceDescription:
 
 
 def target(device: DeviceDescription) -> Target:
-    return Target(replace(under_cuda(device), half_arithmetic=False), can_print=True)
+    return Target(
+        replace(under_cuda(device), half_arithmetic=False), can_print=True, matrices=nvidia_matrices(device)
+    )
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:
@@ -145,6 +148,8 @@ class Cuda(Printer):
 
     function_prefix = "__device__ inline"
     long_suffix = "LL"
+    global_space = ""
+    local_offset = "(unsigned)__cvta_generic_to_shared({})"
 
     def __init__(self, kernel: Kernel, device: DeviceDescription) -> None:
         super().__init__(kernel, device)

@@ -75,7 +75,8 @@ _COMBINE = {
 
 
 def target(device: DeviceDescription) -> Target:
-    return Target(device, missing=_MISSING, zero_sampler=True)
+    matrices = "simdgroup" if "simdgroup_matrix" in device.extensions else ""
+    return Target(device, missing=_MISSING, zero_sampler=True, matrices=matrices)
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pykern.codegen import Emitted
 from pykern.codegen.c_family import INDENT, PREFIX, Printer, Text, call
+from pykern.codegen.tile_instructions import nvidia_matrices
 from pykern.ir import build, nodes, walk
 from pykern.ir.device import DeviceDescription, Target
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel
@@ -78,7 +79,9 @@ static inline {type} {name}({type} value) {{
 def target(device: DeviceDescription) -> Target:
     # The standard lets tanh(50) fall short of 1, and on PoCL it does.
     missing = frozenset(() if device.vendor == "nvidia" else ("tanh",))
-    return Target(device, missing=missing, zero_sampler=True, can_print=True)
+    return Target(
+        device, missing=missing, zero_sampler=True, can_print=True, matrices=nvidia_matrices(device)
+    )
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:

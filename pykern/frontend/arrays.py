@@ -177,7 +177,10 @@ def array_argument(tracer: Tracer, name: str, position: int, type: ArrayType) ->
     known_strides = None if type.layout == "contiguous" else tuple(strides)
     source = Source(position, "data")
     return ArrayView(
-        Buffer(name, type.element, type.space, tuple(shape), known_strides, source, type.aligned), ()
+        Buffer(
+            name, type.element, type.space, tuple(shape), known_strides, source, type.aligned, wide=type.wide
+        ),
+        (),
     )
 
 

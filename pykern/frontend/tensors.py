@@ -103,7 +103,7 @@ def _size(tracer: Tracer, size: Expression) -> Value:
     return known(size)
 
 
-def _coordinates(tracer: Tracer, address: Address) -> tuple[tuple[Expression, ...], str]:
+def coordinates_of(tracer: Tracer, address: Address) -> tuple[tuple[Expression, ...], str]:
     """The operands x, y, s, b and z, and which of the last two were left out."""
     defaults = {"b": nodes.WorkItem(tracer.index, (), "batch_id"), "z": 0}
     omitted = "".join(axis for axis in defaults if getattr(address, axis) is None)
@@ -137,7 +137,7 @@ def _read(
         raise CompileError("Read takes x, y and s, or an address", "Write Read(x, y, s).")
     if not (border is None or (isinstance(border, str) and border in ("zero", "clamp"))):
         raise CompileError(f"{describe(border)} is not a border", "Use 'zero' or 'clamp'.")
-    coordinates, omitted = _coordinates(tracer, x if isinstance(x, Address) else Address(x, y, s, b, z))
+    coordinates, omitted = coordinates_of(tracer, x if isinstance(x, Address) else Address(x, y, s, b, z))
     type = tensor.type.element.with_lanes(4)
     if type.is_integer and isinstance(fill, float) and abs(fill) == float("inf"):
         fill = type.maximum if fill > 0 else type.minimum
@@ -157,7 +157,7 @@ def _write(
     z: Value = None,
 ) -> None:
     texel = convert(value, tensor.type.element.with_lanes(4))
-    coordinates, omitted = _coordinates(tracer, Address(x, y, s, b, z))
+    coordinates, omitted = coordinates_of(tracer, Address(x, y, s, b, z))
     tracer.emit(nodes.TensorWrite((*coordinates, texel), tensor, omitted))
 
 

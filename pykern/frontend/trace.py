@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
-from pykern.frontend import arrays, calls, groups, loops, printing, sums, tensors  # noqa: F401 (they register handlers)
+from pykern.frontend import arrays, calls, groups, loops, printing, sums, tensors, tiles  # noqa: F401 (they register handlers)
 from pykern.frontend.dependencies import Dependencies
 from pykern.frontend.tracer import Tracer
 from pykern.frontend.values import Value, imported

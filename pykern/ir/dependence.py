@@ -46,7 +46,7 @@ class Dependence:
         is_source: Callable[[Expression], bool],
         decides: Callable[[Definition], bool | None],
     ) -> None:
-        self._is_source, self._decides = is_source, decides
+        self.is_source, self._decides = is_source, decides
         self.variables: set[Variable] = set()
         # For each statement that only some items reach, the branch, loop or jump that is the reason.
         self.divergence: dict[Statement, Statement] = {}
@@ -58,7 +58,7 @@ class Dependence:
 
     def _varies(self, operands: Iterable[Expression], state: Varying) -> bool:
         return any(
-            part in state or (isinstance(part, Load) and part.buffer in state) or self._is_source(part)
+            part in state or (isinstance(part, Load) and part.buffer in state) or self.is_source(part)
             for part in walk.subexpressions(operands)
         )
 
@@ -91,6 +91,10 @@ class Dependence:
             elif statement.operands:
                 if self._varies(statement.operands[:-1], state):
                     self.scattered.add(statement)
+                for inner in statement.blocks:  # the body of a tile's write, which runs at its places
+                    self._block(
+                        inner, state, cause or (statement if statement in self.scattered else None), loop
+                    )
                 is_private = isinstance(statement, Store) and statement.buffer.space == "private"
                 if is_private and (cause or self._varies(statement.operands, state)):
                     state.add(statement.buffer)  # type: ignore[attr-defined]

@@ -134,6 +134,8 @@ class Buffer:
     span: Span | None = None
     # The tensor that this stores, so that a check can report coordinates.
     tensor: Tensor | None = None
+    # As on `ArrayType`.
+    wide: bool = False
 
     @property
     def length(self) -> int:

@@ -30,6 +30,7 @@ from pykern.ir.passes.tensors import lower_tensors
 from pykern.ir.passes.uniformity import check_uniformity
 from pykern.ir.passes.unroll import unroll
 from pykern.ir.printer import show
+from pykern.ir.tile_nodes import has_tiles
 from pykern.ir.verify import verify
 
 Pass = Callable[[Kernel], object]
@@ -57,7 +58,12 @@ def lower(kernel: Kernel, target: Target) -> Usage:
     # What is refused does not depend on the device, so these come before anything is optimised.
     run(inline, check_uniformity)
     usage = find_usage(kernel)
-    run(partial(remove_diagnostics, target=target), widen_sums)
+    run(partial(remove_diagnostics, target=target))
+    if kernel.group and has_tiles(kernel.body):
+        from pykern.ir.passes.tiles import lower_tiles
+
+        run(partial(lower_tiles, target=target))
+    run(widen_sums)
     optimise(fold)
     if any(
         isinstance(item, Store) and item.buffer.space == "private" for item in walk.statements(kernel.body)

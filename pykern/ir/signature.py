@@ -33,6 +33,8 @@ class ArrayType(NamedTuple):
     aligned: bool = False
     space: str = "global"
     shape: tuple[int, ...] | None = None
+    # Rows of halves that start at multiples of 16 bytes, which is what tiles copy fastest.
+    wide: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 from pykern.errors import Span
 from pykern.ir import build
@@ -120,6 +121,10 @@ def transform(expression: Expression, rule: Callable[[Expression], Expression]) 
     if expression.operands:
         expression = with_operands(expression, tuple([transform(part, rule) for part in expression.operands]))
     return rule(expression)
+
+
+def substituted(expression: Expression, names: Mapping[Any, Expression]) -> Expression:
+    return transform(expression, lambda part: names.get(part, part))
 
 
 class Rewriter:

@@ -270,7 +270,10 @@ def _array_type(array: Array | np.ndarray, in_place: bool, static_shape: bool) -
         )
         return ArrayType(element, array.ndim, layout, shape=shape)
     aligned = array.ndim < 2 or array.shape[-1] % 4 == 0
-    return ArrayType(element, array.ndim, "contiguous", aligned, getattr(array, "space", "global"), shape)
+    wide = element.is_half and array.ndim > 1 and array.shape[-1] % 8 == 0
+    return ArrayType(
+        element, array.ndim, "contiguous", aligned, getattr(array, "space", "global"), shape, wide
+    )
 
 
 def _scalar_type(parameter: Declared, value: Any, precision: Precision, index: Type) -> Type:

@@ -36,7 +36,7 @@ class Borrowed:
         """`stream` is None for a library that does not say where its work is queued."""
         self.layout, self.stream = layout, stream
         self.is_aligned = self.memory.address % (4 * layout.dtype.itemsize) == 0
-        self._key = self._key, layout, stream, self.is_aligned
+        self._key = self._key, layout, stream, self.is_aligned, self.memory.address % 16 == 0
 
     def numpy(self) -> np.ndarray:
         if 0 in self.layout.shape:
@@ -67,9 +67,10 @@ class BorrowedArray(Borrowed, Array):
         kind = "contiguous" if self.layout.is_contiguous else "rows" if has_rows else "strided"
         steps = [stride // self.itemsize for size, stride in zip(shape, self.strides[:-1]) if size > 1]
         aligned = self.is_aligned and has_rows and math.gcd(*steps) % 4 == 0
-        return ArrayType(
-            BY_DTYPE[self.dtype], self.ndim, kind, aligned, shape=shape if static_shape else None
-        )
+        element = BY_DTYPE[self.dtype]
+        wide = aligned and element.is_half and kind == "contiguous" and self.ndim > 1 and shape[-1] % 8 == 0
+        wide = wide and self.memory.address % 16 == 0
+        return ArrayType(element, self.ndim, kind, aligned, shape=shape if static_shape else None, wide=wide)
 
 
 def _is_own(value: Any) -> bool:

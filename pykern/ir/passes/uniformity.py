@@ -17,12 +17,13 @@ from pykern.ir.nodes import (
     Jump,
     Kernel,
     Shuffle,
+    Statement,
     Variable,
     WorkItem,
 )
 
 
-def _within_group(kernel: Kernel) -> Dependence:
+def within_group(kernel: Kernel) -> Dependence:
     def is_source(expression: Expression) -> bool:
         is_own = isinstance(expression, WorkItem) and expression.name in ("global_id", "local_id")
         return is_own and (kernel.group is None or kernel.group[expression.axis] > 1)  # type: ignore[attr-defined]
@@ -38,23 +39,28 @@ def _within_group(kernel: Kernel) -> Dependence:
 
 def varying_variables(kernel: Kernel) -> set[Variable]:
     """The variables that can differ among the work items of a group that are running the same statement."""
-    return _within_group(kernel).variables
+    return within_group(kernel).variables
 
 
 def check_uniformity(kernel: Kernel) -> None:
     joint = [
         statement for statement in walk.statements(kernel.body) if isinstance(statement, Barrier | Collective)
     ]
-    divergence = _within_group(kernel).divergence if joint else {}
-    for statement in joint:
-        if cause := divergence.get(statement):
+    if joint:
+        dependence = within_group(kernel)
+        for statement in joint:
             what = (
                 f"this {statement.scope} operation" if isinstance(statement, Collective) else "this barrier"
             )
-            kind = type(cause).__name__.lower() if isinstance(cause, Jump | If) else "loop"
-            line = f" at line {cause.span.line}" if cause.span else ""
-            raise CompileError(
-                f"only some work items of a group may reach {what}, because of the {kind}{line}",
-                "Keep it outside anything that depends on the work item, and guard the loads and stores instead.",
-                statement.span,
-            )
+            refuse_divergent(statement, what, dependence)
+
+
+def refuse_divergent(statement: Statement, what: str, dependence: Dependence) -> None:
+    if cause := dependence.divergence.get(statement):
+        kind = type(cause).__name__.lower() if isinstance(cause, Jump | If) else "loop"
+        line = f" at line {cause.span.line}" if cause.span else ""
+        raise CompileError(
+            f"only some work items of a group may reach {what}, because of the {kind}{line}",
+            "Keep it outside anything that depends on the work item, and guard the loads and stores instead.",
+            statement.span,
+        )

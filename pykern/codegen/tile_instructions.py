@@ -1,0 +1,169 @@
+"""Spells the matrix instructions: as PTX, for OpenCL on NVIDIA and for CUDA, and as Metal's SIMD-group matrices."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pykern.ir import tile_nodes
+from pykern.ir.device import DeviceDescription
+from pykern.ir.nodes import Expression, Load, Statement, Variable
+
+if TYPE_CHECKING:
+    from pykern.codegen.c_family import Printer
+
+_LOAD = """\
+{prefix} {result} {name}({0} place) {{
+    {result} d;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4{variant}.shared.b16 {{%0, %1, %2, %3}}, [%4];"
+        : "=r"(d.x), "=r"(d.y), "=r"(d.z), "=r"(d.w) : "r"(place) : "memory");
+    return d;
+}}"""
+_MULTIPLY = """\
+{prefix} {result} {name}({0} a, {1} b, {2} d) {{
+    asm volatile("mma.sync.aligned.{variant}.f32 "
+        "{{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
+        : "+f"(d.x), "+f"(d.y), "+f"(d.z), "+f"(d.w) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+    return d;
+}}"""
+_PACK = """\
+{prefix} {result} {name}({0} low, {1} high) {{
+    {result} d;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(d) : "f"(high), "f"(low));
+    return d;
+}}"""
+_ROUND = """\
+{prefix} {result} {name}({0} value) {{
+    {result} d;
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(d) : "f"(value));
+    return d;
+}}"""
+_FRAGMENTS = {
+    "load": (_LOAD, ""),
+    "load_transposed": (_LOAD, ".trans"),
+    "multiply": (_MULTIPLY, "m16n8k16.row.col.f32.f16.f16"),
+    "multiply_tf32": (_MULTIPLY, "m16n8k8.row.col.f32.tf32.tf32"),
+    "pack": (_PACK, ""),
+    "round": (_ROUND, ""),
+}
+# Only whole 16-byte copies can skip the first-level cache.
+_COPY = """\
+{prefix} void {name}(unsigned int place, {space}const void* source, bool is_inside) {{
+    asm volatile("cp.async.{cache}.shared.global [%0], [%1], {nbytes}, %2;"
+        :: "r"(place), "l"(source), "r"(is_inside ? {nbytes} : 0) : "memory");
+}}"""
+
+_SIMD_ZERO = """\
+simdgroup_float8x8 {sums}[{rows}][{columns}];
+for (int pk_row = 0; pk_row < {rows}; pk_row++) {{
+    for (int pk_column = 0; pk_column < {columns}; pk_column++) {{
+        {sums}[pk_row][pk_column] = make_filled_simdgroup_matrix<float, 8, 8>(0.0f);
+    }}
+}}"""
+_SIMD_MULTIPLY = """\
+for (int pk_step = 0; pk_step < {depth}; pk_step += 8) {{
+    simdgroup_{type}8x8 pk_left[{rows}], pk_right;
+    for (int pk_row = 0; pk_row < {rows}; pk_row++) {{
+        simdgroup_load(pk_left[pk_row], {left});
+    }}
+    for (int pk_column = 0; pk_column < {columns}; pk_column++) {{
+        simdgroup_load(pk_right, {right});
+        for (int pk_row = 0; pk_row < {rows}; pk_row++) {{
+            simdgroup_multiply_accumulate({sum}, pk_left[pk_row], pk_right, {sum});
+        }}
+    }}
+}}"""
+_SIMD_STORE = """\
+for (int pk_column = 0; pk_column < {columns}; pk_column++) {{
+    simdgroup_store({sums}[{row}][pk_column], {place} + 8 * pk_column, {pitch});
+}}"""
+
+
+def nvidia_matrices(device: DeviceDescription) -> str:
+    """`Target.matrices` for a dialect that takes PTX. These instructions came with sm_80."""
+    return "mma" if device.vendor == "nvidia" and device.generation >= 80 else ""
+
+
+def spell(printer: Printer, statement: Statement, declares: Variable | None) -> list[str]:
+    match statement:
+        case tile_nodes.Fragment(target=target):
+            heading = f"{printer.type_name(target.type)} " if declares else ""
+            return [f"{heading}{printer.names[target]} = {_fragment(printer, statement)};"]
+        case tile_nodes.AsyncCopy():
+            return [_copy(printer, statement)]
+        case tile_nodes.CommitCopies():
+            return ['asm volatile("cp.async.commit_group;" ::: "memory");']
+        case tile_nodes.AwaitCopies(pending=pending):
+            return [f'asm volatile("cp.async.wait_group {pending};" ::: "memory");']
+    assert isinstance(statement, tile_nodes.SimdZero | tile_nodes.SimdMultiply | tile_nodes.SimdStore)
+    return _simdgroup(printer, statement).splitlines()
+
+
+def _pointer(printer: Printer, place: Expression) -> str:
+    assert isinstance(place, Load)
+    # OpenCL without half arithmetic declares every buffer of halves as scalars.
+    is_opaque = (
+        place.buffer.element.is_half and printer.device.api != "cuda" and not printer.device.half_arithmetic
+    )
+    if is_opaque and place.buffer.element.lanes > 1:
+        return f"{printer.names[place.buffer]} + {place.buffer.element.lanes} * ({printer.code(place.operands[0])})"
+    return printer.address(place.buffer, place.operands[0]).code
+
+
+def _local_address(printer: Printer, place: Expression) -> str:
+    """PTX names local memory by 32-bit offsets. Adding in that width lets constants fold into the instruction."""
+    assert isinstance(place, Load)
+    start = printer.local_offset.format(printer.names[place.buffer])
+    return f"{start} + {place.buffer.element.size} * ({printer.code(place.operands[0])})"
+
+
+def _fragment(printer: Printer, statement: tile_nodes.Fragment) -> str:
+    (template, variant), name = _FRAGMENTS[statement.name], f"pk_fragment_{statement.name}"
+    if template is _LOAD:
+        types, arguments = ["unsigned int"], [_local_address(printer, statement.operands[0])]
+    else:
+        types = [printer.type_name(operand.type) for operand in statement.operands]
+        arguments = list(map(printer.code, statement.operands))
+    result = printer.type_name(statement.target.type)
+    printer.helper(
+        name,
+        template.format(*types, prefix=printer.function_prefix, result=result, name=name, variant=variant),
+    )
+    return f"{name}({', '.join(arguments)})"
+
+
+def _copy(printer: Printer, copy: tile_nodes.AsyncCopy) -> str:
+    (place, source, condition), name = copy.operands, f"pk_start_copy_{copy.nbytes}"
+    cache = "cg" if copy.nbytes == 16 else "ca"
+    definition = _COPY.format(
+        prefix=printer.function_prefix, name=name, space=printer.global_space, cache=cache, nbytes=copy.nbytes
+    )
+    arguments = _local_address(printer, place), _pointer(printer, source), printer.code(condition)
+    return f"{printer.helper(name, definition)}({', '.join(arguments)});"
+
+
+def _simdgroup(
+    printer: Printer, statement: tile_nodes.SimdZero | tile_nodes.SimdMultiply | tile_nodes.SimdStore
+) -> str:
+    sums = statement.sums
+    if isinstance(statement, tile_nodes.SimdZero):
+        printer.names[sums] = printer.namer.claim("sums")
+    fields = {"sums": printer.names[sums], "rows": sums.rows, "columns": sums.columns}
+    places = [_pointer(printer, place) for place in statement.operands]
+    if isinstance(statement, tile_nodes.SimdZero):
+        return _SIMD_ZERO.format(**fields)
+    if isinstance(statement, tile_nodes.SimdStore):
+        return _SIMD_STORE.format(**fields, row=statement.row, place=places[0], pitch=statement.pitch)
+
+    def matrix(side: int, row: str, column: str) -> str:
+        down, across = statement.strides[side]
+        turned = ", ulong2(0), true" if across > 1 else ""
+        return f"{places[side]} + {down} * {row} + {across} * {column}, {max(down, across)}{turned}"
+
+    return _SIMD_MULTIPLY.format(
+        **fields,
+        depth=statement.depth,
+        type=printer.type_name(statement.operands[0].type),
+        left=matrix(0, "8 * pk_row", "pk_step"),
+        right=matrix(1, "pk_step", "8 * pk_column"),
+        sum=f"{fields['sums']}[pk_row][pk_column]",
+    )

@@ -1,0 +1,42 @@
+"""Lowers tiles to ordinary IR: registers, local memory, barriers, shuffles and a few matrix instructions.
+
+`analysis` finds the tiles, `placement` decides where each lives, and `lowering` writes the code.
+"""
+
+from __future__ import annotations
+
+from pykern.errors import CompileError
+from pykern.ir import walk
+from pykern.ir.device import Target
+from pykern.ir.nodes import Buffer, Collective, Kernel
+from pykern.ir.passes.tiles.analysis import Tiles
+from pykern.ir.passes.tiles.lowering import Lowering
+from pykern.ir.passes.tiles.pipelining import memories
+from pykern.ir.passes.tiles.placement import Placement
+from pykern.ir.tile_nodes import TileReduce
+
+_MOST_STAGES = 4
+# What a later pass may take for one sum over the group.
+_COLLECTIVE_BYTES = 512
+
+
+def lower_tiles(kernel: Kernel, target: Target) -> None:
+    placement, device = Placement(kernel, Tiles(kernel), target), target.device
+    arrays = [item for item in memories(kernel.body) if isinstance(item, Buffer) and item.space == "local"]
+    budget = device.local_memory - sum(-(-array.length * array.element.size // 16) * 16 for array in arrays)
+    reserve = _COLLECTIVE_BYTES * sum(
+        isinstance(item, Collective)
+        or (isinstance(item, TileReduce) and item.target not in placement.layouts)
+        for item in walk.statements(kernel.body)
+    )
+    attempt = Lowering(kernel, placement, target, budget - reserve, _MOST_STAGES)
+    while attempt.emitter.arena.nbytes > budget - reserve and attempt.deepest > 1:
+        attempt = Lowering(kernel, placement, target, budget - reserve, attempt.deepest - 1)
+    arena = attempt.emitter.arena
+    if arena.nbytes > max(budget, 0):
+        raise CompileError(
+            f"these tiles need {arena.nbytes} bytes of local memory, and {device.name} has {max(budget, 0)} for them",
+            "Use smaller tiles.",
+            arena.span,
+        )
+    kernel.body[:] = attempt.body

@@ -1,0 +1,163 @@
+"""The IR of tiles, and the matrix instructions that they are lowered to.
+
+A tile is an ordinary scalar expression that gives its element at any position. It depends on the position
+through `TileIndex`, and through variables that were assigned tiles. So elementwise arithmetic, branches and
+loops need no nodes of their own. A tile of one axis is a single row.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pykern.ir import walk
+from pykern.ir.nodes import Block, Definition, Expression, Statement, Store, Tensor
+
+# Rows and columns. A value that does not change along an axis has the extent 1 there.
+Extent = tuple[int, int]
+
+
+@dataclass(eq=False, slots=True)
+class TileIndex(Expression):
+    """Before lowering. The column, of `length`."""
+
+    length: int
+
+
+@dataclass(eq=False, slots=True)
+class Transposed(Expression):
+    """Before lowering. The one operand, with row and column swapped."""
+
+
+@dataclass(eq=False, slots=True)
+class TileLoad(Definition):
+    """Before lowering. Operands (read, mask, other).
+
+    The read is a `Load`, or a `TensorRead` that has a channel in place of its slice. It is made only where
+    the mask holds and every index is in range.
+    """
+
+
+@dataclass(eq=False, slots=True)
+class TileStore(Store):
+    """Before lowering. Operands (*indices, mask, value)."""
+
+
+@dataclass(eq=False, slots=True)
+class Supplied(Expression):
+    """Before lowering. In the body of a `TileWrite`: the texel's x, y, s, b, z or value, by `position`."""
+
+    position: int
+
+
+@dataclass(eq=False, slots=True)
+class TileWrite(Statement):
+    """Before lowering. Operands (x, y, channel, b, z, mask, value).
+
+    `body` runs once for each texel. It starts as a plain `TensorWrite`, which fusion treats like any other.
+    """
+
+    tensor: Tensor
+    body: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+
+@dataclass(eq=False, slots=True)
+class TileDot(Definition):
+    """Before lowering. Operands (left, right, addend), the first two of one type."""
+
+    rows: int
+    columns: int
+    depth: int
+    allows_tf32: bool
+
+
+@dataclass(eq=False, slots=True)
+class TileReduce(Definition):
+    """Before lowering. The "sum", "max" or "min" along `axes` of the one operand, of `extent`."""
+
+    name: str
+    extent: Extent
+    axes: tuple[int, ...]
+
+
+TILE_STATEMENTS = (TileLoad, TileStore, TileWrite, TileDot, TileReduce)
+
+
+def has_tiles(body: Block) -> bool:
+    nodes = (*walk.statements(body), *walk.expressions(body))
+    return any(isinstance(node, (TileIndex, Transposed, *TILE_STATEMENTS)) for node in nodes)
+
+
+# Only a target with `matrices` sees what follows. An operand that is called a place is a `Load` that is not
+# made: it stands for its address.
+
+
+@dataclass(eq=False, slots=True)
+class Fragment(Definition):
+    """An instruction of NVIDIA's on the parts of a matrix that the 32 lanes of a warp hold.
+
+    "load" and "load_transposed" (place,): four 8x8 matrices of halves from local memory, as a uint4.
+    "pack" (low, high): two float32 as two halves in a uint32. "round" (value,): a float32 as TF32's bits.
+    "multiply" and "multiply_tf32" (uint4, uint2, float4): 16x16 halves by 16x8, or 16x8 TF32 by 8x8, plus 16x8.
+    """
+
+    name: str
+
+
+@dataclass(eq=False, slots=True)
+class AsyncCopy(Statement):
+    """Operands (local place, global place, condition). Starts to copy `nbytes`, or zeros if the condition fails."""
+
+    nbytes: int
+
+
+@dataclass(eq=False, slots=True)
+class CommitCopies(Statement):
+    """Makes one batch of the copies that this work item has started since the last."""
+
+
+@dataclass(eq=False, slots=True)
+class AwaitCopies(Statement):
+    """Waits until no more than this work item's `pending` latest batches are incomplete."""
+
+    pending: int
+
+
+@dataclass(eq=False, slots=True)
+class SimdSums:
+    """`rows` by `columns` of Metal's 8x8 float matrices, which a SIMD group holds in a layout of its own."""
+
+    rows: int
+    columns: int
+
+
+@dataclass(eq=False, slots=True)
+class SimdZero(Statement):
+    """Declares `sums`, all zero, for the rest of the block."""
+
+    sums: SimdSums
+
+
+@dataclass(eq=False, slots=True)
+class SimdMultiply(Statement):
+    """Operands (left place, right place). Adds the product of two matrices in local memory to `sums`."""
+
+    sums: SimdSums
+    depth: int
+    # For each operand, the elements from one row to the next and from one column to the next. One of them is 1.
+    strides: tuple[Extent, Extent]
+
+
+@dataclass(eq=False, slots=True)
+class SimdStore(Statement):
+    """Operands (place,). Writes one `row` of matrices to local memory, whose rows are `pitch` apart."""
+
+    sums: SimdSums
+    row: int
+    pitch: int
+
+
+MATRIX_STATEMENTS = (Fragment, AsyncCopy, CommitCopies, AwaitCopies, SimdZero, SimdMultiply, SimdStore)

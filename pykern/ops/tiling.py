@@ -1,0 +1,136 @@
+"""The tile sizes of the ops that run on matrix units, and the batched matrix product that uses them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import pykern as pk
+from pykern import tile as tl
+from pykern.errors import LaunchError
+from pykern.ir.device import DeviceDescription
+from pykern.ir.tensor import TensorDescriptor
+from pykern.ops.plan import Step, Value
+
+# Rows, columns and work items, largest first.
+_BLOCKS = (
+    (128, 128, 128),
+    (128, 64, 128),
+    (64, 64, 128),
+    (64, 32, 128),
+    (32, 32, 128),
+    (32, 16, 64),
+    (16, 16, 32),
+)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    # Rows and columns of a group's sums, and how much of the shared axis it takes at a time.
+    tile: tuple[int, int, int]
+    # Work items in a group.
+    items: int
+
+    def staged_bytes(self, itemsize: int) -> int:
+        rows, columns, depth = self.tile
+        return (rows + columns) * depth * itemsize
+
+    def check(self, device: DeviceDescription, itemsize: int) -> None:
+        if (
+            min(self.tile) < 4
+            or self.items < 1
+            or any(size.bit_count() != 1 for size in (*self.tile, self.items))
+        ):
+            raise LaunchError(
+                f"items and the sides of a tile are powers of two, the sides at least 4; got {self.items} and {self.tile}"
+            )
+        rows, columns, depth = self.tile
+        is_crowded = max(rows * columns, max(rows, columns) * depth) > 256 * self.items
+        if (
+            is_crowded
+            or self.items > device.max_group_size
+            or self.staged_bytes(itemsize) > device.local_memory
+        ):
+            raise LaunchError(f"tiles of {self.tile} with {self.items} work items do not fit {device.name}")
+
+
+def has_matrix_units(device: DeviceDescription, tensor: TensorDescriptor) -> bool:
+    """Whether tiles are known to win. Apple's matrix instructions run at the rate of its multiply-adds."""
+    return device.vendor == "nvidia" and device.generation >= 80 and tensor.element.is_half
+
+
+def choose_tiling(
+    device: DeviceDescription, rows: int, columns: int, depth: int, matrices: int = 1
+) -> Tiling:
+    """The largest tile that still gives each compute unit work, and is not mostly padding."""
+    blocks = _BLOCKS if device.vendor == "nvidia" else _BLOCKS[2:]
+    for height, width, items in blocks:
+        down, across = tl.cdiv(rows, height), tl.cdiv(columns, width)
+        is_filled = 4 * columns >= 3 * across * width and 4 * rows >= 3 * down * height
+        if is_filled and matrices * down * across >= device.compute_units:
+            break
+    else:
+        height, width, items = (32, 32, 128) if min(rows, columns) > 16 else blocks[-2]
+    # A small tile has little arithmetic to hide a load behind, so it takes deep steps.
+    step = 128
+    while step > 16:
+        is_wasteful = 4 * depth < 3 * tl.cdiv(depth, step) * step
+        if not is_wasteful and 3 * 2 * (height + width) * step <= min(device.local_memory, 96 * 1024):
+            break
+        step //= 2
+    return Tiling((height, width, step), items)
+
+
+def candidate_tilings(device: DeviceDescription, rows: int, columns: int, depth: int) -> Iterator[Tiling]:
+    for height, width, items in ((256, 128, 256), (128, 256, 256), (128, 128, 256), (64, 128, 128), *_BLOCKS):
+        for step in (16, 32, 64, 128):
+            tiling = Tiling((height, width, step), items)
+            is_needed = (
+                height < max(2 * rows, 17) and width < max(2 * columns, 17) and step < max(2 * depth, 17)
+            )
+            if is_needed and (step > 16 or depth < 64) and 2 * tiling.staged_bytes(2) <= device.local_memory:
+                yield tiling
+
+
+@pk.kernel
+def multiply_tiles(a: pk.Tensor, b: pk.Tensor, dst: pk.Tensor, transposed: pk.Const, tile: pk.Const) -> None:
+    """A matrix has a row at each x and a column in each channel. A batch or a height of 1 broadcasts."""
+    height, width, depth = tile
+    rest, part = divmod(pk.group_id(0), max(tl.cdiv(dst.Channels(), width), 1))
+    matrix, block = divmod(rest, max(tl.cdiv(dst.Width(), height), 1))
+    y, batch = divmod(matrix, dst.Batch())
+    rows = block * height + tl.arange(0, height)[:, None]
+    columns = part * width + tl.arange(0, width)[None, :]
+
+    def load(src: Any, is_transposed: bool, down: Any, across: Any) -> Any:
+        inner = (across, down) if is_transposed else (down, across)
+        return tl.load(src, (min(batch, src.Batch() - 1), min(y, src.Height() - 1), *inner))
+
+    total = tl.zeros((height, width), pk.float32)
+    for first in range(0, a.Width() if transposed[0] else a.Channels(), depth):
+        shared = first + tl.arange(0, depth)
+        total += load(a, transposed[0], rows, shared[None, :]) @ load(
+            b, transposed[1], shared[:, None], columns
+        )
+    tl.store(dst, (batch, y, rows, columns), total)
+
+
+def product_pays(device: DeviceDescription, dst: TensorDescriptor, depth: int) -> bool:
+    return has_matrix_units(device, dst) and min(dst.width, dst.channels, depth) >= 16
+
+
+def product_step(
+    device: DeviceDescription, a: Any, b: Any, dst: Value, depth: int, transposed: tuple[bool, bool]
+) -> Step:
+    out = dst.descriptor
+    matrices = out.batch * out.height
+    tiling = choose_tiling(device, out.width, out.channels, depth, matrices)
+    groups = matrices * tl.cdiv(out.width, tiling.tile[0]) * tl.cdiv(out.channels, tiling.tile[1])
+    return Step(
+        multiply_tiles,
+        (groups * tiling.items,),
+        (a, b, dst, transposed, tiling.tile),
+        group=(tiling.items,),
+        flops=2 * matrices * out.width * out.channels * depth,
+    )
