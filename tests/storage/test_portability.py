@@ -114,6 +114,9 @@ def test_the_kernel_suite_is_clean_under_oclgrind(tmp_path):
         str(next(Path(os.environ["OCLGRIND"]).rglob("liboclgrind-rt-icd*")))
     )
     log = tmp_path / "log"
-    checks = {"OCLGRIND_DATA_RACES": "1", "OCLGRIND_LOG": str(log)}
-    run_suite(*SUITE, "--devices", "opencl", OCL_ICD_VENDORS=str(tmp_path), **checks)
+    variables = {"OCL_ICD_VENDORS": str(tmp_path), "OCLGRIND_DATA_RACES": "1", "OCLGRIND_LOG": str(log)}
+    # Drivers that came with pyopencl are still listed, and before it.
+    find = "import pykern; print(*(d.name for d in pykern.devices() if 'Oclgrind' in d.description.name))"
+    (name,) = subprocess.check_output([sys.executable, "-c", find], cwd=ROOT, env=os.environ | variables).split()
+    run_suite(*SUITE, "--devices", name.decode(), **variables)
     assert log.read_text() == ""

@@ -4,7 +4,7 @@
 // for others. A SIMD group goes as far as it can before the next one starts, so a missing barrier shows
 // as a wrong answer on every run. The first fault ends the dispatch.
 //
-// It needs no library, and is built for x86-64. The caller lets one dispatch run at a time.
+// It needs no library, and is built for x86-64 or AArch64. The caller lets one dispatch run at a time.
 
 #include "include/scheduler.h"
 
@@ -60,8 +60,10 @@ Thread threads[max_threads], *current;
 Exchange exchange;
 Address scheduler_stack_pointer;
 
-// The registers that a callee must preserve, which `switch_stacks` leaves on the stack.
-constexpr int saved_registers = 6;
+// Pushes the registers that a callee must preserve, and returns into whoever left the other stack so.
+// A frame is counted in words. The x86-64 one has a spare, for the alignment that a function's entry expects.
+#ifdef __x86_64__
+constexpr int frame_words = 8, return_address_word = 6;
 
 __attribute__((naked)) void switch_stacks(Address* /* save */, Address /* resume */) {
     asm("push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15\n"
@@ -70,6 +72,24 @@ __attribute__((naked)) void switch_stacks(Address* /* save */, Address /* resume
         "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp\n"
         "ret");
 }
+#else
+constexpr int frame_words = 20, return_address_word = 1;
+
+#define EACH_PAIR(move)                                                                          \
+    move " x29, x30, [sp]\n" move " x19, x20, [sp, 16]\n" move " x21, x22, [sp, 32]\n"           \
+    move " x23, x24, [sp, 48]\n" move " x25, x26, [sp, 64]\n" move " x27, x28, [sp, 80]\n"       \
+    move " d8, d9, [sp, 96]\n" move " d10, d11, [sp, 112]\n" move " d12, d13, [sp, 128]\n"       \
+    move " d14, d15, [sp, 144]\n"
+
+__attribute__((naked)) void switch_stacks(Address* /* save */, Address /* resume */) {
+    asm("sub sp, sp, 160\n" EACH_PAIR("stp")
+        "mov x2, sp\n"
+        "str x2, [x0]\n"
+        "mov sp, x1\n" EACH_PAIR("ldp")
+        "add sp, sp, 160\n"
+        "ret");
+}
+#endif
 
 void wait(State state, int line) {
     current->state = state;
@@ -99,9 +119,9 @@ void run_thread() {
 // Lays out a stack as if `switch_stacks` had been called just before `run_thread`.
 void prepare(Thread& thread, unsigned stack) {
     Address top = dispatch->stacks.start + (stack + 1) * (dispatch->stacks.bytes / max_threads);
-    Address* return_address = reinterpret_cast<Address*>(top) - 2;
-    *return_address = reinterpret_cast<Address>(run_thread);
-    thread.stack_pointer = reinterpret_cast<Address>(return_address - saved_registers);
+    Address* frame = reinterpret_cast<Address*>(top) - frame_words;
+    frame[return_address_word] = reinterpret_cast<Address>(run_thread);
+    thread.stack_pointer = reinterpret_cast<Address>(frame);
 }
 
 // Completes one exchange. Where lanes have diverged, the earliest line goes first, so that they meet again.

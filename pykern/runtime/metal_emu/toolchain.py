@@ -19,11 +19,19 @@ from pykern.runtime.metal_emu.source import Entry
 STACK_BYTES = 256 * 1024
 
 _HERE = Path(__file__).parent
-_TARGET = "--target=x86_64-linux-gnu -mf16c -fPIC -nostdinc -fno-strict-aliasing -fno-stack-protector"
+# Both convert halves in hardware, so that no support library is needed.
+_MACHINES = {
+    "x86_64": "--target=x86_64-linux-gnu -mf16c",
+    "aarch64": "--target=aarch64-linux-gnu -fsigned-char",
+}
+_TARGET = f"{_MACHINES.get(platform.machine())} -fPIC -nostdinc -fno-strict-aliasing -fno-stack-protector"
 _LANGUAGE = (
     "-x clcpp -cl-std=clc++2021 -cl-no-stdinc -fdeclspec -fvisibility=hidden -O1"
-    # No double, and every operation rounded by itself.
-    " -Xclang -cl-ext=-cl_khr_fp64,-__opencl_c_fp64 -cl-single-precision-constant -ffp-contract=off"
+    # Half but no double, and the parts of OpenCL that stand in for Metal's address spaces.
+    " -Xclang -cl-ext=-all,+cl_khr_fp16,+__cl_clang_non_portable_kernel_param_types,+__cl_clang_bitfields"
+    ",+__opencl_c_generic_address_space,+__opencl_c_program_scope_global_variables"
+    # Every operation is rounded by itself.
+    " -cl-single-precision-constant -ffp-contract=off"
     # Faults that a GPU would leave undefined call the scheduler, which reports them.
     " -fsanitize=alignment,array-bounds,integer-divide-by-zero -fsanitize-minimal-runtime"
     " -fno-sanitize-recover=all -fno-sanitize-ignorelist -fsanitize-coverage=func,trace-loads,trace-stores"
@@ -47,9 +55,10 @@ _DIAGNOSTICS = [
 @cache
 def zig() -> Path:
     """The compiler, or a LaunchError that says what this machine lacks."""
-    machine = platform.system(), platform.machine()
-    if machine != ("Linux", "x86_64") or "f16c" not in Path("/proc/cpuinfo").read_text().split():
-        raise LaunchError("'metal-emu' needs Linux on x86-64 with F16C", "On a Mac, use 'metal'.")
+    if platform.system() != "Linux" or platform.machine() not in _MACHINES:
+        raise LaunchError("'metal-emu' needs Linux, on x86-64 or AArch64", "On a Mac, use 'metal'.")
+    if platform.machine() == "x86_64" and "f16c" not in Path("/proc/cpuinfo").read_text().split():
+        raise LaunchError("'metal-emu' needs a processor with F16C instructions")
     package = importlib.util.find_spec("ziglang")
     if not package or not package.origin:
         raise LaunchError("'metal-emu' needs a C++ compiler", "Run: pip install 'pykern-dsl[metal-emu]'")
@@ -84,7 +93,7 @@ def compile_kernel(text: str, entry: Entry) -> ctypes.CDLL:
 @cache
 def _version() -> str:
     paths = sorted([*_HERE.glob("*.py"), *_HERE.glob("*.cpp"), *_HERE.glob("include/*")])
-    return disk.key(zig().stat().st_size, [path.read_bytes() for path in paths])
+    return disk.key(_TARGET, zig().stat().st_size, [path.read_bytes() for path in paths])
 
 
 @cache

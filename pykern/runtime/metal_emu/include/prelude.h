@@ -25,6 +25,10 @@
 #define threadgroup __local
 #define thread __private
 
+// Only the launcher calls a kernel, as a plain function. This lets clang drop its OpenCL entry point,
+// whose calling convention AArch64 lacks.
+#define kernel __kernel inline
+
 #include <metal_stdlib>
 
 #include "launch.h"
