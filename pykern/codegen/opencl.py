@@ -18,10 +18,11 @@ _IMAGE_TYPES = {
 }
 _ATOMICS = {"exchange": "xchg", "cas": "cmpxchg"}
 
+# The first read is an atomic too: a plain one would race with other work items' exchanges.
 _FLOAT_ATOMIC = """\
 static inline float {name}(volatile __{space} float* place, float value) {{
     volatile __{space} uint* bits = (volatile __{space} uint*)place;
-    uint seen = *bits, expected;
+    uint seen = atomic_or(bits, 0u), expected;
     do {{
         expected = seen;
         seen = atomic_cmpxchg(bits, expected, as_uint({combine}));

@@ -115,8 +115,12 @@ def test_the_kernel_suite_is_clean_under_oclgrind(tmp_path):
     )
     log = tmp_path / "log"
     variables = {"OCL_ICD_VENDORS": str(tmp_path), "OCLGRIND_DATA_RACES": "1", "OCLGRIND_LOG": str(log)}
+    # Oclgrind cannot run all that LLVM's optimiser produces, and checks more of the program without it.
+    variables["OCLGRIND_BUILD_OPTIONS"] = "-cl-opt-disable"
     # Drivers that came with pyopencl are still listed, and before it.
     find = "import pykern; print(*(d.name for d in pykern.devices() if 'Oclgrind' in d.description.name))"
-    (name,) = subprocess.check_output([sys.executable, "-c", find], cwd=ROOT, env=os.environ | variables).split()
+    (name,) = subprocess.check_output(
+        [sys.executable, "-c", find], cwd=ROOT, env=os.environ | variables
+    ).split()
     run_suite(*SUITE, "--devices", name.decode(), **variables)
     assert log.read_text() == ""
