@@ -9,7 +9,15 @@ from functools import partial, reduce
 from pykern.errors import CompileError
 from pykern.frontend.conversions import common_type, convert, integer, resolve_type
 from pykern.frontend.tracer import FUNCTIONS, Tracer, implements
-from pykern.frontend.values import MAX_SEQUENCE, Record, Value, constant_integer, describe, known
+from pykern.frontend.values import (
+    MAX_SEQUENCE,
+    Record,
+    Value,
+    constant_integer,
+    describe,
+    known,
+    map_expressions,
+)
 from pykern.ir import build, walk
 from pykern.ir.nodes import Atomic, Buffer, Constant, Expression, Load, Operation, Parameter, Source, Store
 from pykern.ir.signature import ArrayType
@@ -77,7 +85,10 @@ class ArrayView(Record):
                 "Loop over range(len(array)) and index it.",
             )
         tracer.spend(length)
-        return tuple(self.get_item(tracer, position) for position in range(length))
+        view = map_expressions(self, partial(tracer.temporary, "row"))
+        elements = tuple(view.get_item(tracer, position) for position in range(length))
+        tracer.unread.update(element for element in elements if isinstance(element, Load))
+        return elements
 
     def operate(self, tracer: Tracer, name: str, operands: tuple[Value, ...]) -> Value:
         raise CompileError(

@@ -16,7 +16,7 @@ from pykern.frontend import maths, names, operators, sequences
 from pykern.frontend.conversions import truth, typed
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.source import Definition, definition_of
-from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, syntax
+from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax
 from pykern.frontend.values import (
     Method,
     Special,
@@ -345,6 +345,22 @@ def _result(tracer: Tracer, name: str, frame: Frame, region: Region) -> Value:
         edge.block.append(Leave((), region))
     tracer.emit(region)
     return result
+
+
+@implements(map)
+def _map(tracer: Tracer, function: Value, *iterables: Value) -> Value:
+    rows = zip(*(sequences.items(tracer, iterable) for iterable in iterables))
+    return tuple(tracer.in_order(call(tracer, function, list(row), {}) for row in rows))
+
+
+@implements(functools.reduce)
+def _reduce(tracer: Tracer, function: Value, iterable: Value, /, *initial: Value) -> Value:
+    values = map_expressions((*initial[:1], *sequences.items(tracer, iterable)), tracer.loaded)
+    if not values:
+        raise CompileError("reduce needs at least one value")
+    return functools.reduce(
+        lambda *pair: operators.reusable(tracer, call(tracer, function, list(pair), {})), values
+    )
 
 
 def _operator_function(name: str, tracer: Tracer, left: Value, right: Value, /) -> Value:

@@ -10,7 +10,7 @@ from pykern.errors import CompileError
 from pykern.frontend import names, operators, sequences, sums
 from pykern.frontend.arrays import ArrayView
 from pykern.frontend.conversions import common_type, convert, typed
-from pykern.frontend.sequences import Range
+from pykern.frontend.sequences import Range, Zipped
 from pykern.frontend.statements import assign
 from pykern.frontend.tracer import Edge, Exits, Tracer, syntax
 from pykern.frontend.values import Unusable, Value, identical, is_literal, map_expressions
@@ -44,17 +44,30 @@ def _refuse_else(node: ast.For | ast.While) -> None:
         raise CompileError("a loop's else clause is not supported in a kernel", "Set a flag before break.")
 
 
+def _iterates_lazily(node: ast.expr) -> bool:
+    """Whether a generator or a map reaches the loop through nothing but other iterators."""
+    if not isinstance(node, ast.Call):
+        return isinstance(node, ast.GeneratorExp)
+    name = ast.unparse(node.func).rpartition(".")[2]
+    return name == "map" or (name in ("zip", "enumerate", "unroll") and any(map(_iterates_lazily, node.args)))
+
+
 @syntax(ast.For)
 def _for(tracer: Tracer, node: ast.For) -> bool:
     _refuse_else(node)
-    sequence = sequences.consumed(tracer, node.iter)
+    sequence = tracer.visit(node.iter)
+    if _iterates_lazily(node.iter):
+        raise CompileError(
+            "a loop cannot run over a generator or a map, whose items Python computes as it goes",
+            "Use a list comprehension.",
+        )
     if isinstance(sequence, range):
         if not sequence:
             return False
         _counted(tracer, node, Range(sequence.start, sequence.stop, sequence.step), always_runs=True)
     elif isinstance(sequence, Range):
         _counted(tracer, node, sequence, always_runs=False)
-    elif isinstance(sequence, ArrayView):
+    elif isinstance(sequence, ArrayView | Zipped):
         view = map_expressions(sequence, partial(tracer.temporary, "row"))
         length = view.length(tracer)
         _counted(tracer, node, Range(0, length, 1), isinstance(length, int), partial(view.get_item, tracer))
@@ -210,7 +223,9 @@ class _Loop:
 
 def _unrolled(tracer: Tracer, node: ast.For, items: tuple[Value, ...]) -> bool:
     frame, changed = tracer.frame, names.changed_names(node)
-    items = map_expressions(items, partial(tracer.temporary, "item"))
+    items = map_expressions(
+        items, lambda part: part if part in tracer.unread else tracer.temporary("item", part)
+    )
     carried = [name for name in changed if name in frame.names]
     breaks: list[Edge] = []
     with tracer.nested() as body:

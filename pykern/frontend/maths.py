@@ -74,7 +74,7 @@ def _float_absolute(tracer: Tracer, value: Value, /) -> Value:
     return _absolute(tracer, operators.binary(tracer, "mul", value, 1.0))
 
 
-@implements(pow)
+@implements(pow, np.power)
 def _power(tracer: Tracer, base: Value, exp: Value) -> Value:
     return operators.binary(tracer, "pow", base, exp)
 
@@ -102,6 +102,9 @@ for _name, _same_type, _to_integer in (
 ):
     FUNCTIONS[_same_type] = FUNCTIONS[getattr(np, _name)] = partial(_round, _name)
     FUNCTIONS[_to_integer] = partial(_round_to_integer, _name)
+
+
+FUNCTIONS[np.round] = FUNCTIONS[np.rint]
 
 
 @implements(math.isnan, maths.isnan, np.isnan)
@@ -136,9 +139,18 @@ FUNCTIONS[min] = FUNCTIONS[maths.min] = partial(extreme, "min")
 FUNCTIONS[max] = FUNCTIONS[maths.max] = partial(extreme, "max")
 
 
-@implements(maths.clamp)
+@implements(maths.clamp, np.clip)
 def _clamp(tracer: Tracer, value: Value, low: Value, high: Value) -> Value:
     return extreme("min", tracer, extreme("max", tracer, value, low), high)
+
+
+def _numpy_extreme(name: str, tracer: Tracer, first: Value, second: Value, /) -> Value:
+    """NumPy's rule: a NaN on either side wins."""
+    first, second = operators.reusable(tracer, (first, second))
+    return where(tracer, _is_nan(tracer, second), second, extreme(name, tracer, first, second))
+
+
+FUNCTIONS[np.minimum], FUNCTIONS[np.maximum] = partial(_numpy_extreme, "min"), partial(_numpy_extreme, "max")
 
 
 def _accumulated(tracer: Tracer, value: Value) -> Value:

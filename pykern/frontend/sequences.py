@@ -13,7 +13,7 @@ from pykern.frontend import names, operators
 from pykern.frontend.arrays import ArrayView, Slice
 from pykern.frontend.conversions import common_type, convert, integer
 from pykern.frontend.dependencies import constant_key, is_plain
-from pykern.frontend.tracer import Frame, Tracer, implements, syntax
+from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax
 from pykern.frontend.values import (
     Record,
     Special,
@@ -25,9 +25,11 @@ from pykern.frontend.values import (
     is_literal,
     is_number,
     known,
+    map_expressions,
 )
 from pykern.ir import build
 from pykern.ir.nodes import Bounded, Buffer, Constant, Expression
+from pykern.ir.types import float64
 from pykern.language import intrinsics
 
 LANE_NAMES = "xyzw"
@@ -59,8 +61,15 @@ def range_length(values: range) -> int:
     return max(0, -((values.start - values.stop) // values.step))
 
 
-@implements(intrinsics.unroll, tuple, list)
-def items(tracer: Tracer, value: Value = (), /) -> tuple[Value, ...]:
+@implements(tuple, list)
+def _collected(tracer: Tracer, value: Value = (), /) -> tuple[Value, ...]:
+    return map_expressions(
+        items(tracer, value), lambda part: tracer.loaded(part) if part in tracer.unread else part
+    )
+
+
+@implements(intrinsics.unroll)
+def items(tracer: Tracer, value: Value, /) -> tuple[Value, ...]:
     """The elements of a sequence of constant length."""
     if isinstance(value, Range):
         raise CompileError(
@@ -90,13 +99,44 @@ def _length(tracer: Tracer, value: Value, /) -> Value:
     return range_length(value) if isinstance(value, range) else len(value)
 
 
+@dataclass(eq=False)
+class Zipped(Record):
+    """`zip` or `enumerate` over arrays of run-time length. A column is an array, or a number to count from."""
+
+    columns: tuple[Value, ...]
+    description = "a loop over an array argument"
+
+    def length(self, tracer: Tracer) -> Value:
+        lengths = [column.length(tracer) for column in self.columns if isinstance(column, Special)]
+        return FUNCTIONS[min](tracer, tuple(lengths))
+
+    def get_item(self, tracer: Tracer, index: Value) -> Value:
+        return tuple(
+            column.get_item(tracer, index)
+            if isinstance(column, Special)
+            else operators.binary(tracer, "add", column, index)
+            for column in self.columns
+        )
+
+
+def _has_run_time_length(tracer: Tracer, value: Value) -> bool:
+    return isinstance(value, Zipped) or (
+        isinstance(value, ArrayView) and not is_literal(value.length(tracer))
+    )
+
+
 @implements(enumerate)
 def _enumerate(tracer: Tracer, iterable: Value, start: Value = 0) -> Value:
-    return tuple(enumerate(items(tracer, iterable), constant_integer(start, "start")))
+    first = constant_integer(start, "start")
+    if _has_run_time_length(tracer, iterable):
+        return Zipped((first, iterable))
+    return tuple(enumerate(items(tracer, iterable), first))
 
 
 @implements(zip)
 def _zip(tracer: Tracer, *sequences: Value, strict: Value = False) -> Value:
+    if sequences and not strict and all(_has_run_time_length(tracer, sequence) for sequence in sequences):
+        return Zipped(sequences)
     rows = [items(tracer, sequence) for sequence in sequences]
     if strict and len(set(map(len, rows))) > 1:
         raise CompileError(f"these sequences differ in length: {', '.join(str(len(row)) for row in rows)}")
@@ -129,7 +169,7 @@ def spread(tracer: Tracer, elements: list[ast.expr]) -> Iterator[Value]:
     """Traces `elements` one at a time, unpacking the starred ones."""
     for element in elements:
         if isinstance(element, ast.Starred):
-            yield from items(tracer, consumed(tracer, element.value))
+            yield from _collected(tracer, consumed(tracer, element.value))
         else:
             yield tracer.visit(element)
 
@@ -301,6 +341,10 @@ def _table(tracer: Tracer, elements: tuple[Value, ...]) -> Buffer | None:
     if not flat or not all(is_literal(known(item)) for item in flat):
         return None
     type = common_type(tracer, flat)
+    # A run-time index hides the context, so literals keep their digits wherever float64 is in use.
+    arguments = [getattr(argument, "element", argument) for argument in tracer.signature.arguments]
+    if any(argument is float64 for argument in arguments) and type.is_float and all(map(is_literal, flat)):
+        type = float64
     values = tuple(item.value if isinstance(item, Constant) else item for item in flat)
     key = type, tuple(shape), constant_key(values)
     if key not in tracer.tables:

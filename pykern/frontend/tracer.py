@@ -125,6 +125,8 @@ class Tracer:
         # The body of each loop, with what it carries from one iteration to the next.
         self.loops: list[tuple[Block, list[Variable]]] = []
         self.tables: dict[Any, nodes.Buffer] = {}
+        # Array elements that an iterator has yet to reach, so a loop reads each when it gets there.
+        self.unread: set[Expression] = set()
         self.definitions: dict[FunctionType, Any] = {}
         self._steps = 0
         self._effects = 0

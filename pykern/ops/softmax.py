@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -97,10 +98,7 @@ def _share(src: pk.Tensor, x: Any, y: Any, b: Any, first: Any, count: int) -> tu
 
 
 def _largest(values: Any) -> Any:
-    lanes = values[0]
-    for value in values[1:]:
-        lanes = pk.fmax(lanes, value)
-    return pk.fmax(pk.fmax(lanes.x, lanes.y), pk.fmax(lanes.z, lanes.w))
+    return reduce(pk.fmax, reduce(pk.fmax, values))
 
 
 def _weight(logit: Any, peak: Any) -> Any:

@@ -136,14 +136,15 @@ def test_literals_take_their_context(device):
         wide[4] = h[0] * 100000.0
         wide[5] = small[0] + 300
         wide[6] = pk.int32(small[0]) * 2**33
+        wide[7] = (0.1, 0.7)[small[0] % 2]
 
-    wide, arguments = np.ones(7), (np.full(1, 2, np.float16), np.full(1, 250, np.uint8))
+    wide, arguments = np.ones(8), (np.full(1, 2, np.float16), np.full(1, 250, np.uint8))
     if not device.description.float64:
         with pytest.raises(pk.CompileError, match="no float64"):
             literals[1](wide, *arguments)
         return
     literals[1](wide, *arguments)
-    assert wide.tolist() == [math.pi, 0.1, math.e, 1, 200000, 550, 250 * 2**33]
+    assert wide.tolist() == [math.pi, 0.1, math.e, 1, 200000, 550, 250 * 2**33, 0.1]
 
 
 UNARY = {

@@ -100,8 +100,10 @@ def test_ranges(matches_python):
             out[n, 6] += 1
         for value in a:
             out[n, 7] += value * n
+        for k, (value, other) in enumerate(zip(a, out[n]), 2):
+            out[n, 8] += k * value - other
 
-    matches_python(ranges, VALUES, -8, columns=8)
+    matches_python(ranges, VALUES, -8, columns=9)
 
 
 def test_names_outlive_their_loop(matches_python):
@@ -235,8 +237,10 @@ def test_helpers(matches_python):
         out[n, 5] = shifted(1)
         out[n, 6] = compose(sign, lambda value: value - 3)(a[n])
         out[n, 7] = Point(a[n], 2).cross(Point(y=n, x=5))
+        out[n, 8] = functools.reduce(lambda total, digit: 3 * total + digit, map(sign, (v, a[n], -n)), 7)
+        out[n, 9] = np.maximum(a[n], 1) + np.minimum(2, a[n]) + np.clip(a[n], -2, 4) + np.power(a[n], 3)
 
-    matches_python(helpers, VALUES, columns=8)
+    matches_python(helpers, VALUES, columns=10)
 
 
 PRIMES = (2, 3, 5, 7, 11, 13, 17, 19)

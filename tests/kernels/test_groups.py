@@ -174,6 +174,23 @@ def test_uniform_branches_may_hold_barriers(device):
     assert out.tolist() == [120, 0, 632]
 
 
+def test_a_loop_reads_each_element_when_it_gets_there(device):
+    @pk.kernel
+    def running(out):
+        live, copied = pk.private_array(4, int), pk.private_array(4, int)
+        for k in range(4):
+            live[k] = copied[k] = 1
+        for k, value in enumerate(live):
+            live[(k + 1) % 4] += value
+        for k, value in enumerate(tuple(copied)):
+            copied[(k + 1) % 4] += value
+        out[0:4], out[4:8] = live[0:4], copied[0:4]
+
+    out = np.zeros(8, np.int32)
+    running[1](out)
+    assert out.tolist() == [5, 2, 3, 4, 2, 2, 2, 2]
+
+
 def test_private_arrays(device):
     @pk.kernel
     def histogram(a, out):
