@@ -27,7 +27,7 @@ Candidate = TypeVar("Candidate")
 _SECONDS = 5e-4
 _MEASUREMENTS = 3
 # A candidate must beat an earlier one by more than the noise.
-_MARGIN = 0.98
+_MARGIN = 0.97
 
 
 class Trial(NamedTuple):
@@ -56,17 +56,20 @@ def fastest(
     def search() -> bytes:
         from tqdm import tqdm
 
-        best, best_seconds, errors = None, math.inf, []
-        for index, candidate in enumerate(
-            tqdm(candidates, f"Tuning {label}", leave=False, delay=1, disable=None)
-        ):
+        best, best_trial, best_seconds, errors = None, None, math.inf, []
+        progress = tqdm(candidates, f"Tuning {label}", leave=False, delay=1, disable=None)
+        for index, candidate in enumerate(progress):
             try:
-                seconds = measure(device, prepare(candidate), give_up=2 * best_seconds)
+                trial = prepare(candidate)
+                seconds = measure(device, trial, give_up=2 * best_seconds)
             except (CompileError, LaunchError) as error:
                 errors.append(error)
                 continue
+            if best_trial and seconds < _MARGIN * best_seconds:
+                # Clocks and load drift, so the leader runs again beside its challenger.
+                best_seconds = min(best_seconds, measure(device, best_trial))
             if seconds < _MARGIN * best_seconds:
-                best, best_seconds = index, seconds
+                best, best_trial, best_seconds = index, trial, seconds
         if best is None:
             errors[0].add_note(
                 f"None of the {len(candidates)} candidates for {label} runs; this is the first one's error."

@@ -11,9 +11,13 @@ def trials(monkeypatch, tmp_path):
     """Empties the disk cache, and lists the trials that are timed."""
     monkeypatch.setenv("PYKERN_CACHE_DIR", str(tmp_path))
     timed, measure = [], tuning.measure
-    monkeypatch.setattr(
-        tuning, "measure", lambda *given, **more: timed.append(given) or measure(*given, **more)
-    )
+
+    def spy(device, trial, **options):
+        if trial not in timed:
+            timed.append(trial)
+        return measure(device, trial, **options)
+
+    monkeypatch.setattr(tuning, "measure", spy)
     return timed
 
 
