@@ -7,6 +7,7 @@ TF32 off and its own tuning on, in the better of its two layouts. Every result i
 from __future__ import annotations
 
 import argparse
+import ctypes
 import multiprocessing
 import os
 import statistics
@@ -165,9 +166,14 @@ def cudnn_seconds(layer: Layer, x: Any, weights: Any) -> float:
 
 
 def tinygrad_seconds(layer: Layer, x: np.ndarray, weights: np.ndarray, expected: np.ndarray) -> float:
-    os.environ["DEV"] = "CL"
-    from tinygrad import Device, Tensor, TinyJit
+    import pyopencl
 
+    # It would take the first platform's device, from a loader of its own finding. This gives it ours.
+    os.environ.update(DEV="CL", OPENCL_PATH=pyopencl._cl.__file__)
+    from tinygrad import Device, Tensor, TinyJit
+    from tinygrad.runtime import ops_cl
+
+    ops_cl.CLDevice.device_ids = [ctypes.cast(pk.device("opencl").handle.int_ptr, ops_cl.cl.cl_device_id)]
     device = Device["CL"]
     operands = Tensor(x).realize(), Tensor(weights).realize()
     run = TinyJit(lambda x, weights: x.conv2d(weights, groups=layer.groups, **layer.attributes).realize())

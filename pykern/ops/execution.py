@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from itertools import combinations, starmap
 from typing import Any
 
 import pykern as pk
 from pykern.ops.plan import Plan, Value, Weights
+from pykern.runtime import storage
+from pykern.runtime.arguments import argument_key, is_same_memory
 from pykern.runtime.driver import Device
 
 
@@ -24,14 +27,7 @@ def upload(weights: Weights, device: Device) -> pk.Tensor | pk.Array:
 
 
 def allocate(value: Value, device: Device) -> pk.Tensor:
-    descriptor = value.descriptor
-    return pk.empty(
-        descriptor.shape,
-        precision=descriptor.precision,
-        dtype=descriptor.dtype,
-        storage=descriptor.storage,
-        device=device,
-    )
+    return pk.Tensor(value.descriptor, device, storage.allocate(value.descriptor, device))
 
 
 class Executable:
@@ -45,12 +41,23 @@ class Executable:
         self.nbytes = sum(item.data.nbytes for item in weights)
         self._uploaded = {item: upload(item, device) for item in weights}
         self._produced = [value for value in values if value not in inputs]
+        self._arguments = [step.kernel.match(step.arguments, {}) for step in plan.steps]
+        self._replays: dict[Hashable, list[Callable[..., bool]]] = {}
 
     def run(self, tensors: Sequence[pk.Tensor]) -> tuple[pk.Tensor, ...]:
         memory = self._memory(tensors)
-        for step in self.plan.steps:
-            arguments = _resolved(step.arguments, memory)
-            step.kernel[step.grid](*arguments, group=step.group, precision=step.precision, device=self.device)
+        calls = [_resolved(arguments, memory) for arguments in self._arguments]
+        # A plan's constants never change, and comparing them at each launch would cost more than the launch.
+        key = *map(argument_key, tensors), *starmap(is_same_memory, combinations(tensors, 2))
+        if key not in self._replays:
+            self._replays[key] = [
+                step.kernel._launch(
+                    step.grid, values, step.group, step.precision, self.device, False
+                ).replayer()
+                for step, values in zip(self.plan.steps, calls)
+            ]
+        for replay, values in zip(self._replays[key], calls):
+            replay(*values, verify=False)
         return tuple(memory[value] for value in self.plan.outputs)
 
     def bind(
@@ -76,5 +83,5 @@ class Executable:
         return {**self._uploaded, **produced, **dict(zip(self.inputs, tensors))}
 
 
-def _resolved(arguments: tuple[Any, ...], memory: dict[Value | Weights, Any]) -> list[Any]:
+def _resolved(arguments: Sequence[Any], memory: dict[Value | Weights, Any]) -> list[Any]:
     return [memory[item] if isinstance(item, Value | Weights) else item for item in arguments]
