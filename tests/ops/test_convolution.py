@@ -245,6 +245,13 @@ def test_long_sums_do_not_stall_in_half(device):
     assert pk.ops.conv2d(x, np.ones((1, 1, 1, 4096))).numpy().item() == 4096
 
 
+def test_biases_and_depthwise_taps_are_as_wide_as_the_sums():
+    x = pk.tensor(np.ones((1, 1, 1, 1)), precision="f32_f16", device="interpret")
+    for convolve in (pk.ops.conv2d, pk.ops.depthwise_conv2d, pk.ops.transposed_conv2d):
+        assert convolve(x, np.full((1, 1, 1, 1), 2048), [-2048.5]).numpy().item() == -0.5
+    assert pk.ops.depthwise_conv2d(x, np.full((1, 1, 1, 1), 2048.5), [-2048]).numpy().item() == 0.5
+
+
 def test_an_empty_batch(device):
     x = pk.empty((0, 4, 4, 4), device=device)
     assert pk.ops.conv2d(x, np.ones((2, 3, 3, 4))).numpy().shape == (0, 2, 2, 2)

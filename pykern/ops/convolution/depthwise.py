@@ -14,6 +14,7 @@ from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
 from pykern.ops.convolution.filters import (
     as_choice,
+    at_full_width,
     checked_bias,
     checked_input,
     checked_weights,
@@ -24,7 +25,7 @@ from pykern.ops.convolution.kernel import divide, vector
 from pykern.ops.convolution.parameters import LARGEST_BLOCK, Problem, ceil_div, slices_abreast
 from pykern.ops.op import Choice, op
 from pykern.ops.operands import result
-from pykern.ops.plan import Plan, Step, Value, Weights
+from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.window import Axis, Padding, Pair, sliding_window
 
 # The most taps, and the most multiplications of texels, that the blocked kernel unrolls.
@@ -197,7 +198,7 @@ def depthwise_conv2d(
     abreast = slices_abreast(device, dst.slices) if p.method == "rows" else 1
     table = padded(np.vstack([taps, checked_bias(bias, dst.channels, filters)]), 1, 4 * abreast)
     bundles = table.reshape(window.taps + 1, -1, 4 * abreast).transpose(1, 0, 2)
-    packed = np.array(bundles, dst.dtype, order="C").reshape(-1)
+    packed = at_full_width(bundles, dst)
 
     y, linear, flops = (
         result(device, problem.src, dst.shape),
@@ -206,10 +207,10 @@ def depthwise_conv2d(
     )
     if p.method == "rows":
         run = max(min(p.block[0], dst.width), 1), p.block[1]
-        rows = (x, Weights(packed), y, window, len(filters), run, footprint(window.x, run[0]))
+        rows = (x, packed, y, window, len(filters), run, footprint(window.x, run[0]))
         grid = ceil_div(dst.width, run[0]) * abreast, ceil_div(dst.height, run[1]) * dst.batch, len(bundles)
         return Plan((Step(depthwise_rows, grid, rows, (abreast,), flops),), (y,))
-    arguments: tuple[Any, ...] = (x, Weights(packed), y, window, len(filters), linear)
+    arguments: tuple[Any, ...] = (x, packed, y, window, len(filters), linear)
     kernel, block = depthwise_general, (1, 1)
     if p.method == "blocked":
         kernel, block = depthwise_blocked, p.block

@@ -13,7 +13,7 @@ from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.convolution.defaults import default_parameters, plain_parameters
-from pykern.ops.convolution.filters import padded
+from pykern.ops.convolution.filters import at_full_width, padded
 from pykern.ops.convolution.kernel import KERNELS, Form
 from pykern.ops.convolution.parameters import Parameters, Problem, ceil_div
 from pykern.ops.plan import Step, Value, Weights
@@ -46,14 +46,13 @@ def convolution_step(
     _, outputs, taps, inputs = weights.shape
     whole_stages = p.weights != "local" and problem.src_slices % p.stage == 0
     form = Form(problem.window, problem.groups, problem.weights_per_row, min(4, inputs), whole_stages)
-    dtype = problem.dst.dtype
-    packed = pack_weights(weights, problem.groups, p.tile_slices, p.stage, p.layout, dtype)
-    biases = padded(bias.reshape(problem.groups, -1), 1, 4 * p.tile_slices).astype(dtype).reshape(-1)
+    packed = pack_weights(weights, problem.groups, p.tile_slices, p.stage, p.layout, problem.dst.dtype)
+    biases = at_full_width(padded(bias.reshape(problem.groups, -1), 1, 4 * p.tile_slices), problem.dst)
     memory = "constant" if p.weights == "constant" else "global"
     return Step(
         KERNELS[p.simd or 32],
         (groups[0] * p.items, groups[1], groups[2]),
-        (src, Weights(packed, memory=memory), Weights(biases), dst, form, p),
+        (src, Weights(packed, memory=memory), biases, dst, form, p),
         group=(p.items, 1, 1),
         flops=2 * problem.positions * outputs * taps * inputs,
     )

@@ -13,7 +13,7 @@ import numpy as np
 
 from pykern.errors import LaunchError
 from pykern.ir.tensor import TensorDescriptor
-from pykern.ops.plan import Value
+from pykern.ops.plan import Value, Weights
 
 
 def checked_input(x: Any) -> TensorDescriptor:
@@ -59,6 +59,15 @@ def padded(array: np.ndarray, *multiples: int) -> np.ndarray:
     """`array` with zeros appended until the length of each axis is a multiple of its entry in `multiples`."""
     widths = [(0, -length % multiple) for length, multiple in zip(array.shape, multiples, strict=True)]
     return np.pad(array, widths) if any(after for _, after in widths) else array
+
+
+def at_full_width(array: np.ndarray, dst: TensorDescriptor) -> Weights:
+    """Small weights, flat and as wide as the sums.
+
+    Folded batch normalisation makes biases and depthwise taps that nearly cancel, and half spoils those.
+    """
+    assert dst.precision is not None
+    return Weights(np.array(array, dst.precision.accum.dtype, order="C").reshape(-1))
 
 
 def forced_fields(parameters: Any, *records: type) -> list[dict[str, Any]]:

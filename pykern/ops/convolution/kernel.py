@@ -66,7 +66,7 @@ def convolution(
     own_positions, own_slices, part = find_block(p)
     totals = pk.private_array((p.positions, p.slices), pk.accum4)
     for j in pk.unroll(range(p.slices)):
-        start = vector(bias, tile_s * p.tile_slices + own_slices[j]) if part == 0 else pk.flt4(0)
+        start = vector(bias, tile_s * p.tile_slices + own_slices[j]) if part == 0 else pk.accum4(0)
         for i in pk.unroll(range(p.positions)):
             totals[i, j] = start
 

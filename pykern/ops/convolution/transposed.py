@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 import pykern as pk
@@ -18,6 +17,7 @@ from pykern.ir.device import DeviceDescription
 from pykern.ops.convolution.direct import pack_weights
 from pykern.ops.convolution.filters import (
     as_choice,
+    at_full_width,
     checked_bias,
     checked_input,
     checked_weights,
@@ -121,7 +121,7 @@ def transposed_conv2d(
 
     packed = pack_weights(filters.reshape(1, outputs, -1, inputs), 1, slices, 1, "I4O4", dst.dtype)
     y = result(device, src, dst.shape)
-    arguments = x, Weights(packed), Weights(np.array(padded(biases, 4 * slices), dst.dtype)), y, window, block
+    arguments = x, Weights(packed), at_full_width(padded(biases, 4 * slices), dst), y, window, block
     grid = width * dst.batch, ceil_div(height, rows * strides[0]) * strides[0], ceil_div(dst.slices, slices)
     flops = 2 * src.batch * src.height * src.width * filters.size
     return Plan((Step(transposed_convolution, grid, arguments, flops=flops),), (y,))

@@ -14,10 +14,10 @@ import pykern as pk
 from pykern.ir.device import DeviceDescription
 from pykern.ops.convolution import nvidia
 from pykern.ops.convolution.direct import convolution_step, resolve
-from pykern.ops.convolution.filters import padded
+from pykern.ops.convolution.filters import at_full_width, padded
 from pykern.ops.convolution.kernel import vector
 from pykern.ops.convolution.parameters import Problem, ceil_div
-from pykern.ops.plan import Step, Value, Weights
+from pykern.ops.plan import Step, Value
 from pykern.ops.window import Window
 
 Matrix = tuple[tuple[float, ...], ...]
@@ -177,7 +177,7 @@ def winograd_steps(
     outputs, _, _, inputs = weights.shape
     taps = weights.transpose(1, 2, 0, 3).reshape(9, -1)
     sets = (np.kron(_FILTER, _FILTER) @ taps).reshape(36, outputs, 1, inputs)
-    biases = Weights(padded(bias, 4).astype(problem.dst.dtype))
+    biases = at_full_width(padded(bias, 4), problem.dst)
 
     first = winograd_input_tile if transforms.input_transform == "tile" else winograd_input_row
     first_grid = inner.columns, 1 if transforms.input_transform == "tile" else 6, inner.src_slices
