@@ -11,6 +11,7 @@ from pykern.ir.passes import fuse
 from pykern.ir.signature import Signature
 from pykern.ops.plan import Step, Value, Weights
 from pykern.runtime.arguments import triple
+from pykern.runtime.compilation import remembered
 
 if TYPE_CHECKING:
     from pykern.runtime.kernel import Kernel
@@ -21,12 +22,15 @@ def accesses(step: Step) -> fuse.Accesses:
     signature = kernel._signature(
         values, triple(step.grid, "grid", 0), step.group, step.precision, False, False
     )
-    slot = _slot(kernel, signature)
-    if not slot or not slot[0][0]():
-        constants = kernel._constants(values)
+    constants, slot = kernel._constants(values), _slot(kernel, signature)
+
+    def produce() -> tuple[fuse.Accesses, Dependencies]:
         dependencies = Dependencies([*kernel.roots, *constants])
-        found = fuse.accesses(kernel.trace(signature, constants, dependencies))
-        slot[:] = [(dependencies.guard(), found)]
+        return fuse.accesses(kernel.trace(signature, constants, dependencies)), dependencies
+
+    if not slot or not slot[0][0]():
+        found, dependencies = remembered(kernel, signature, constants, "accesses", produce)
+        slot[:] = [(dependencies.guard(), fuse.Accesses(*found))]
     return slot[0][1]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pykern import codegen
@@ -44,31 +44,42 @@ def compile_kernel(
 def compile_cached(
     kernel: Kernel, signature: Signature, constants: Sequence[Any], language: str, device: DeviceDescription
 ) -> tuple[Code, Dependencies]:
-    """`compile_kernel`, skipped if an earlier run read the same things and found the same values.
+    """`compile_kernel`, through the disk cache."""
+
+    def produce() -> tuple[Any, Dependencies]:
+        code, dependencies = compile_kernel(kernel, signature, constants, language, device)
+        return [code.interface.to_json(), code.text], dependencies
+
+    described = dataclasses.replace(device, extensions=sorted(device.extensions))  # type: ignore[arg-type]
+    (interface, text), dependencies = remembered(kernel, signature, constants, (language, described), produce)
+    return Code(Interface.from_json(interface), text, None), dependencies
+
+
+def remembered(
+    kernel: Kernel,
+    signature: Signature,
+    constants: Sequence[Any],
+    purpose: object,
+    produce: Callable[[], tuple[Any, Dependencies]],
+) -> tuple[Any, Dependencies]:
+    """What `produce` makes of a trace, as JSON, skipped if an earlier run read the same things and values.
 
     The first entry lists what the front end read. Reading that again gives the key of the second.
     """
     roots = [*kernel.roots, *constants]
     types: Any = tuple(None if isinstance(type, ConstType) else type for type in signature.arguments)
-    described = dataclasses.replace(device, extensions=sorted(device.extensions))  # type: ignore[arg-type]
     first_key = cache.key(
-        cache.compiler_version(),
-        language,
-        described,
-        signature._replace(arguments=types),
-        Dependencies(roots).root_key,
+        cache.compiler_version(), purpose, signature._replace(arguments=types), Dependencies(roots).root_key
     )
     records = json.loads(cache.read(first_key) or b"[]")
     for steps in records:
         dependencies = Dependencies(roots)
         if dependencies.replay(steps) and (entry := cache.read(cache.key(first_key, dependencies.key))):
-            interface, text = json.loads(entry)
-            return Code(Interface.from_json(interface), text, None), dependencies
-    code, dependencies = compile_kernel(kernel, signature, constants, language, device)
-    cache.write(
-        cache.key(first_key, dependencies.key), json.dumps([code.interface.to_json(), code.text]).encode()
-    )
+            return json.loads(entry), dependencies
+    result, dependencies = produce()
+    entry = json.dumps(result).encode()
+    cache.write(cache.key(first_key, dependencies.key), entry)
     steps = [list(step) for step in dependencies.steps]
     if steps not in records:
         cache.write(first_key, json.dumps([steps, *records][:_KEPT_RECORDS]).encode())
-    return code, dependencies
+    return json.loads(entry), dependencies
