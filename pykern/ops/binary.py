@@ -11,7 +11,7 @@ from pykern.ir.device import DeviceDescription
 from pykern.ops.elementwise import broadcast, broadcast_shape, read_broadcast
 from pykern.ops.op import op
 from pykern.ops.operands import ANY, BOOLS, FLOATS, NUMBERS, Operand, common, converted, result, single
-from pykern.ops.places import position
+from pykern.ops.places import position, texel_type
 from pykern.ops.plan import Plan, Value
 
 Function = Callable[[Any, Any], Any]
@@ -21,7 +21,7 @@ Function = Callable[[Any, Any], Any]
 def binary(left: Any, right: Any, dst: pk.Tensor, function: pk.Const, repeated: pk.Const) -> None:
     """Each of `left` and `right` is a tensor or a scalar."""
     # Ones in the padding lanes keep an integer division from meeting a zero that is not in the data.
-    fill = 1 if dst.dtype.is_integer else 0
+    fill = 1 if texel_type(dst).is_integer else 0
     value = function(read_broadcast(left, repeated[0]), read_broadcast(right, repeated[1], fill))
     x, y, s = position()
     dst.Write(value, x, y, s)

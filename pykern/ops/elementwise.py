@@ -30,7 +30,7 @@ from pykern.ops.operands import (
     shape_of,
     single,
 )
-from pykern.ops.places import position
+from pykern.ops.places import position, texel_type
 from pykern.ops.plan import Plan, Value
 
 # Tensors that one launch of `add_tensors` takes: far inside every device's limit.
@@ -114,7 +114,7 @@ def add_tensors(
 ) -> None:
     """`narrow` has an entry for each source in use: whether it has fewer slices than `dst`."""
     x, y, s = position()
-    total = pk.accum4(0) if dst.dtype.is_float else dst.dtype.with_lanes(4)(0)
+    total = pk.accum4(0) if texel_type(dst).is_float else texel_type(dst)(0)
     for src, is_narrow in zip((src0, src1, src2, src3, src4, src5, src6, src7), narrow):
         if not is_narrow or s < src.Slices():
             total += src.Read(x, y, s)

@@ -26,24 +26,25 @@ from pykern.ops.operands import (
     shape_of,
     single,
 )
-from pykern.ops.places import CHANNELS, Place, assemble, fetch, position, replaced, shape
+from pykern.ops.places import CHANNELS, Place, position, replaced, shape, texel_type
 from pykern.ops.plan import Plan, Value
+from pykern.ops.walks import walked
 
 
 @pk.kernel
 def gather_along(
-    src: pk.Tensor, indices: pk.Tensor, dst: pk.Tensor, axis: pk.Const, index_axis: pk.Const
+    dst: pk.Tensor, walk: pk.Const, src: pk.Tensor, indices: pk.Tensor, axis: pk.Const, index_axis: pk.Const
 ) -> None:
-    whole = axis != CHANNELS
     length = shape(src)[axis]
 
     def element(place: Place) -> Any:
-        index = fetch(indices, replaced((0, 0, 0, 0), index_axis, place[axis]), whole=False)
+        b, y, x, c = replaced((0, 0, 0, 0), index_axis, place[axis])
+        index = indices.ReadPerChannel(x, y, c, b=b)
         if not -length <= index < length:
-            return src.dtype.with_lanes(4 if whole else 1)(0)
-        return fetch(src, replaced(place, axis, index + length if index < 0 else index), whole)
+            return walk.constant(src, 0)
+        return walk.fetch(src, replaced(place, axis, index + length if index < 0 else index))
 
-    assemble(dst, element, whole)
+    walk.fill(dst, element)
 
 
 @op
@@ -72,13 +73,13 @@ def gather(
             raise LaunchError(f"index {outside[0]} is outside axis {axis} of shape {src.shape}")
     dst = result(device, src, replaced(bhwc(src.shape), along, count)[-len(src.shape) :])
     row = as_tensor(indices, TensorDescriptor(sizes, dtype=np.int32))
-    return single(gather_along, dst, x, row, dst, along, sizes.index(count))
+    return walked(device, gather_along, dst, x, row, along, sizes.index(count), whole=along != CHANNELS)
 
 
 @pk.kernel
 def mark_channel(indices: pk.Tensor, dst: pk.Tensor, on_value: pk.Const, off_value: pk.Const) -> None:
     x, y, s = position()
-    texel = dst.dtype.with_lanes(4)
+    texel = texel_type(dst)
     is_hot = pk.int4(0, 1, 2, 3) + 4 * s == pk.int32(indices.ReadPerChannel(x, y, 0))
     dst.Write(pk.where(is_hot, texel(on_value), texel(off_value)), x, y, s)
 

@@ -24,11 +24,11 @@ from pykern.ops.operands import (
     integers,
     result,
     shape_of,
-    single,
 )
-from pykern.ops.places import CHANNELS, Place, assemble, fetch, replaced, shape
+from pykern.ops.places import CHANNELS, Place, replaced, shape
 from pykern.ops.plan import Plan, Value
 from pykern.ops.rearrange import strided_slice
+from pykern.ops.walks import walked
 
 # Tensors that one launch of `join` takes: far inside every device's limit. More are joined in stages.
 _PARTS = 8
@@ -37,9 +37,9 @@ _PARTS = 8
 @pk.kernel
 def join(
     dst: pk.Tensor,
+    walk: pk.Const,
     axis: pk.Const,
     count: pk.Const,
-    whole: pk.Const,
     src0: pk.Tensor,
     src1: pk.Tensor,
     src2: pk.Tensor,
@@ -55,11 +55,11 @@ def join(
         index = place[axis]
         for src in sources[:-1]:
             if index < shape(src)[axis]:
-                return fetch(src, replaced(place, axis, index), whole)
+                return walk.fetch(src, replaced(place, axis, index))
             index -= shape(src)[axis]
-        return fetch(sources[-1], replaced(place, axis, index), whole)
+        return walk.fetch(sources[-1], replaced(place, axis, index))
 
-    assemble(dst, element, whole)
+    walk.fill(dst, element)
 
 
 @op
@@ -92,7 +92,9 @@ def _length(parts: list[Any], axis: int) -> int:
 def _joined(device: DeviceDescription, like: TensorDescriptor, parts: list[Any], axis: int) -> Plan:
     dst = result(device, like, replaced(bhwc(like.shape), axis, _length(parts, axis))[-len(like.shape) :])
     whole = axis != CHANNELS or all(part.descriptor.channels % 4 == 0 for part in parts[:-1])
-    return single(join, dst, dst, axis, len(parts), whole, *parts, *parts[-1:] * (_PARTS - len(parts)))
+    return walked(
+        device, join, dst, axis, len(parts), *parts, *parts[-1:] * (_PARTS - len(parts)), whole=whole
+    )
 
 
 @tuple_op

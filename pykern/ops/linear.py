@@ -10,6 +10,7 @@ import numpy as np
 import pykern as pk
 from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
+from pykern.ops.convolution.conv2d import conv2d
 from pykern.ops.op import op
 from pykern.ops.operands import (
     FLOATS,
@@ -42,7 +43,7 @@ def matrix_times_vector(
     """
     worker = pk.local_id(0) if workers > 1 else 0
     s, x, y = pk.global_id(0) // workers, pk.global_id(1), pk.global_id(2)
-    is_quantized = weights.dtype.is_integer
+    is_quantized = weights.dtype in (pk.int8, pk.uint8)
     # Before they are scaled, sums of integer weights are far too large for half.
     total = pk.float4(0) if is_quantized else pk.accum4(0)
     for i in range(worker, src.Slices(), workers):
@@ -81,14 +82,12 @@ def fully_connected(
         raise LaunchError(
             f"a scale and a zero point go with int8 or uint8 weights, and these are {matrix.dtype}"
         )
-    given = {"bias": 0 if bias is None else bias}
+    given: dict[str, Any] = {"bias": 0 if bias is None else bias}
     if scale is not None:
         given |= {"scale": scale, "zero_point": zero_point}
     columns = [_per_output(name, value, matrix) for name, value in given.items()]
     outputs, rows = len(matrix), math.prod(src.shape[:-1])
     if rows >= (_MANY_ROWS_ON_GPU if device.is_gpu else _MANY_ROWS_ON_CPU):
-        from pykern.ops import conv2d
-
         real = matrix if scale is None else columns[1][:, None] * (matrix - columns[2][:, None])
         return conv2d.planner(device, x, real.astype(np.float32)[:, None, None, :], columns[0])
 
@@ -175,12 +174,8 @@ def matmul(
     if left[-1] != right[-2] or any(1 != m != n != 1 for m, n in zip(bhwc(left)[:2], bhwc(right)[:2])):
         flags = ", transposed as asked," * bool(transpose_a or transpose_b)
         raise LaunchError(f"shapes {given[0]} and {given[1]}{flags} cannot be multiplied")
-    if (
-        not isinstance(b, Value)
-        and len(right) <= len(left)
-        and math.prod(right[:-2]) == 1
-        and math.prod(right)
-    ):
+    is_one_matrix = len(right) <= len(left) and bhwc(right)[:2] == (1, 1) and 0 not in right
+    if is_one_matrix and not isinstance(b, Value):
         weights = converted(b, np.dtype(np.float32)).reshape(right[-2:]).T
         return chained(*before_a, fully_connected.planner(device, a, weights))
 

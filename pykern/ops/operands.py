@@ -101,9 +101,10 @@ def integers(name: str, values: Any, least: float = -math.inf) -> tuple[int, ...
 
 
 def per_axis(name: str, values: Any, src: TensorDescriptor) -> tuple[Any, ...]:
-    if not np.iterable(values) or len(values) != len(src.shape):
+    entries = tuple(values) if np.iterable(values) else ()
+    if len(entries) != len(src.shape):
         raise LaunchError(f"{name} needs one entry for each axis of shape {src.shape}, and is {values!r}")
-    return tuple(values)
+    return entries
 
 
 def real(name: str, value: Any) -> float:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import pykern as pk
@@ -24,26 +23,9 @@ def replaced(place: Place, axis: int, index: Any) -> Place:
     return tuple(index if other == axis else place[other] for other in range(4))
 
 
-def fetch(src: pk.Tensor, place: Place, whole: bool, fill: Any = 0) -> Any:
-    """The element at `place`, or with `whole` the slice that starts there."""
-    b, y, x, c = place
-    return src.Read(x, y, c // 4, b=b, fill=fill) if whole else src.ReadPerChannel(x, y, c, b=b)
-
-
-def assemble(dst: pk.Tensor, element: Callable[[Place], Any], whole: bool) -> None:
-    """Writes this work item's texel of `dst`, where `element(place)` is what belongs at a place.
-
-    With `whole`, the op keeps slices together, so one call gives all four lanes.
-    """
-    x, y, s = position()
-    b = pk.batch_id()
-    if whole:
-        texel = element((b, y, x, 4 * s))
-    else:
-        # Padding lanes repeat the last channel, which keeps their reads in range.
-        lanes = [element((b, y, x, min(4 * s + lane, dst.Channels() - 1))) for lane in range(4)]
-        texel = dst.dtype.with_lanes(4)(*lanes)
-    dst.Write(texel, x, y, s)
+def texel_type(tensor: Any) -> Any:
+    """Four lanes of what `tensor` holds."""
+    return tensor.dtype.with_lanes(4)
 
 
 def texel_shape(tensor: pk.Tensor) -> Place:

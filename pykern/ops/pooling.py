@@ -14,7 +14,7 @@ from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.binary import larger
 from pykern.ops.op import op
 from pykern.ops.operands import FLOATS, NUMBERS, described, result, single
-from pykern.ops.places import position
+from pykern.ops.places import position, texel_type
 from pykern.ops.plan import Plan, Value
 from pykern.ops.reduction import reduce_max, reduce_mean
 from pykern.ops.window import Axis, Padding, Pair, Window, margins, pair, sliding_window
@@ -134,7 +134,7 @@ def max_unpool(src: pk.Tensor, indices: pk.Tensor, dst: pk.Tensor, window: pk.Co
     """Each output asks the windows that cover it whether their maximum came from here."""
     x, y, s = position()
     down, across = window
-    value = src.dtype.with_lanes(4)(0)
+    value = texel_type(src)(0)
     for back_y in range(-(-down.size // down.stride)):
         for back_x in range(-(-across.size // across.stride)):
             row = (y + down.before) // down.stride - back_y

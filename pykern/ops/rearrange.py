@@ -11,19 +11,21 @@ from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.op import op
-from pykern.ops.operands import axis_of, bhwc, described, integer, integers, per_axis, result, scalar, single
-from pykern.ops.places import BATCH, CHANNELS, HEIGHT, WIDTH, Place, assemble, fetch, shape, unravel
+from pykern.ops.operands import axis_of, bhwc, described, integer, integers, per_axis, result, scalar
+from pykern.ops.places import BATCH, CHANNELS, HEIGHT, WIDTH, Place, shape, unravel
 from pykern.ops.plan import Plan, Value
+from pykern.ops.teams import largest_group, power_of_two
+from pykern.ops.walks import walked
 
 
 @pk.kernel
-def reshape_tensor(src: pk.Tensor, dst: pk.Tensor, whole: pk.Const) -> None:
+def reshape_tensor(dst: pk.Tensor, walk: pk.Const, src: pk.Tensor) -> None:
     def element(place: Place) -> Any:
         b, y, x, c = place
         index = ((b * dst.Height() + y) * dst.Width() + x) * dst.Channels() + c
-        return fetch(src, unravel(index, shape(src), (CHANNELS, WIDTH, HEIGHT, BATCH)), whole)
+        return walk.fetch(src, unravel(index, shape(src), (CHANNELS, WIDTH, HEIGHT, BATCH)))
 
-    assemble(dst, element, whole)
+    walk.fill(dst, element)
 
 
 @op
@@ -38,14 +40,13 @@ def reshape(device: DeviceDescription, x: Value, shape: Sequence[int]) -> Plan:
         )
     dst = result(device, src, sizes)
     whole = src.channels == sizes[-1] or src.channels % 4 == sizes[-1] % 4 == 0
-    return single(reshape_tensor, dst, x, dst, whole)
+    return walked(device, reshape_tensor, dst, x, whole=whole, slices_first=src.channels != sizes[-1])
 
 
 @pk.kernel
-def transpose_tensor(src: pk.Tensor, dst: pk.Tensor, inverse: pk.Const) -> None:
+def transpose_tensor(dst: pk.Tensor, walk: pk.Const, src: pk.Tensor, inverse: pk.Const) -> None:
     """Axis `i` of `src` is axis `inverse[i]` of `dst`."""
-    whole = inverse[CHANNELS] == CHANNELS
-    assemble(dst, lambda place: fetch(src, tuple(place[axis] for axis in inverse), whole), whole)
+    walk.fill(dst, lambda place: walk.fetch(src, tuple(place[axis] for axis in inverse)))
 
 
 @op
@@ -56,18 +57,30 @@ def transpose(device: DeviceDescription, x: Value, axes: Sequence[int]) -> Plan:
     if len(set(order)) != 4:
         raise LaunchError(f"{tuple(axes)} does not name each axis of shape {src.shape} once")
     dst = result(device, src, [src.shape[axis] for axis in axes])
-    return single(transpose_tensor, dst, x, dst, tuple(map(order.index, range(4))))
+    inverse = tuple(map(order.index, range(4)))
+    # A batch that stays first, or else a width that stays, keeps neighbouring items on neighbouring texels.
+    is_coalesced = order[BATCH] == BATCH and (src.batch >= 8 or order[WIDTH] == WIDTH)
+    group = _brick(device, dst.descriptor) if device.is_gpu and not is_coalesced else None
+    return walked(device, transpose_tensor, dst, x, inverse, whole=order[CHANNELS] == CHANNELS, group=group)
+
+
+def _brick(device: DeviceDescription, dst: TensorDescriptor) -> tuple[int, int, int]:
+    """A group with some length on every axis, so that it uses the cache lines that it reads."""
+    items = min(256, largest_group(device))
+    slices = min(4, power_of_two(dst.slices), device.max_group_shape[2], items)
+    rows = min(8, power_of_two(dst.height), items // slices)
+    return items // (rows * slices), rows, slices
 
 
 @pk.kernel
 def slice_tensor(
-    src: pk.Tensor, dst: pk.Tensor, b0: int, y0: int, x0: int, c0: int, strides: pk.Const, whole: pk.Const
+    dst: pk.Tensor, walk: pk.Const, src: pk.Tensor, b0: int, y0: int, x0: int, c0: int, strides: pk.Const
 ) -> None:
     def element(place: Place) -> Any:
         source = [start + index * stride for start, index, stride in zip((b0, y0, x0, c0), place, strides)]
-        return fetch(src, tuple(source), whole)
+        return walk.fetch(src, tuple(source))
 
-    assemble(dst, element, whole)
+    walk.fill(dst, element)
 
 
 @op
@@ -92,18 +105,18 @@ def strided_slice(
     spans = [range(1)] * (4 - len(spans)) + spans
     steps = tuple(span.step if len(span) > 1 else 1 for span in spans)
     whole = spans[CHANNELS].start % 4 == 0 and steps[CHANNELS] == 1
-    return single(slice_tensor, dst, x, dst, *(span.start for span in spans), steps, whole)
+    return walked(device, slice_tensor, dst, x, *(span.start for span in spans), steps, whole=whole)
 
 
 @pk.kernel
-def tile_tensor(src: pk.Tensor, dst: pk.Tensor, repeats: pk.Const, whole: pk.Const) -> None:
+def tile_tensor(dst: pk.Tensor, walk: pk.Const, src: pk.Tensor, repeats: pk.Const) -> None:
     def element(place: Place) -> Any:
         source = [
             index % length if repeat else index for index, length, repeat in zip(place, shape(src), repeats)
         ]
-        return fetch(src, tuple(source), whole)
+        return walk.fetch(src, tuple(source))
 
-    assemble(dst, element, whole)
+    walk.fill(dst, element)
 
 
 @op
@@ -113,17 +126,17 @@ def tile(device: DeviceDescription, x: Value, multiples: Sequence[int]) -> Plan:
     counts = integers("multiples", per_axis("multiples", multiples, src), least=0)
     dst = result(device, src, [length * count for length, count in zip(src.shape, counts)])
     whole = counts[-1] == 1 or src.channels % 4 == 0
-    return single(tile_tensor, dst, x, dst, tuple(count > 1 for count in bhwc(counts)), whole)
+    return walked(device, tile_tensor, dst, x, tuple(count > 1 for count in bhwc(counts)), whole=whole)
 
 
 @pk.kernel
-def blocks_to_channels(src: pk.Tensor, dst: pk.Tensor, block: pk.Const, whole: pk.Const) -> None:
+def blocks_to_channels(dst: pk.Tensor, walk: pk.Const, src: pk.Tensor, block: pk.Const) -> None:
     def element(place: Place) -> Any:
         b, y, x, c = place
         cell = c // src.Channels()
-        return fetch(src, (b, y * block + cell // block, x * block + cell % block, c % src.Channels()), whole)
+        return walk.fetch(src, (b, y * block + cell // block, x * block + cell % block, c % src.Channels()))
 
-    assemble(dst, element, whole)
+    walk.fill(dst, element)
 
 
 @op
@@ -135,17 +148,17 @@ def space_to_depth(device: DeviceDescription, x: Value, block_size: int) -> Plan
             f"blocks of shape {(block, block)} do not divide the height and width of {src.shape}"
         )
     dst = _spatial(device, src, src.height // block, src.width // block, src.channels * block**2)
-    return single(blocks_to_channels, dst, x, dst, block, src.channels % 4 == 0)
+    return walked(device, blocks_to_channels, dst, x, block, whole=src.channels % 4 == 0, slices_first=True)
 
 
 @pk.kernel
-def channels_to_blocks(src: pk.Tensor, dst: pk.Tensor, block: pk.Const, whole: pk.Const) -> None:
+def channels_to_blocks(dst: pk.Tensor, walk: pk.Const, src: pk.Tensor, block: pk.Const) -> None:
     def element(place: Place) -> Any:
         b, y, x, c = place
         cell = y % block * block + x % block
-        return fetch(src, (b, y // block, x // block, cell * dst.Channels() + c), whole)
+        return walk.fetch(src, (b, y // block, x // block, cell * dst.Channels() + c))
 
-    assemble(dst, element, whole)
+    walk.fill(dst, element)
 
 
 @op
@@ -156,7 +169,7 @@ def depth_to_space(device: DeviceDescription, x: Value, block_size: int) -> Plan
     if rest:
         raise LaunchError(f"the channels of {src.shape} do not fill blocks of shape {(block, block)}")
     dst = _spatial(device, src, src.height * block, src.width * block, channels)
-    return single(channels_to_blocks, dst, x, dst, block, channels % 4 == 0)
+    return walked(device, channels_to_blocks, dst, x, block, whole=channels % 4 == 0)
 
 
 def _spatial(device: DeviceDescription, src: TensorDescriptor, *hwc: int) -> Value:
@@ -165,16 +178,16 @@ def _spatial(device: DeviceDescription, src: TensorDescriptor, *hwc: int) -> Val
 
 @pk.kernel
 def pad_with_value(
-    src: pk.Tensor, dst: pk.Tensor, paddings: pk.Const, value: pk.Const, whole: pk.Const
+    dst: pk.Tensor, walk: pk.Const, src: pk.Tensor, paddings: pk.Const, value: pk.Const
 ) -> None:
     def element(place: Place) -> Any:
         source = tuple(index - ends[0] for index, ends in zip(place, paddings))
         for index, length, ends in zip(source, shape(src), paddings):
             if any(ends) and not 0 <= index < length:
-                return src.dtype.with_lanes(4 if whole else 1)(value)
-        return fetch(src, source, whole, fill=value)
+                return walk.constant(src, value)
+        return walk.fetch(src, source, fill=value)
 
-    assemble(dst, element, whole)
+    walk.fill(dst, element)
 
 
 def _folded(index: Any, length: Any, mode: str) -> Any:
@@ -186,17 +199,17 @@ def _folded(index: Any, length: Any, mode: str) -> Any:
 
 
 @pk.kernel
-def pad_with_edges(src: pk.Tensor, dst: pk.Tensor, paddings: pk.Const, mode: pk.Const) -> None:
-    whole = not any(paddings[CHANNELS])
-
+def pad_with_edges(
+    dst: pk.Tensor, walk: pk.Const, src: pk.Tensor, paddings: pk.Const, mode: pk.Const
+) -> None:
     def element(place: Place) -> Any:
         axes = zip(place, shape(src), paddings)
         source = [
             _folded(index - ends[0], length, mode) if any(ends) else index for index, length, ends in axes
         ]
-        return fetch(src, tuple(source), whole)
+        return walk.fetch(src, tuple(source))
 
-    assemble(dst, element, whole)
+    walk.fill(dst, element)
 
 
 @op
@@ -216,10 +229,10 @@ def pad(
     full = ((0, 0),) * (4 - len(pairs)) + pairs
     if mode == "constant":
         whole = full[CHANNELS][0] % 4 == 0
-        return single(pad_with_value, dst, x, dst, full, scalar("value", value, src.dtype), whole)
+        return walked(device, pad_with_value, dst, x, full, scalar("value", value, src.dtype), whole=whole)
     if mode not in ("edge", "reflect", "symmetric"):
         raise LaunchError(f"mode is 'constant', 'edge', 'reflect' or 'symmetric', not {mode!r}")
     for length, ends in zip(src.shape, pairs):
         if any(ends) and (length == 0 or (mode != "edge" and max(ends) > length - (mode == "reflect"))):
             raise LaunchError(f"shape {src.shape} is too small for '{mode}' paddings of {pairs}")
-    return single(pad_with_edges, dst, x, dst, full, mode)
+    return walked(device, pad_with_edges, dst, x, full, mode, whole=not any(full[CHANNELS]))

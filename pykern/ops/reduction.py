@@ -16,7 +16,7 @@ from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.binary import larger, smaller
 from pykern.ops.op import op
 from pykern.ops.operands import FLOATS, NUMBERS, axis_of, bhwc, chained, described, result, single
-from pykern.ops.places import CHANNELS, Place, position, replaced, texel_shape, unravel, volume
+from pykern.ops.places import CHANNELS, Place, position, replaced, texel_shape, texel_type, unravel, volume
 from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.teams import Teams, across_team, capacity, form_teams, memory_order, texel_sizes
 
@@ -121,7 +121,7 @@ def _stage(
     count = float(math.prod(bhwc(src.shape)[axis] for axis in axes))
     reduction = reduction._replace(over_lanes=CHANNELS in axes and src.channels > 1)
     teams, precision = form_teams(device, src, axes), like.precision
-    options = {"precision": precision, "flops": math.prod(src.shape)}
+    options: dict[str, Any] = {"precision": precision, "flops": math.prod(src.shape)}
     if teams.workers == 1:
         return single(reduce_alone, dst, x, dst, reduction, teams.reduced, count, **options)
     arguments = x, dst, reduction, teams.kept, teams.reduced, count
@@ -185,7 +185,7 @@ def running_sum(
     """Each work item walks one line of texels along `axis`."""
     sizes = texel_shape(src)
     origin = unravel(pk.global_id(0), sizes, kept)
-    texel = pk.float4 if src.dtype.is_float else src.dtype.with_lanes(4)
+    texel = pk.float4 if texel_type(src).is_float else texel_type(src)
     total = texel(0)
     for step in range(sizes[axis]):
         b, y, x, s = replaced(origin, axis, sizes[axis] - 1 - step if reverse else step)

@@ -8,10 +8,11 @@ import pykern as pk
 from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
 from pykern.ops.op import op
-from pykern.ops.operands import ANY, FLOATS, described, result, single
-from pykern.ops.places import position
+from pykern.ops.operands import ANY, FLOATS, described, result
+from pykern.ops.places import Place, position
 from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.teams import capacity, power_of_two
+from pykern.ops.walks import walked
 from pykern.ops.window import Pair, pair
 
 # The most output rows that a work item makes.
@@ -47,12 +48,21 @@ def resize_bilinear(
 
 @pk.kernel
 def resize_nearest(
-    src: pk.Tensor, dst: pk.Tensor, scale_y: float, scale_x: float, centre: pk.Const, rounding: pk.Const
+    dst: pk.Tensor,
+    walk: pk.Const,
+    src: pk.Tensor,
+    scale_y: float,
+    scale_x: float,
+    centre: pk.Const,
+    rounding: pk.Const,
 ) -> None:
-    x, y, s = position()
-    dst.Write(
-        src.ReadNearest((x + centre) * scale_x + rounding, (y + centre) * scale_y + rounding, s), x, y, s
-    )
+    def element(place: Place) -> Any:
+        b, y, x, c = place
+        return src.ReadNearest(
+            (x + centre) * scale_x + rounding, (y + centre) * scale_y + rounding, c // 4, b=b
+        )
+
+    walk.fill(dst, element)
 
 
 @op
@@ -80,7 +90,9 @@ def resize(
     dst = result(device, src, (*src.shape[:-3], *sizes, src.channels))
     centre = 0.5 if half_pixel_centers else 0.0
     if mode == "nearest":
-        return single(resize_nearest, dst, x, dst, *scales, centre, 0.5 if align_corners else 0.0)
+        return walked(
+            device, resize_nearest, dst, x, *scales, centre, 0.5 if align_corners else 0.0, whole=True
+        )
     width, height, slices = dst.descriptor.grid
     rows = _ROWS_ON_CPU
     if device.is_gpu:

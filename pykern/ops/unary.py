@@ -20,7 +20,7 @@ def unary(src: pk.Tensor, dst: pk.Tensor, function: pk.Const) -> None:
     x, y, s = position()
     value = src.Read(x, y, s)
     # A formula of several steps would round at each one in half.
-    dst.Write(function(pk.float4(value) if src.dtype.is_half else value), x, y, s)
+    dst.Write(function(pk.float4(value) if value.dtype is pk.float16 else value), x, y, s)
 
 
 def _unary(device: DeviceDescription, function: Callable[[Any], Any], x: Value, kinds: str = FLOATS) -> Plan:

@@ -77,13 +77,18 @@ class Draw:
 
     def run(self, op, *arguments, **keywords):
         """Calls `op` on tensors, with the kernels that it picks for a GPU in every other case."""
-        tensors = [item for item in arguments if isinstance(item, pk.Tensor)]
-        values = [Value(item.descriptor) if isinstance(item, pk.Tensor) else item for item in arguments]
-        description = dataclasses.replace(
-            self.device.description, is_gpu=self.as_gpu, compute_units=self.choice(1, 132)
-        )
-        inputs = [item for item in values if isinstance(item, Value)]
-        return Executable(op.plan(description, *values, **keywords), inputs, self.device).run(tensors)[0]
+        inputs = {}
+
+        def stand_in(item):
+            if isinstance(item, pk.Tensor):
+                inputs[value := Value(item.descriptor)] = item
+                return value
+            return list(map(stand_in, item)) if isinstance(item, list) else item
+
+        units = self.choice(1, 132)
+        description = dataclasses.replace(self.device.description, is_gpu=self.as_gpu, compute_units=units)
+        plan = op.plan(description, *map(stand_in, arguments), **keywords)
+        return Executable(plan, list(inputs), self.device).run(list(inputs.values()))[0]
 
     def same(self, actual, expected):
         assert actual.shape == expected.shape

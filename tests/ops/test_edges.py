@@ -140,6 +140,16 @@ def test_run_time_indices_out_of_range_give_zero(device):
     equal(ops.gather(row([5, 6, 7], device), indices, 3).numpy().ravel(), [7, 0, 5, 0, 0, 0])
 
 
+def test_a_gpu_enlarges_several_rows_in_each_work_item(device):
+    x = np.broadcast_to(np.arange(37, dtype=np.float32)[:, None, None], (1, 37, 50, 8))
+    value = Value((tensor := pk.tensor(x, device=device)).descriptor)
+    small_gpu = dataclasses.replace(device.description, is_gpu=True, compute_units=1)
+    plan = ops.resize.plan(small_gpu, value, (73, 50), align_corners=True)
+    assert plan.steps[0].grid[1] < 73
+    actual = Executable(plan, [value], device).run([tensor])[0].numpy()
+    equal(actual, np.broadcast_to(np.arange(73)[:, None, None] / 2, actual.shape))
+
+
 def test_two_constant_choices(device):
     mask = row([1, 0], device, bool)
     equal(ops.select(mask, 0.5, -1).numpy().ravel(), np.float32([0.5, -1]), strict=True)

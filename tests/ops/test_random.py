@@ -187,14 +187,14 @@ def reshape(draw):
         shape.append(draw.choice(*(length for length in range(1, left + 1) if left % length == 0)))
         left //= shape[-1]
     shape = draw.choice([-1, *shape], [1, 1, -1, x.shape[-1]])
-    draw.same(ops.reshape(draw.tensor(x), shape), x.reshape(shape))
+    draw.same(draw.run(ops.reshape, draw.tensor(x), shape), x.reshape(shape))
 
 
 @case
 def transpose(draw):
     x = draw.anything(draw.shape())
     axes = draw.random.permutation(x.ndim)
-    draw.same(ops.transpose(draw.tensor(x), axes), x.transpose(axes))
+    draw.same(draw.run(ops.transpose, draw.tensor(x), axes), x.transpose(axes))
 
 
 @case
@@ -207,14 +207,14 @@ def strided_slice(draw):
             part = slice(*ends, draw.choice(1, 1, 2, 3, -1, -2))
         slices.append(part)
     starts, ends, strides = zip(*((part.start, part.stop, part.step) for part in slices))
-    draw.same(ops.strided_slice(draw.tensor(x), starts, ends, strides), x[tuple(slices)])
+    draw.same(draw.run(ops.strided_slice, draw.tensor(x), starts, ends, strides), x[tuple(slices)])
 
 
 @case
 def tile(draw):
     x = draw.anything(draw.shape(side=3))
     multiples = draw.integers(x.ndim, 1, 3)
-    draw.same(ops.tile(draw.tensor(x), multiples), np.tile(x, multiples))
+    draw.same(draw.run(ops.tile, draw.tensor(x), multiples), np.tile(x, multiples))
 
 
 @case
@@ -222,8 +222,8 @@ def space_and_depth(draw):
     block, (*outer, height, width, channels) = draw.integer(1, 3), draw.shape(side=3, channels=8)
     x = draw.anything((*outer, height * block, width * block, channels))
     deep = np.concatenate([x[..., dy::block, dx::block, :] for dy in range(block) for dx in range(block)], -1)
-    draw.same(ops.space_to_depth(draw.tensor(x), block), deep)
-    draw.same(ops.depth_to_space(draw.tensor(deep), block), x)
+    draw.same(draw.run(ops.space_to_depth, draw.tensor(x), block), deep)
+    draw.same(draw.run(ops.depth_to_space, draw.tensor(deep), block), x)
 
 
 @cases({f"pad_{mode}": mode for mode in ("constant", "edge", "reflect", "symmetric")})
@@ -233,7 +233,7 @@ def pad(name, mode, draw):
     paddings = [[draw.choice(0, limit, draw.integer(0, limit)) for _ in range(2)] for limit in most]
     value = draw.choice(0, 1)
     expected = np.pad(x, paddings, mode, **{"constant_values": value} if mode == "constant" else {})
-    draw.same(ops.pad(draw.tensor(x), paddings, mode, value), expected)
+    draw.same(draw.run(ops.pad, draw.tensor(x), paddings, mode, value), expected)
 
 
 @case
@@ -246,7 +246,7 @@ def concat_and_split(draw):
     whole = draw.anything(shape)
     parts = np.split(whole, np.cumsum(sizes)[:-1], axis)
     operands = [draw.tensor(parts[0]), *(draw.choice(draw.tensor(part), part) for part in parts[1:])]
-    draw.same(ops.concat(operands, axis), whole)
+    draw.same(draw.run(ops.concat, operands, axis), whole)
     for actual, expected in zip(ops.split(draw.tensor(whole), [*sizes[:-1], -1], axis), parts, strict=True):
         draw.same(actual, expected)
 
@@ -257,7 +257,7 @@ def gather(draw):
     axis = draw.integer(-1, x.ndim - 1)
     indices = draw.integers(draw.integer(1, 9), -x.shape[axis], x.shape[axis] - 1)
     row = draw.tensor(indices.reshape(draw.random.permutation([1, 1, 1, -1])))
-    draw.same(ops.gather(draw.tensor(x), draw.choice(indices, row), axis), x.take(indices, axis))
+    draw.same(draw.run(ops.gather, draw.tensor(x), draw.choice(indices, row), axis), x.take(indices, axis))
 
 
 @case
