@@ -4,6 +4,7 @@ import pytest
 _MANY_KERNELS = {"test_edges.py", "test_random.py", "test_vectors.py"}
 # These stay, so that a default run still sees each kind of kernel on every device.
 _ALWAYS = (
+    "dropped",
     "forty_tensors",
     "half_reductions",
     "padding_lanes",

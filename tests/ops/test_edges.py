@@ -150,6 +150,14 @@ def test_a_gpu_enlarges_several_rows_in_each_work_item(device):
     equal(actual, np.broadcast_to(np.arange(73)[:, None, None] / 2, actual.shape))
 
 
+def test_images_are_dropped_while_their_launches_are_queued(device):
+    storage = "image_buffer" if device.description.max_image_buffer else "buffer"
+    x = pk.tensor(np.ones((1, 32, 32, 16), np.float32), storage=storage, device=device)
+    for _ in range(100):
+        x = ops.neg(x)
+    equal(x.numpy(), np.ones(x.shape))
+
+
 def test_two_constant_choices(device):
     mask = row([1, 0], device, bool)
     equal(ops.select(mask, 0.5, -1).numpy().ravel(), np.float32([0.5, -1]), strict=True)

@@ -6,6 +6,7 @@ import contextlib
 import math
 import os
 import threading
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -119,9 +120,17 @@ class OpenCLDevice(Device):
         order = getattr(cl.channel_order, _CHANNEL_ORDERS[format.channels])
         pixel = cl.ImageFormat(order, getattr(cl.channel_type, _CHANNEL_TYPES[format.scalar.name]))
         with self._reporting(f"allocate an image of {format.extent} texels"):
-            return _Image(
-                cl.Image(self.queue.context, cl.mem_flags.READ_WRITE, pixel, desc=layout), format, over
-            )
+            handle = cl.Image(self.queue.context, cl.mem_flags.READ_WRITE, pixel, desc=layout)
+        image = _Image(handle, format, over)
+        # PoCL 3.0 frees an image over a buffer even while a queued launch needs it.
+        if self.is_pocl and over:
+            weakref.finalize(image, self._release_when_idle, handle).atexit = False
+        return image
+
+    def _release_when_idle(self, handle: Any) -> None:
+        if not self.is_forked:
+            self.queue.finish()
+            handle.release()
 
     def _copy(self, memory: Memory, array: np.ndarray, inward: bool) -> None:
         handle, region = memory.handle, {}
