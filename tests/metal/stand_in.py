@@ -109,7 +109,7 @@ class MTLBuffer:
 
     def newTextureWithDescriptor_offset_bytesPerRow_(self, descriptor, offset, row):
         assert descriptor._mode == MTLStorageModeShared and offset % _LINEAR_ALIGNMENT == 0
-        assert descriptor._type == MTLTextureTypeTextureBuffer or row % _LINEAR_ALIGNMENT == 0
+        assert row % _LINEAR_ALIGNMENT == 0
         shape, dtype = descriptor._shape(), np.dtype(_DTYPES[descriptor._format])
         assert offset + shape[1] * row <= self._data.size
         strides = (0, row, 4 * dtype.itemsize, dtype.itemsize)

@@ -51,8 +51,8 @@ def reference(data):
 
 def require(device, storage):
     if reason := misfit(pk.TensorDescriptor((1, 1, 4), storage=storage), device.description):
-        # CUDA has no textures here. Every other device must have them all.
-        assert device.description.api == "cuda", reason
+        # A real GPU's driver may lack a kind of image. The devices that CI runs must have them all.
+        assert device.description.is_gpu, reason
         pytest.skip(reason)
 
 

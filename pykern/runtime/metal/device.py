@@ -97,9 +97,9 @@ class MetalDevice(Device):
 
     def allocate(self, nbytes: int) -> Memory:
         with self._commands.batch():
-            # Metal has no empty buffers.
+            # Metal has no empty buffers, and a texture buffer's one row is padded.
             buffer = self._gpu.newBufferWithLength_options_(
-                max(nbytes, 16), Metal.MTLResourceStorageModeShared
+                self._aligned(max(nbytes, 1)), Metal.MTLResourceStorageModeShared
             )
         if buffer is None:
             raise LaunchError(f"{self.description.name} has no room for a buffer of {nbytes} bytes")
@@ -117,8 +117,9 @@ class MetalDevice(Device):
             descriptor = _texture_descriptor(format)
             if over:
                 descriptor.setStorageMode_(Metal.MTLStorageModeShared)
+                row = row_bytes(format, self.description)
                 texture = over.handle.buffer.newTextureWithDescriptor_offset_bytesPerRow_(
-                    descriptor, over.handle.offset, row_bytes(format, self.description)
+                    descriptor, over.handle.offset, self._aligned(row) if format.kind == "buffer" else row
                 )
             else:
                 descriptor.setStorageMode_(Metal.MTLStorageModePrivate)
@@ -163,6 +164,9 @@ class MetalDevice(Device):
 
     def time(self, work: Callable[[], object]) -> float:
         return self._commands.time(work)
+
+    def _aligned(self, nbytes: int) -> int:
+        return nbytes + -nbytes % self.description.view_alignment
 
     def _shared(self, memory: Memory, array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Waits for the GPU, and gives the bytes of `memory` and of `array` in one shape."""
