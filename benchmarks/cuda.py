@@ -1,0 +1,177 @@
+"""The device "cuda" on PyTorch's own tensors, against Triton; and two networks, against PyTorch.
+
+Needs an NVIDIA GPU, PyTorch, torchvision and Triton. Name sections to run only those.
+"""
+
+from __future__ import annotations
+
+import argparse
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+import triton
+
+import pykern as pk
+from benchmarks import triton_kernels, triton_layer_norm
+from benchmarks.common import check, gpu, report, seconds
+from benchmarks.torchvision_graphs import calibrated, graph_of
+
+HEADERS = ["work", "ours", "peer", "ratio", "target"]
+SHAPES = ((16384, 4096), (65536, 1000))
+DTYPES = (("f32", torch.float32, 1e-6), ("half", torch.float16, 1e-3))
+WARPS = (1, 2, 4, 8, 16)
+
+
+def timed(work: Callable[[], object], budget: float = 0.02) -> float:
+    return seconds(work, torch.cuda.synchronize, budget)
+
+
+def check_rows(actual: Any, expected: Any, limit: float, what: str) -> None:
+    check(actual[::37].cpu(), expected.cpu(), limit, what)
+
+
+def bandwidths(name: str, x: Any, ours: float, peer: float) -> list[Any]:
+    return [
+        f"{tuple(x.shape)} {name}",
+        2 * x.nbytes / ours / 1e12,
+        2 * x.nbytes / peer / 1e12,
+        peer / ours,
+        "1",
+    ]
+
+
+def softmax() -> None:
+    """Each side allocates its result, and ends with a PyTorch tensor."""
+
+    def ours(x: Any) -> Any:
+        return torch.from_dlpack(pk.ops.softmax(x))
+
+    def peer(x: Any, warps: int) -> Any:
+        out, (count, width) = torch.empty_like(x), x.shape
+        triton_kernels.softmax[(count,)](x, out, width, triton.next_power_of_2(width), num_warps=warps)
+        return out
+
+    rows = []
+    for shape in SHAPES:
+        for name, dtype, limit in DTYPES:
+            x = (3 * torch.randn(shape, device="cuda")).to(dtype)
+            channels_last, expected = x.T[None, :, None], x[::37].double().softmax(1)
+            check_rows(ours(channels_last)[0, 0], expected, limit, "softmax")
+            check_rows(peer(x, 4), expected, limit, "Triton's softmax")
+            best = min(timed(partial(peer, x, warps)) for warps in WARPS)
+            rows.append(bandwidths(name, x, timed(partial(ours, channels_last)), best))
+    report("pk.ops.softmax, in TB/s, against Triton at its best num_warps", HEADERS, rows)
+
+
+@pk.kernel
+def normalize_rows(x: pk.Array, weight: pk.Array, bias: pk.Array, out: pk.Array, width: pk.Const) -> None:
+    """A group keeps one row in registers. The width is a multiple of 4."""
+    row, size = pk.group_id(0), pk.group_size(0)
+    starts = [4 * (first + pk.local_id(0)) for first in range(0, width // 4, size)]
+    values = [pk.float4(x[row, at : at + 4]) if at < width else pk.float4(0) for at in starts]
+    mean = pk.group_sum(sum(sum(values))) * (1 / width)
+    centred = [value - mean if at < width else pk.float4(0) for value, at in zip(values, starts)]
+    scale = pk.rsqrt(pk.group_sum(sum(sum(value * value for value in centred))) * (1 / width) + 1e-5)
+    for value, at in zip(centred, starts):
+        if at < width:
+            out[row, at : at + 4] = value * scale * weight[at : at + 4] + bias[at : at + 4]
+
+
+def layer_norm() -> None:
+    rows = []
+    for count, width in SHAPES:
+        for name, dtype, limit in DTYPES:
+            x, weight, bias = (
+                torch.randn(size, device="cuda").to(dtype) for size in ((count, width), width, width)
+            )
+            out, block = torch.empty_like(x), triton.next_power_of_2(width)
+            expected = torch.layer_norm(x[::37].double(), [width], weight.double(), bias.double())
+            ours = [partial(normalize_rows[32 * warps * count], group=32 * warps) for warps in WARPS]
+            peer = [
+                partial(triton_layer_norm.layer_norm[(count,)], block=block, num_warps=warps)
+                for warps in WARPS
+            ]
+            times = []
+            for launches in (ours, peer):
+                times.append([])
+                for launch in launches:
+                    out.zero_()
+                    times[-1].append(timed(partial(launch, x, weight, bias, out, width)))
+                    check_rows(out, expected, limit, "layer normalisation")
+            rows.append(bandwidths(name, x, *map(min, times)))
+    report("Layer normalisation, in TB/s, against Triton; each at its best group size", HEADERS, rows)
+
+
+@pk.kernel
+def scale(src: pk.Array, dst: pk.Array, factor: float, count: int) -> None:
+    i = pk.global_id(0)
+    if i < count:
+        dst[i] = src[i] * factor
+
+
+def launch() -> None:
+    src = torch.arange(256.0, device="cuda")
+    mine, theirs = torch.empty_like(src), torch.empty_like(src)
+    resident = [pk.array(src.cpu(), device="cuda") for _ in range(2)]
+    peer = timed(lambda: triton_kernels.scale[(1,)](src, theirs, 2.0, 256, 256), 0.1)
+    rows = []
+    for name, work in (
+        ("PyTorch tensors", lambda: scale[256](src, mine, 2.0, 256)),
+        ("pk.array", lambda: scale[256](resident[0], resident[1], 2.0, 256)),
+    ):
+        ours = timed(work, 0.1)
+        rows.append([name, ours * 1e6, peer * 1e6, ours / peer, "at most 0.6"])
+    for result in (mine.cpu(), theirs.cpu(), resident[1].numpy()):
+        check(result, 2 * src.cpu(), 0, "the launch")
+    report("A warm launch from Python, in microseconds, against Triton", HEADERS, rows)
+
+
+def torch_graph_seconds(module: Any, image: Any, dtype: Any, layout: Any) -> float:
+    module = copy.deepcopy(module).to("cuda", dtype, memory_format=layout)
+    image, graph = image.to("cuda", dtype, memory_format=layout), torch.cuda.CUDAGraph()
+    module(image)  # cuDNN tunes itself here
+    with torch.cuda.graph(graph):
+        module(image)
+    return timed(graph.replay)
+
+
+@torch.no_grad()
+def networks(profile: bool = False) -> None:
+    """Both sides replay a CUDA graph on an input that is already on the GPU."""
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    rows = []
+    for name in ("mobilenet_v2", "resnet50"):
+        module, image = calibrated(name), torch.randn(1, 3, 224, 224)
+        expected = copy.deepcopy(module).double()(image.double())
+        graph, output = graph_of(module, image.shape)
+        for precision, dtype, limit, target in (
+            ("f32", torch.float32, 1e-4, "1.3"),
+            ("f32_f16", torch.half, 2e-2, "1"),
+        ):
+            model = graph.compile([output], "cuda", precision)
+            check(model.run(image.permute(0, 2, 3, 1).numpy())[0], expected, limit, name)
+            layouts = torch.contiguous_format, torch.channels_last
+            ours, peer = (
+                timed(model._replay),
+                min(torch_graph_seconds(module, image, dtype, item) for item in layouts),
+            )
+            rows.append([f"{name} {precision}", ours * 1e3, peer * 1e3, peer / ours, target])
+            if profile:
+                print(f"\n{name} {precision}\n{model.profile()}")
+    report("Batch 1, in milliseconds, against PyTorch with a CUDA graph in its better layout", HEADERS, rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", default=["softmax", "layer_norm", "launch", "networks"])
+    parser.add_argument("--profile", action="store_true", help="also time each kernel of the networks")
+    options = parser.parse_args()
+    sections = {section.__name__: section for section in (softmax, layer_norm, launch)}
+    sections["networks"] = partial(networks, options.profile)
+    gpu("cuda")
+    torch.manual_seed(0)
+    for chosen in options.sections:
+        sections[chosen]()

@@ -1,0 +1,103 @@
+import copy
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pykern as pk
+from pykern.ops.softmax import softmax_by_item
+
+ROOT = Path(__file__).parents[2]
+
+SCRIPT = """
+from __future__ import annotations
+import pickle, sys
+import pykern
+from pykern import global_id
+
+OFFSET = {offset}
+
+def shifted(value):
+    return value + OFFSET
+
+def make(factor):
+    @pykern.kernel(group=2)
+    def kernel(out: pykern.Array, power: pykern.Const = 2):
+        out[global_id(0)] = shifted(factor * global_id(0) ** power)
+    return kernel
+
+sys.stdout.buffer.write(pickle.dumps(make(3)))
+"""
+
+
+def test_a_scripts_kernel_runs_where_its_file_is_missing_or_differs(tmp_path, device):
+    script, sent = tmp_path / "script.py", {}
+    for offset in (10, 20):
+        script.write_text(SCRIPT.format(offset=offset))
+        sent[offset] = subprocess.check_output(
+            [sys.executable, script], env=os.environ | {"PYTHONPATH": str(ROOT)}
+        )
+    script.unlink()
+    for offset, kernel in [(offset, pickle.loads(data)) for offset, data in sent.items()]:
+        out = np.zeros(4, np.int32)
+        pickle.loads(pickle.dumps(kernel))[4](out)
+        assert out.tolist() == [3 * i**2 + offset for i in range(4)]
+        assert kernel.group == (2, 1, 1)
+
+
+def test_an_importable_kernel_travels_by_name():
+    assert pickle.loads(pickle.dumps(softmax_by_item)) is softmax_by_item
+
+
+def test_a_kernel_that_has_run_pickles_and_is_rebuilt_once():
+    kernel, out = pk.from_source("def fill(out, value: pk.flt):\n    out[0] = value"), np.zeros(1)
+    kernel[1](out, 1.0, device="cpu")
+    first, second = (pickle.loads(pickle.dumps(kernel)) for _ in range(2))
+    first[1](out, 2.0, device="cpu")
+    assert out == 2 and first is second and copy.deepcopy(kernel) is kernel
+
+
+def test_methods_and_tuned_kernels():
+    class Filler:
+        value = 7
+
+        @pk.kernel
+        def fill(self, out):
+            out[0] = Filler.value
+
+    out = np.zeros(1)
+    pickle.loads(pickle.dumps(Filler.fill))[1](None, out, device="cpu")
+    assert out == 7
+    tuned = pk.autotune(group=[1, 2])(pk.from_source("def increment(out):\n    out[pk.global_id(0)] += 1"))
+    pickle.loads(pickle.dumps(tuned))[1](out, device="cpu")
+    assert out == 8
+
+
+def test_tensors_and_arrays_are_copied_to_the_device_of_the_same_name(device):
+    data = np.arange(30.0).reshape(2, 3, 5)
+    tensor, array = pk.tensor(data, precision="f16", storage="texture_2d"), pk.array(data, memory="constant")
+    for original, arrived in zip((tensor, array), pickle.loads(pickle.dumps((tensor, array)))):
+        assert arrived._key == original._key and arrived.memory is not original.memory
+        np.testing.assert_array_equal(arrived.numpy(), data)
+
+
+def test_a_model_with_a_kernel_of_the_users():
+    double = pk.from_source(
+        "def double(src: pk.Tensor, dst: pk.Tensor):\n    dst.Write(2 * src.Read(0, 0, 0), 0, 0, 0)"
+    )
+    graph = pk.Graph()
+    double[1](graph.input((1, 1, 4)), output := graph.empty((1, 1, 4)))
+    model = pickle.loads(pickle.dumps(graph.compile([output], "cpu")))
+    assert model.run(np.ones((1, 1, 4), np.float32))[0].tolist() == [[[2] * 4]]
+
+
+def test_the_dask_example_equals_a_single_process():
+    pytest.importorskip("distributed")
+    command = [sys.executable, ROOT / "examples/dask_cluster.py"]
+    run = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert "12 chunks equals" in run.stdout and "200 images equal" in run.stdout

@@ -1,0 +1,153 @@
+"""PyTorch's tensors as arguments. They need the extra test-torch, and those on "cuda" a GPU."""
+
+import gc
+import importlib
+import weakref
+
+import numpy as np
+import pytest
+
+import pykern as pk
+from tests.interop.kernels import add_position, scale, scale_by_four
+
+pytestmark = pytest.mark.sweep
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch", reason="needs pykern-dsl[test-torch]")
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def place(request):
+    if request.param == "cuda":
+        request.getfixturevalue("cuda")
+    return request.param
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "float64", "int64", "uint8"])
+def test_views_are_read_and_written_in_place(torch, place, dtype):
+    data = torch.arange(96, device=place).reshape(8, 12).to(getattr(torch, dtype))
+    for view in (lambda t: t[:4, :6], lambda t: t[1::2, 1::2], lambda t: t[:6, :4].T, lambda t: t[4:, 5:11]):
+        dst, expected = torch.zeros_like(data), torch.zeros_like(data)
+        scale[6, 4](view(data), view(dst), 2)
+        view(expected).copy_(2 * view(data))
+        assert torch.equal(dst, expected)
+
+
+def test_vector_accesses_follow_each_launchs_alignment(torch, place):
+    data = torch.randn(4, 16, device=place)
+    for start in (0, 1, 4, 2, 0):
+        dst = torch.zeros_like(data)
+        scale_by_four[2, 4](data[:, start : start + 8], dst[:, start : start + 8])
+        assert torch.equal(dst[:, start : start + 8], 2 * data[:, start : start + 8])
+
+
+@pytest.mark.parametrize("channels", [1, 6, 8])
+def test_channels_last_is_dense(torch, place, channels):
+    src = torch.randn(2, channels, 3, 5, device=place).contiguous(memory_format=torch.channels_last)
+    dst = torch.empty_like(src)
+    add_position[5, 3, -(-channels // 4)](src, dst)
+    _, c, y, x = np.indices(src.shape)
+    pk.testing.assert_close(dst.cpu(), src.cpu().numpy() + 100 * y + 10 * x + c)
+    result = torch.from_dlpack(pk.ops.softmax(src))
+    torch.testing.assert_close(result.permute(0, 3, 1, 2), src.softmax(1))
+
+
+def test_overlap_is_judged_at_every_launch(torch, place):
+    data = torch.ones(4, 12, device=place)
+    for _ in range(2):
+        scale[6, 4](data[:, :6], data[:, 6:])
+        scale[6, 4](data[:, 6:], data[:, 6:])
+        with pytest.raises(pk.LaunchError, match="overlap"):
+            scale[6, 4](data[:, :6], data[:, 5:11])
+    assert data.tolist() == [[1] * 6 + [4] * 6] * 4
+
+
+def test_exports_share_memory(torch, place):
+    resident = pk.array(np.zeros((4, 6), np.float32), device=place)
+    shared, ones = torch.from_dlpack(resident), torch.ones(4, 6, device=place)
+    scale[6, 4](ones, resident)
+    assert shared.device.type == place and (shared == 2).all()
+    shared += 1
+    assert (resident.numpy() == 3).all()
+    with pytest.raises(pk.LaunchError, match="overlap"):
+        scale[6, 4](shared, resident)
+
+
+def test_a_launch_keeps_no_tensor_alive(torch, place):
+    src = torch.ones(3, 7, device=place)
+    scale[7, 3](src, torch.empty_like(src))
+    alive = weakref.ref(src)
+    del src
+    gc.collect()
+    assert alive() is None
+
+
+def test_gradients_are_refused_only_where_autograd_is_recording(torch, place):
+    weights, dst = torch.nn.Parameter(torch.ones(4, 6, device=place)), torch.zeros(4, 6, device=place)
+    with torch.no_grad():
+        scale[6, 4](weights, dst)
+    assert (dst == 2).all()
+    with pytest.raises(pk.LaunchError, match="'src' needs gradients"):
+        scale[6, 4](weights, dst)
+
+
+def test_refusals(torch, place):
+    data = torch.ones(4, 6, device=place)
+    for src, dst, message in [
+        (data.bfloat16(), data, "cannot take the dtype torch.bfloat16"),
+        (data.to("meta"), data, "is on meta"),
+        (data.to_sparse(), data, "'src' cannot be passed"),
+        (torch.complex(data, data).conj().imag, data, "resolve_neg"),
+        (data, torch.ones(6, device=place).expand(4, 6), "elements overlap"),
+    ]:
+        with pytest.raises(pk.LaunchError, match=message):
+            scale[6, 4](src, dst)
+    with pytest.raises(pk.LaunchError, match="channels_last"):
+        pk.ops.relu(torch.ones(1, 4, 4, 4, device=place))
+    with pytest.raises(pk.LaunchError, match=f"is on '{place}', and the launch is on 'opencl'"):
+        scale[6, 4](data, data, device="opencl")
+
+
+def test_the_custom_op_is_well_formed(torch, place):
+    swiglu = importlib.import_module("examples.torch_op").swiglu
+    inputs = [torch.randn(5, 7, device=place, requires_grad=True) for _ in range(2)]
+    assert set(torch.library.opcheck(swiglu, inputs).values()) == {"SUCCESS"}
+
+
+def test_the_example_matches_pytorch_under_compile(torch, capsys):
+    importlib.import_module("examples.torch_op").main()
+    assert "matches PyTorch's own" in capsys.readouterr().out
+
+
+def test_tensors_on_two_devices_are_refused(torch, cuda):
+    with pytest.raises(pk.LaunchError, match="'dst' is on 'cpu', and the launch is on 'cuda'"):
+        scale[6, 4](torch.ones(4, 6, device="cuda"), torch.ones(4, 6))
+
+
+def test_launches_keep_order_with_a_side_stream(torch, cuda):
+    src, dst = torch.zeros(2, 4, 6, device="cuda")
+    resident = pk.array(np.zeros((4, 6), np.float32), device=cuda)
+    for value in (1, 2, 3):  # the first round compiles, which takes longer than the delay
+        torch.cuda.synchronize()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda._sleep(50_000_000)
+            src.fill_(value)
+            scale[6, 4](src, dst)
+            scale[6, 4](dst, resident)
+        assert (resident.numpy() == 4 * value).all()
+        torch.cuda._sleep(50_000_000)
+        scale[6, 4](resident, resident)
+        with torch.cuda.stream(torch.cuda.Stream()):
+            assert (torch.from_dlpack(resident) == 8 * value).all()
+
+
+def test_pytorch_can_capture_a_launch(torch, cuda):
+    data, graph = torch.ones(4, 6, device="cuda"), torch.cuda.CUDAGraph()
+    scale[6, 4](data, data)
+    with torch.cuda.graph(graph):
+        scale[6, 4](data, data)
+    graph.replay()
+    graph.replay()
+    assert (data == 8).all()
