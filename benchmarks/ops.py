@@ -113,6 +113,11 @@ def large_cases(batch: int) -> Iterator[Case]:
     yield mean(full, (3,))
     yield case("cumsum over h", [full], ops.cumsum, lambda x: x.cumsum(1), 1)
     yield case("normalization", [full], ops.mean_stddev_normalization, normalized)
+    # With no batch to keep neighbouring work items together, these must find their own locality.
+    one = (1, 28 * batch, 448, 128)
+    yield case("reshape", [one], ops.reshape, lambda x: x.reshape(1, -1, 112, 512), (1, -1, 112, 512))
+    yield case("transpose w, c", [one], ops.transpose, lambda x: x.swapaxes(2, 3), (0, 1, 3, 2))
+    yield case("space_to_depth", [one], ops.space_to_depth, lambda x: joined(*blocks(x)), 2)
 
 
 def small_cases() -> Iterator[Case]:
