@@ -75,7 +75,7 @@ class Allocation:
             planned,
             sum(record.size for record in records.values()),
             planners.lower_bound(list(records.values())),
-            sum(self._memory[item].memory.nbytes for item in (*weights, *schedule.constants)),
+            sum(self.resolve(item).memory.nbytes for item in (*weights, *schedule.constants)),
             sum(value.descriptor.nbytes for value in schedule.variables),
             sum(memory.nbytes for memory in (*self.inputs, self.outputs)),
         )

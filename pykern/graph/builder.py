@@ -122,7 +122,8 @@ class Graph:
             raise ModelError(f"no op is registered as {name!r}", registry.REMEDY)
         arguments = self._frozen({"inputs": inputs, "options": options})
         self._outer.append(self._nodes)
-        self._nodes = body = []
+        body: list[Node] = []
+        self._nodes = body
         try:
             # The function gets handles of its own: all that it hands back is its result, as after loading.
             given = self._thawed(arguments)

@@ -128,7 +128,7 @@ class Model:
     def _bind(self, task: Task) -> Callable[[], None]:
         step = task.step
         arguments = [self._allocation.resolve(item) for item in step.arguments]
-        options = {"group": step.group, "precision": step.precision, "device": self.device}
+        options: dict[str, Any] = {"group": step.group, "precision": step.precision, "device": self.device}
         return step.kernel.bind(step.grid, *arguments, **options, static_shapes=True)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -255,7 +255,7 @@ def _search(records: Sequence[Record], height: int) -> list[int] | None:
         ((), _gap_ends((), records[order[0]], height))
     ]
     # The future depends only on what is alive, so no such state is worth a second visit.
-    seen = set()
+    seen: set[Hashable] = set()
     while stack and len(seen) < _SEARCH_EFFORT * len(records):
         live, places = stack[-1]
         if not places:

@@ -29,8 +29,8 @@ class Profile(tuple[Timing, ...]):
     def __repr__(self) -> str:
         from tabulate import tabulate
 
-        seconds, nbytes, flops = (sum(row[column] for row in self) for column in (2, 3, 4))
-        total = Timing(f"total of {len(self)}", (), seconds, nbytes, int(flops))  # type: ignore[arg-type]
+        seconds, nbytes = sum(row.seconds for row in self), sum(row.nbytes for row in self)
+        total = Timing(f"total of {len(self)}", (), seconds, nbytes, sum(row.flops for row in self))
         rows = [
             (
                 row.name,
@@ -63,11 +63,9 @@ def _seconds(launch: Callable[[], None], device: Device) -> float:
 
 
 def _timing(task: Task, seconds: float) -> Timing:
-    weights = sum(item.data.nbytes for item in set(filter(_is_weights, task.step.arguments)))
+    weights = sum(
+        item.data.nbytes for item in {item for item in task.step.arguments if isinstance(item, Weights)}
+    )
     tensors = sum(value.descriptor.nbytes for value in (*task.read, *task.written))
     shape = task.written[-1].descriptor.shape if task.written else ()
     return Timing(task.label, shape, seconds, weights + tensors, task.step.flops)
-
-
-def _is_weights(item: object) -> bool:
-    return isinstance(item, Weights)

@@ -247,7 +247,7 @@ ACTIVATIONS: dict[str, Callable[..., Any]] = {
     "TANH": ops.tanh,
 }
 
-_UNARY = ACTIVATIONS | {
+_UNARY: dict[str, Callable[..., Any]] = ACTIVATIONS | {
     "ABS": ops.abs,
     "CEIL": ops.ceil,
     "COS": ops.cos,

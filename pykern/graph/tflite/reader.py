@@ -200,7 +200,7 @@ def _read_operator(operator: Any, model: Any, tensors: list[FileTensor]) -> Oper
 
 def _read_options(options: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    for field, name in _fields(type(options)):
+    for field, name in _fields(options.__class__):
         if hasattr(options, f"{field}AsNumpy"):
             vector = _vector(options, field)
             limits.check_count(f"entries of {name}", vector.size, limits.OPERANDS)

@@ -33,7 +33,7 @@ class Sparsity(NamedTuple):
                 _require(size == sizes[axis], "a dense axis has the wrong size")
                 positions = (positions[:, None] + np.arange(size) * strides[axis]).ravel()
                 continue
-            counts = np.diff(segments.astype(np.int64))
+            counts: np.ndarray = np.diff(segments.astype(np.int64))
             _require(segments.size == positions.size + 1, "it has the wrong number of segments")
             _require(((counts >= 0) & (counts <= sizes[axis])).all(), "its segments are out of order")
             _require(counts.sum() == indices.size, "its segments do not cover its indices")

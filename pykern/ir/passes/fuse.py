@@ -16,6 +16,7 @@ from pykern.ir.nodes import (
     Assign,
     Atomic,
     Block,
+    Buffer,
     Definition,
     Expression,
     Kernel,
@@ -88,7 +89,8 @@ def renumber(kernel: Kernel, positions: Sequence[int], tensors: dict[int, Tensor
     buffers = {item.buffer for item in found if isinstance(item, Load | Store | Atomic)}
     sizes = [size for tensor in own for size in tensor.sizes.values()]
     sizes += [size for buffer in buffers for size in (*buffer.shape, *(buffer.strides or ()))]
-    for item in {*buffers, *(item for item in (*found, *sizes) if isinstance(item, Parameter))}:
+    sourced: set[Buffer | Parameter] = {item for item in (*found, *sizes) if isinstance(item, Parameter)}
+    for item in sourced | buffers:
         if item.source and item.source.argument is not None:
             item.source = item.source._replace(argument=positions[item.source.argument])
     for tensor in own:
