@@ -6,12 +6,13 @@ work items in a unit along x, and a rough count of the operations in a work item
 
 from __future__ import annotations
 
+from importlib import resources
+
 from pykern.codegen import Emitted
 from pykern.codegen.llvm import schedule
 from pykern.codegen.llvm.builder import METADATA
 from pykern.codegen.llvm.frame import Frame
 from pykern.codegen.llvm.phases import synchronises
-from pykern.codegen.llvm.structure import without_jumps
 from pykern.ir import walk
 from pykern.ir.device import DeviceDescription, Target
 from pykern.ir.nodes import Block, Constant, For, ImageWrite, Kernel, Load, Operation, Store, While
@@ -26,21 +27,22 @@ def target(device: DeviceDescription) -> Target:
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:
-    frame = Frame(kernel)
-    body, width = frame.without_images(without_jumps(kernel.body)), _gang_width(kernel, device)
+    frame, width = Frame(kernel), _gang_width(kernel, device)
     if kernel.group is None:
-        schedule.run_items(frame, body, width)
-    elif synchronises(body) or any(buffer.space == "local" for buffer in kernel.allocations):
-        schedule.run_phases(frame, body, width)
+        schedule.run_items(frame, width)
+    elif synchronises(kernel.body) or any(buffer.space == "local" for buffer in kernel.allocations):
+        schedule.run_phases(frame, width)
     else:
-        schedule.run_groups(frame, body, min(width, 1 << kernel.group[0].bit_length() - 1))
+        schedule.run_groups(frame, min(width, 1 << kernel.group[0].bit_length() - 1))
     cost = min(_cost(kernel.body), 1 << 20)
+    lacks_halves = device.api == "cpu" and "sse2" in device.extensions and "f16c" not in device.extensions
     parts = (
         f"; {kernel.name!a}, in gangs of up to {width} work items",
         f"@traits = constant [2 x i64] [i64 {1 if kernel.group else width}, i64 {cost}]",
         *frame.tables,
         frame.functions(ENTRY_POINT),
         "\n".join(frame.builder.declarations),
+        resources.files(__name__).joinpath("halves.ll").read_text() if lacks_halves else "",
         METADATA,
     )
     return Emitted(ENTRY_POINT, "\n\n".join(filter(None, parts)) + "\n")

@@ -12,7 +12,9 @@ from pykern.ir.types import Type, bool_, int64
 
 # Where items that are not running load from and store to, so that they need no branch.
 SINK = "%sink"
+# Where a load that is skipped reads from: enough for the widest gang, anywhere in a neighbourhood.
 ZEROS = "@zeros"
+_NEIGHBOURHOOD = 64
 # An index is taken apart into at most this many terms.
 _MOST_TERMS = 12
 
@@ -25,8 +27,8 @@ class Access:
         self.base, self.element, self.index = base, element, index
         self.align = f"align {element.scalar.size}"
 
-    def load(self, type: Type, unchanging: bool = False, only_if: str | None = None) -> Value:
-        """Gives zero unless `only_if`, a uniform condition that needs a uniform or linear index, holds."""
+    def load(self, type: Type, unchanging: bool = False, only_if: tuple[str, ...] = ()) -> Value:
+        """Gives zero unless the uniform conditions `only_if` hold. With those, the index must not vary."""
         gang, builder, stored = self.gang, self.builder, type.with_scalar(self.element.scalar)
         read = builder.pure if unchanging else builder.fresh
 
@@ -35,10 +37,11 @@ class Access:
                 return address
             # Neighbours that differ by a small constant share one choice.
             base, offset = builder.offsets.get(address, (address, 0))
-            if not 0 <= offset < 64:
-                base, offset = address, 0
-            chosen = builder.pure(f"select i1 {only_if}, ptr {base}, ptr {ZEROS}")
-            return builder.pure(f"getelementptr i8, ptr {chosen}, i64 {offset}")
+            near = offset % _NEIGHBOURHOOD
+            base = builder.pure(f"getelementptr i8, ptr {base}, i64 {offset - near}")
+            for condition in only_if:
+                base = builder.pure(f"select i1 {condition}, ptr {base}, ptr {ZEROS}")
+            return builder.pure(f"getelementptr i8, ptr {base}, i64 {near}")
 
         if self.index.is_uniform:
             address = source(self._address(self.index.text))

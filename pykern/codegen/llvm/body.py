@@ -78,34 +78,30 @@ class Body:
         assert isinstance(expression, Load), expression
         return self._load(expression, operands[0])
 
-    def _load(self, load: Load, index: Value, only_if: str | None = None) -> Value:
+    def _load(self, load: Load, index: Value, only_if: tuple[str, ...] = ()) -> Value:
         places = self._places(load.buffer, index, load.type.lanes)
         if len(places) == 1:
             return places[0].load(load.type, load.buffer in self.frame.unchanging, only_if)
         return self.gang.vector(load.type, [place.load(load.type.scalar) for place in places])
 
-    def _load_or_zero(self, test: Value, chosen: Expression, otherwise: Expression) -> Value | None:
-        """A border costs no branch if its loads are pointed at zeros instead."""
-        gang = self.gang
-        is_vector = isinstance(chosen, Operation) and chosen.name == "vector"
-        parts = chosen.operands if is_vector else (chosen,)
-        loads = [part for part in parts if isinstance(part, Load) and part.buffer.space != "private"]
-        if not (
-            loads and test.is_uniform and gang.mask is None and _is_cheap(load.operands[0] for load in loads)
-        ):
+    def _or_zero(self, tests: tuple[str, ...], value: Expression) -> Value | None:
+        """`value`, which passes `_is_only_loads`, or zero unless `tests` hold. None if something varies.
+
+        A border costs no branch if its loads are pointed at zeros instead.
+        """
+        if isinstance(value, Constant):
+            return self.evaluate(value)
+        if isinstance(value, Operation) and value.name == "vector":
+            lanes = [lane for part in value.operands if (lane := self._or_zero(tests, part))]
+            return self.gang.vector(value.type, lanes) if len(lanes) == len(value.operands) else None
+        eager, self.gang.eager = self.gang.eager, True
+        first = self.evaluate(value.operands[0])
+        self.gang.eager = eager
+        if first.is_varying:
             return None
-        if not _is_zero(otherwise) or not all(part in loads or _is_zero(part) for part in parts):
-            return None
-        eager, gang.eager = gang.eager, True
-        indices = [self.evaluate(load.operands[0]) for load in loads]
-        gang.eager = eager
-        if any(index.is_varying for index in indices):
-            return None
-        loaded: dict[Expression, Value] = {
-            load: self._load(load, index, test.text) for load, index in zip(loads, indices)
-        }
-        lanes = [loaded.get(part) or self.evaluate(part) for part in parts]
-        return gang.vector(chosen.type, lanes) if is_vector else lanes[0]
+        if isinstance(value, Load):
+            return self._load(value, first, tests)
+        return self._or_zero((*tests, first.text), value.operands[1])
 
     def unset(self, variable: Variable) -> Value:
         """An element of a private array may be read before it is written."""
@@ -124,7 +120,10 @@ class Body:
         if operation.name != "select":
             arms = [arms[0], build.FALSE] if operation.name == "logical_and" else [build.TRUE, arms[0]]
         condition, result = self.evaluate(test), build.variable("chosen", operation.type)
-        if loaded := self._load_or_zero(condition, *arms):
+        is_border = (
+            condition.is_uniform and self.gang.mask is None and _is_zero(arms[1]) and _is_only_loads(arms[0])
+        )
+        if is_border and (loaded := self._or_zero((condition.text,), arms[0])):
             return loaded
 
         def taking(arm: Expression) -> Callable[[], None]:
@@ -358,6 +357,18 @@ def _widen(learnt: Values, shapes: Values, ends: Values, carried: list[Variable]
 
 def _is_zero(expression: Expression) -> bool:
     return isinstance(expression, Constant) and repr(expression.value) in ("0", "0.0")
+
+
+def _is_only_loads(value: Expression) -> bool:
+    """Whether `value` is a load, perhaps in place of a zero, or a vector of such and of zeros."""
+    if isinstance(value, Load):
+        return value.buffer.space != "private" and _is_cheap(value.operands)
+    if not isinstance(value, Operation):
+        return _is_zero(value)
+    if value.name == "select":
+        test, chosen, otherwise = value.operands
+        return _is_zero(otherwise) and _is_cheap([test]) and _is_only_loads(chosen)
+    return value.name == "vector" and all(map(_is_only_loads, value.operands))
 
 
 def _is_cheap_block(block: Block) -> bool:

@@ -9,11 +9,12 @@ from contextlib import ExitStack, contextmanager
 from pykern.codegen.llvm import arithmetic
 from pykern.codegen.llvm.access import Access
 from pykern.codegen.llvm.body import Body
-from pykern.codegen.llvm.builder import phi_text, spell
+from pykern.codegen.llvm.builder import BasicBlock, phi_text, spell
 from pykern.codegen.llvm.frame import Frame
-from pykern.codegen.llvm.gang import Value, common_shape, constant, portable_shape
+from pykern.codegen.llvm.gang import Gang, Value, common_shape, constant, portable_shape
 from pykern.codegen.llvm.phases import FirstItem, Phase, Phases, Reduce
-from pykern.codegen.llvm.structure import Liveness
+from pykern.codegen.llvm.strips import in_strips
+from pykern.codegen.llvm.structure import Liveness, without_jumps
 from pykern.ir import walk
 from pykern.ir.nodes import Block, Buffer, Expression, Statement, Variable
 from pykern.ir.types import int64, uint8
@@ -69,48 +70,49 @@ def _id(frame: Frame, text: str, width: int = 1) -> Value:
 
 def _run_row(
     frame: Frame,
-    block: Block,
     width: int,
     span: tuple[str, str],
     others: list[Value],
     groups: list[Value] | None,
 ) -> None:
     """Runs a gang at a time. Its items run one by one instead if it is not full, or if it retreats."""
-    builder, index, liveness = frame.builder, spell(frame.kernel.index), Liveness(block)
+    builder, index = frame.builder, spell(frame.kernel.index)
 
-    def run(body: Body, x: str) -> None:
-        _set_ids(body, [_id(frame, x, body.gang.width), *others], groups)
+    def run(width: int, x: str, retreat: BasicBlock | None = None) -> Gang:
+        block = _prepared(frame, width)
+        body = Body(frame, Liveness(block), width)
+        body.gang.retreat = retreat
+        if retreat and (not span[1].isdecimal() or int(span[1]) % width):
+            body.gang.assume(builder.pure(f"icmp sle {index} {stop}, {span[1]}"))
+        _set_ids(body, [_id(frame, x, width), *others], groups)
         body.run(block)
+        return body.gang
 
     with builder.counting(index, *span, width) as first:
-        if width == 1:
-            run(Body(frame, liveness, 1), first)
-            return
         singly, done = builder.new_block("singly"), builder.new_block("done")
         stop = builder.pure(f"add nsw {index} {first}, {width}")
         with builder.scope():
-            together = Body(frame, liveness, width)
-            together.gang.retreat = singly
-            if not span[1].isdecimal() or int(span[1]) % width:
-                together.gang.assume(builder.pure(f"icmp sle {index} {stop}, {span[1]}"))
-            run(together, first)
-        if not together.gang.has_assumed:
-            return
+            if not run(width, first, singly if width > 1 else None).has_assumed:
+                return
         builder.jump(done)
         builder.enter(singly)
         with (
             builder.scope(),
             builder.counting(index, first, builder.intrinsic("smin", index, stop, span[1])) as x,
         ):
-            run(Body(frame, liveness, 1), x)
+            run(1, x)
         builder.jump(done)
         builder.enter(done)
 
 
-def run_items(frame: Frame, block: Block, width: int) -> None:
+def _prepared(frame: Frame, width: int) -> Block:
+    return frame.without_images(without_jumps(in_strips(frame.kernel) if width > 1 else frame.kernel.body))
+
+
+def run_items(frame: Frame, width: int) -> None:
     """For a kernel that cannot observe its group. A unit is a gang."""
     with _rows(frame, width) as (start, stop, y, z):
-        _run_row(frame, block, width, (start, stop), [_id(frame, y), _id(frame, z)], None)
+        _run_row(frame, width, (start, stop), [_id(frame, y), _id(frame, z)], None)
 
 
 @contextmanager
@@ -136,16 +138,16 @@ def _local_ids(frame: Frame, steps: dict[int, int]) -> Iterator[dict[int, Value]
         yield ids
 
 
-def run_groups(frame: Frame, block: Block, width: int) -> None:
+def run_groups(frame: Frame, width: int) -> None:
     """For a kernel with a fixed group whose items never meet. A unit is a group."""
     assert frame.kernel.group
     with _groups(frame) as groups, _local_ids(frame, {2: 1, 1: 1}) as ids:
-        _run_row(frame, block, width, ("0", str(frame.kernel.group[0])), [ids[1], ids[2]], groups)
+        _run_row(frame, width, ("0", str(frame.kernel.group[0])), [ids[1], ids[2]], groups)
 
 
-def run_phases(frame: Frame, block: Block, width: int) -> None:
+def run_phases(frame: Frame, width: int) -> None:
     """For a kernel with barriers, collectives or local memory. A unit is a group."""
-    phases, builder = Phases(frame.kernel, block), frame.builder
+    phases, builder = Phases(frame.kernel, _prepared(frame, width)), frame.builder
     with _groups(frame) as groups:
         body = _PhasedBody(frame, phases, groups, width)
         entry, count, length = builder.block, len(builder.blocks), len(builder.block.lines)

@@ -38,7 +38,7 @@ def host() -> Processor:
 
 
 @cache
-def _target_machine(processor: Processor) -> llvm.TargetMachine:
+def target_machine(processor: Processor) -> llvm.TargetMachine:
     target = llvm.Target.from_triple(processor.triple)
     return target.create_target_machine(
         processor.name, processor.features, opt=2, reloc="pic", codemodel="small", jit=True
@@ -49,7 +49,7 @@ def _target_machine(processor: Processor) -> llvm.TargetMachine:
 def _linker() -> llvm.LLJIT:
     # JITLink keeps a library's code and constants close together, as the small code model needs.
     linker = llvm.create_lljit_compiler(
-        _target_machine(host()), use_jit_link=os.name != "nt", suppress_errors=True
+        target_machine(host()), use_jit_link=os.name != "nt", suppress_errors=True
     )
     # Never closed: worker threads outlive the interpreter's shutdown.
     linker._dispose = lambda: None
@@ -57,7 +57,7 @@ def _linker() -> llvm.LLJIT:
 
 
 def optimise(text: str, processor: Processor) -> llvm.ModuleRef:
-    machine = _target_machine(processor)
+    machine = target_machine(processor)
     # A context of its own frees the module's types and constants with it.
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = processor.triple, str(machine.target_data)
@@ -77,7 +77,7 @@ def load(
     processor = host()
 
     def translate() -> bytes:
-        return _target_machine(processor).emit_object(optimise(text, processor))
+        return target_machine(processor).emit_object(optimise(text, processor))
 
     code = disk.remember(disk.key("cpu", llvmlite.__version__, processor, text), translate)
     library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()

@@ -1,0 +1,156 @@
+"""Loops in which each work item walks along a row of its own take four elements at a time.
+
+Otherwise a gang would touch a cache line for each item at every step, and rows that lie a power of two apart
+would evict each other's lines. The arithmetic stays in its order.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Hashable
+
+from pykern.ir import build, walk
+from pykern.ir.nodes import (
+    Assign,
+    Block,
+    Buffer,
+    Constant,
+    Expression,
+    For,
+    If,
+    Kernel,
+    Load,
+    Operation,
+    Statement,
+    Store,
+    Variable,
+    While,
+    WorkItem,
+)
+from pykern.ir.operations import LAZY
+from pykern.ir.passes.uniformity import varying_variables
+
+_STRIP = 4
+# Larger bodies are not repeated: their time goes on arithmetic.
+_MOST_NODES = 120
+
+
+def in_strips(kernel: Kernel) -> Block:
+    """The kernel's body, which is left as it is, with such loops rewritten."""
+    if not any(isinstance(statement, For) for statement in walk.statements(kernel.body)):
+        return kernel.body
+    return _rewrite(kernel.body, varying_variables(kernel))
+
+
+def _rewrite(block: Block, varying: set[Variable]) -> Block:
+    result: Block = []
+    for statement in block:
+        if isinstance(statement, For) and (rows := _rows(statement, varying)):
+            result += _split(statement, rows)
+        elif isinstance(statement, If):
+            result.append(If(statement.operands, *(_rewrite(arm, varying) for arm in statement.blocks)))
+        elif isinstance(statement, For | While):
+            result.append(dataclasses.replace(statement, body=_rewrite(statement.body, varying)))
+        else:
+            result.append(statement)
+    return result
+
+
+def _key(expression: Expression) -> Hashable:
+    """Equal for expressions that are written alike."""
+    if isinstance(expression, Operation):
+        return expression.name, expression.type, *map(_key, expression.operands)
+    if isinstance(expression, WorkItem):
+        return expression.name, expression.axis
+    return repr(expression.value) if isinstance(expression, Constant) else expression
+
+
+def _rows(loop: For, varying: set[Variable]) -> dict[Buffer, Expression]:
+    """Each buffer that the loop touches only at `start + counter`, and on every pass, with that start."""
+    parts = walk.expressions(loop.body)
+    is_straight = all(isinstance(statement, Assign | Store) for statement in loop.body)
+    if (
+        not is_straight
+        or len(parts) > _MOST_NODES
+        or not build.is_constant(loop.operands[2], 1)
+        or not loop.target.type.is_signed
+    ):
+        return {}
+    lazy = [part for part in parts if isinstance(part, Operation) and part.name in LAZY]
+    skippable = set(walk.subexpressions(arm for part in lazy for arm in part.operands[1:]))
+    changing = walk.assigned_in([loop])
+    starts: dict[Buffer, list[Expression | None]] = defaultdict(list)
+    for access in (*loop.body, *parts):
+        if isinstance(access, Load | Store):
+            type = access.type if isinstance(access, Load) else access.operands[-1].type
+            is_plain = access.buffer.space == "global" and type.lanes == 1 and access not in skippable
+            # A half that is stored must be rounded before it is read again.
+            is_plain &= isinstance(access, Load) or type is access.buffer.element
+            starts[access.buffer].append(
+                _start(access.operands[0], loop.target, changing, varying) if is_plain else None
+            )
+    return {
+        buffer: found[0]
+        for buffer, found in starts.items()
+        if found[0] and len({start and _key(start) for start in found}) == 1
+    }
+
+
+def _start(
+    index: Expression, counter: Variable, changing: set[Variable], varying: set[Variable]
+) -> Expression | None:
+    if not (isinstance(index, Operation) and index.name == "add" and index.exact):
+        return None
+    start, last = index.operands
+    if last is not counter:
+        inner = (
+            isinstance(last, Operation) and last.name == "add" and last.exact and last.operands[1] is counter
+        )
+        if not inner:
+            return None
+        start = build.add(start, last.operands[0])
+    parts = walk.subexpressions((start,))
+    if walk.reads_memory(start) or not changing.isdisjoint(parts):
+        return None
+    is_own = any(part in varying or (isinstance(part, WorkItem) and part.axis == 0) for part in parts)
+    return start if is_own else None
+
+
+def _split(loop: For, rows: dict[Buffer, Expression]) -> Block:
+    type, (start, stop, _) = loop.target.type, loop.operands
+    first, rest = build.variable("first", type), build.variable("rest", type)
+    length = build.apply("sub", build.apply("max", stop, start), start)
+    accesses = [each for each in (*loop.body, *walk.expressions(loop.body)) if isinstance(each, Load | Store)]
+    types = {
+        each.buffer: each.type if isinstance(each, Load) else each.operands[-1].type for each in accesses
+    }
+    held = {buffer: [build.variable("element", types[buffer]) for _ in range(_STRIP)] for buffer in rows}
+
+    body: Block = []
+    for buffer, row in rows.items():
+        if any(isinstance(each, Load) and each.buffer is buffer for each in accesses):
+            strip = build.variable("strip", types[buffer].with_lanes(_STRIP))
+            body.append(Assign((Load(strip.type, (build.add(row, first),), buffer),), strip))
+            body += [Assign((lane,), element) for lane, element in zip(build.lanes_of(strip), held[buffer])]
+    for step in range(_STRIP):
+        body.append(Assign((build.add(first, step),), loop.target))
+        body += [_in_registers(each, {buffer: held[buffer][step] for buffer in rows}) for each in loop.body]
+    for buffer, row in rows.items():
+        if any(isinstance(each, Store) and each.buffer is buffer for each in accesses):
+            body.append(Store((build.add(row, first), build.vector(held[buffer])), buffer))
+    return [
+        Assign((build.apply("add", start, build.apply("and", length, -_STRIP)),), rest),
+        For((start, rest, build.constant(_STRIP, type)), first, body),
+        dataclasses.replace(loop, operands=(rest, *loop.operands[1:])),
+    ]
+
+
+def _in_registers(statement: Statement, elements: dict[Buffer, Variable]) -> Statement:
+    def rule(part: Expression) -> Expression:
+        return elements.get(part.buffer, part) if isinstance(part, Load) else part
+
+    operands = tuple(walk.transform(operand, rule) for operand in statement.operands)
+    if isinstance(statement, Store) and statement.buffer in elements:
+        return Assign(operands[1:], elements[statement.buffer])
+    return dataclasses.replace(statement, operands=operands)
