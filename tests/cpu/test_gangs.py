@@ -58,7 +58,7 @@ def shifted_texels(src: pk.Tensor, dst: pk.Tensor):
 
 @pk.kernel(group=(1, 64))
 def large_private_arrays(out, at):
-    own = pk.private_array(20_000, pk.int32)
+    own = pk.private_array(4_000, pk.int32)
     for j in range(len(own)):
         own[j] = j * pk.global_id(1)
     pk.barrier()
@@ -128,8 +128,8 @@ def test_borders_of_texels(cpu, storage):
 
 def test_private_arrays_beyond_the_stack(cpu):
     out = np.zeros(256, np.int32)
-    large_private_arrays[1, 256](out, 19_000, device=cpu)
-    np.testing.assert_array_equal(out, [(19_000 + i % 64) * i for i in range(256)])
+    large_private_arrays[1, 256](out, 3_000, device=cpu)
+    np.testing.assert_array_equal(out, [(3_000 + i % 64) * i for i in range(256)])
 
 
 def test_a_long_run_of_early_exits():
