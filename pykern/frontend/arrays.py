@@ -100,7 +100,7 @@ class ArrayView(Record):
         indices, type = self._locate(tracer, index)
         if len(indices) < len(self.buffer.shape):
             return ArrayView(self.buffer, indices)
-        return Load(type, indices, self.buffer)
+        return Load(type, indices, self.buffer, span=tracer.span)
 
     def set_item(self, tracer: Tracer, index: Value, value: Value) -> None:
         indices, type = self.element(tracer, index)

@@ -306,7 +306,9 @@ def lanes_named(vector: Expression, name: str) -> list[int]:
 
 
 def run_time_position(tracer: Tracer, index: Expression, length: int, what: str) -> Expression:
-    checked = Bounded(index.type, (index, build.constant(length, index.type)), what, wraps=True)
+    checked = Bounded(
+        index.type, (index, build.constant(length, index.type)), what, wraps=True, span=tracer.span
+    )
     return tracer.temporary("position", checked)
 
 

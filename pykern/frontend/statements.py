@@ -180,8 +180,7 @@ def _if(tracer: Tracer, node: ast.If) -> bool:
 def _return(tracer: Tracer, node: ast.Return) -> bool:
     value = node.value and tracer.visit(node.value)
     if tracer.frame is not tracer.stack[0]:
-        # Loading here, and not where the result is used, gives a failed check this line.
-        tracer.frame.returns.append(tracer.edge(map_expressions(value, tracer.loaded)))
+        tracer.frame.returns.append(tracer.edge(value))
     elif value is None:
         tracer.emit(Return(()))
     else:

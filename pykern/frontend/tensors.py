@@ -142,7 +142,7 @@ def _read(
     if type.is_integer and isinstance(fill, float) and abs(fill) == float("inf"):
         fill = type.maximum if fill > 0 else type.minimum
     padding = tracer.cheap("fill", convert(fill, type))
-    return nodes.TensorRead(type, (*coordinates, padding), tensor, border, omitted)
+    return nodes.TensorRead(type, (*coordinates, padding), tensor, border, omitted, span=tracer.span)
 
 
 def _write(

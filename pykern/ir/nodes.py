@@ -102,7 +102,14 @@ class Call(Expression):
 
 
 @dataclass(eq=False, slots=True)
-class Bounded(Expression):
+class Placed(Expression):
+    """An expression that a check can fail at. Without a `span` of its own, its statement's serves."""
+
+    span: Span | None = field(default=None, kw_only=True)
+
+
+@dataclass(eq=False, slots=True)
+class Bounded(Placed):
     """Operands (index, length). The index, which must lie in [0, length). Checked targets only.
 
     With `wraps` it may lie in [-length, 0) too, and then counts from the end. `width` elements must fit.
@@ -169,7 +176,7 @@ class Tensor:
 
 
 @dataclass(eq=False, slots=True)
-class Load(Expression):
+class Load(Placed):
     """Operands are the indices: one for each axis, or after lowering one in all.
 
     A vector load from a buffer of scalars takes consecutive elements; `aligned` promises that their
@@ -181,7 +188,7 @@ class Load(Expression):
 
 
 @dataclass(eq=False, slots=True)
-class ImageRead(Expression):
+class ImageRead(Placed):
     """Operands are the int32 texel coordinates. With `zero_outside`, those beyond the extent give zero."""
 
     image: Image
@@ -189,7 +196,7 @@ class ImageRead(Expression):
 
 
 @dataclass(eq=False, slots=True)
-class TensorRead(Expression):
+class TensorRead(Placed):
     """Before lowering. Operands (x, y, s, b, z, fill), each cheap to repeat.
 
     `omitted` names those of "b" and "z" that the user left out; their operands are batch_id and zero.

@@ -82,7 +82,7 @@ def structure(expression: Expression) -> object:
     fields = [
         getattr(expression, field.name)
         for field in dataclasses.fields(expression)
-        if field.name != "operands"
+        if field.name not in ("operands", "span")
     ]
     return type(expression), *fields, *map(structure, expression.operands)
 

@@ -37,7 +37,7 @@ def test_out_of_bounds_names_the_line_the_item_and_the_index():
     error = fault(shifted, 4, a, zeros(4))
     assert (error.span.file, error.span.line) == (__file__, marked())
     assert error.message == "work item 2 is out of bounds: index 4 on axis 0 of 'b', whose length is 4"
-    assert "a[i] = b[i + 2]" in str(error)
+    assert str(error).endswith("    a[i] = b[i + 2]  # here\n           ^^^^^^^^")
     assert (a == 7).all()
 
 
@@ -114,6 +114,37 @@ def test_unwritten_private_memory():
         out[pk.global_id(0)] = own[0]
 
     assert fault(stale, 4, zeros(4)).message == "work item 3 reads own[0], which has not been written"
+
+
+@pytest.mark.parametrize("dtype", [pk.float4, pk.half4])
+def test_a_private_vector_may_be_filled_lane_by_lane(dtype):
+    @pk.kernel
+    def fill(out, filled, dtype: pk.Const):
+        i = pk.global_id(0)
+        own = pk.private_array(2, dtype)
+        own[i].x = out[i, 0]
+        own[i].wy = pk.float2(4, own[i].x + 1)
+        if filled > 2:
+            own[i][filled - 1] = 3
+        out[i, 0:4] = own[i]
+
+    assert "reads own[0], which has not been written" in fault(fill, 2, zeros(2, 4), 2, dtype).message
+    fill[2](out := np.ones((2, 4), np.float32), 3, dtype, device="interpret")
+    assert out.tolist() == [[1, 2, 3, 4]] * 2
+
+
+def test_a_statement_of_several_lines_gives_the_line_of_the_read():
+    @pk.kernel
+    def blur(src, a, shift, offset):
+        a[0] = (
+            src.Read(0, 0, 0).x
+            + src.Read(shift, 0, 0).x  # tensor
+            + a[offset]  # array
+        )
+
+    src = pk.empty((1, 1, 4), device="interpret")
+    assert fault(blur, 1, src, zeros(1), 1, 0).span.line == marked("tensor")
+    assert fault(blur, 1, src, zeros(1), 0, 1).span.line == marked("array")
 
 
 def test_an_atomic_on_a_local_counter_that_was_never_cleared():

@@ -58,9 +58,11 @@ class _Flattener(walk.Rewriter):
             expression.type.with_scalar(buffer.element.scalar),
         )
         if lanes := self._scattered(buffer, position, type.lanes):
-            loaded = build.vector([Load(type.scalar, (lane,), buffer) for lane in lanes])
+            loaded = build.vector(
+                [Load(type.scalar, (lane,), buffer, span=expression.span) for lane in lanes]
+            )
         else:
-            loaded = Load(type, (position,), buffer, expression.aligned)
+            loaded = Load(type, (position,), buffer, expression.aligned, span=expression.span)
         return build.cast(loaded, expression.type)
 
     def statement(self, statement: Statement) -> Iterable[Statement]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from pykern.ir import build, walk
 from pykern.ir.device import Target
-from pykern.ir.nodes import Atomic, Bounded, Buffer, Expression, Kernel, Load, Statement, Store
+from pykern.ir.nodes import Atomic, Bounded, Expression, Kernel, Load, Statement, Store
 
 
 def resolve_indices(kernel: Kernel, target: Target) -> None:
@@ -18,9 +18,8 @@ class _Resolver(walk.Rewriter):
         super().__init__()
         self.checked = checked
 
-    def _indices(
-        self, buffer: Buffer, operands: tuple[Expression, ...], lanes: int
-    ) -> tuple[Expression, ...]:
+    def _indices(self, access: Load | Store | Atomic, lanes: int) -> tuple[Expression, ...]:
+        buffer, operands = access.buffer, access.operands
         resolved = list(operands)
         for axis, size in enumerate(buffer.shape):
             index, width = (
@@ -29,22 +28,20 @@ class _Resolver(walk.Rewriter):
             )
             what = f"axis {axis} of {buffer.name!r}" if buffer.space != "table" else "a constant tuple"
             resolved[axis] = self.expression(
-                Bounded(index.type, (index, build.cast(size, index.type)), what, True, width)
+                Bounded(
+                    index.type, (index, build.cast(size, index.type)), what, True, width, span=access.span
+                )
             )
         return tuple(resolved)
 
     def expression(self, expression: Expression) -> Expression:
         if isinstance(expression, Load):
-            return walk.with_operands(
-                expression, self._indices(expression.buffer, expression.operands, expression.type.lanes)
-            )
+            return walk.with_operands(expression, self._indices(expression, expression.type.lanes))
         if isinstance(expression, Bounded) and not self.checked:
             return build.apply("from_end", *expression.operands)
         return expression
 
     def statement(self, statement: Statement) -> Iterable[Statement]:
         if isinstance(statement, Store | Atomic):
-            statement.operands = self._indices(
-                statement.buffer, statement.operands, statement.operands[-1].type.lanes
-            )
+            statement.operands = self._indices(statement, statement.operands[-1].type.lanes)
         return [statement]

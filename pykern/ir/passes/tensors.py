@@ -86,12 +86,16 @@ class _Lowering(walk.Rewriter):
                 )
         return self.memories[tensor]
 
-    def _checked(self, tensor: Tensor, at: Coordinates, axes: Iterable[str]) -> Coordinates:
+    def _checked(self, access: TensorRead | TensorWrite, at: Coordinates, axes: Iterable[str]) -> Coordinates:
+        tensor = access.tensor
         if not self.target.checked:
             return at
         return at | {
             axis: Bounded(
-                at[axis].type, (at[axis], tensor.sizes[axis]), f"coordinate {axis} of {tensor.name!r}"
+                at[axis].type,
+                (at[axis], tensor.sizes[axis]),
+                f"coordinate {axis} of {tensor.name!r}",
+                span=access.span,
             )
             for axis in axes
         }
@@ -128,7 +132,7 @@ class _Lowering(walk.Rewriter):
         tensor, border, fill = expression.tensor, expression.border, expression.operands[-1]
         at = dict(zip("xysbz", expression.operands))
         bordered = "" if not border else "xy" if "z" in expression.omitted else "xyz"
-        at = self._checked(tensor, at, [axis for axis in "xysbz" if axis not in bordered])
+        at = self._checked(expression, at, [axis for axis in "xysbz" if axis not in bordered])
         sampled = self._sampled_axes(tensor) if border == "zero" else ""
         inside = []
         for axis in bordered:
@@ -146,7 +150,7 @@ class _Lowering(walk.Rewriter):
                     "min", *(build.cast(side, size.type.unsigned) for side in (at[axis], size))
                 )
                 at[axis] = build.cast(nearer, size.type)
-        texel = self._load(tensor, at, bool(sampled), is_guarded=bool(inside))
+        texel = self._load(expression, at, bool(sampled), is_guarded=bool(inside))
         value = build.choose(build.all_of(inside), build.cast(texel, expression.type), 0)
         # A texture of fewer than four channels fills the rest in its own way.
         is_zero_padded = (
@@ -156,16 +160,17 @@ class _Lowering(walk.Rewriter):
             return value
         return build.choose(real_lanes(tensor, at["s"]), value, fill)
 
-    def _load(self, tensor: Tensor, at: Coordinates, zero_outside: bool, is_guarded: bool) -> Expression:
+    def _load(self, read: TensorRead, at: Coordinates, zero_outside: bool, is_guarded: bool) -> Expression:
+        tensor = read.tensor
         memory, position = self._memory(tensor), self._position(tensor, at)
         if isinstance(memory, Image):
-            return ImageRead(memory.element, position, memory, zero_outside)
+            return ImageRead(memory.element, position, memory, zero_outside, span=read.span)
         if not _is_ragged(tensor):
-            return Load(memory.element, position, memory)
+            return Load(memory.element, position, memory, span=read.span)
         first = position[0] if is_guarded else self.name("first", position[0])
         remaining = _remaining(tensor, at["s"])
         lanes: list[Expression] = [
-            Load(memory.element, (build.add(first, lane),), memory) for lane in range(4)
+            Load(memory.element, (build.add(first, lane),), memory, span=read.span) for lane in range(4)
         ]
         lanes[1:] = [build.choose(build.apply("gt", remaining, lane), lanes[lane], 0) for lane in (1, 2, 3)]
         return build.vector(lanes)
@@ -175,7 +180,7 @@ class _Lowering(walk.Rewriter):
             return [statement]
         tensor, memory = statement.tensor, self._memory(statement.tensor)
         at = dict(zip("xysbz", statement.operands))
-        position = self._position(tensor, self._checked(tensor, at, "xysbz"))
+        position = self._position(tensor, self._checked(statement, at, "xysbz"))
         value = build.cast(statement.operands[-1], memory.element.with_lanes(4))
         if _is_ragged(tensor):
             assert isinstance(memory, Buffer)

@@ -67,7 +67,7 @@ class Evaluator:
             self._warn_of_half(frame.items[first(lost)])
 
     def _warn_of_half(self, item: int) -> None:
-        span = self.clock.statement.span or self.kernel.span
+        span = self.clock.node.span or self.kernel.span
         file, line = span[:2] if span else (self.kernel.name, 0)
         if f"{file}:{line}" not in self._warned_lines:
             self._warned_lines.add(f"{file}:{line}")
@@ -97,7 +97,10 @@ class Evaluator:
         return self.grid.ids(node.name, node.axis, frame.items).astype(node.type.dtype)[:, None]
 
     def _swizzle(self, swizzle: nodes.Swizzle, frame: Frame) -> np.ndarray:
-        value = self.value(swizzle.operands[0], frame)
+        (vector,) = swizzle.operands
+        if isinstance(vector, nodes.Load) and vector.buffer.space == "private":
+            return self._load(vector, frame, list(swizzle.lanes))  # the other lanes need not be written yet
+        value = self.value(vector, frame)
         return value[:, swizzle.lanes[0], None] if len(swizzle.lanes) == 1 else value[:, swizzle.lanes]
 
     def _operation(self, operation: nodes.Operation, frame: Frame) -> np.ndarray:
@@ -140,6 +143,13 @@ class Evaluator:
             inner.set(variable, self.value(expression, inner))
         return self.value(call.function.result, inner)
 
+    def _enter(self, node: nodes.Placed) -> nodes.Statement:
+        """Makes `node` the place that a fault is reported at, and returns the statement that was."""
+        statement = self.clock.node
+        if node.span:
+            self.clock.node = node
+        return statement
+
     def _bounded(self, bounded: nodes.Bounded, frame: Frame) -> np.ndarray:
         written, length = self.operands(bounded, frame)
         index = written
@@ -148,6 +158,7 @@ class Evaluator:
         outside = (index < 0) | (index > length.astype(np.int64) - bounded.width)
         if outside.any():
             position = first(outside)
+            self._enter(bounded)
             start = int(row(written, position)[0])
             indices = f"index {start}" if bounded.width == 1 else f"indices {start}:{start + bounded.width}"
             raise Fault(
@@ -156,13 +167,23 @@ class Evaluator:
             )
         return index
 
-    def _load(self, load: nodes.Load, frame: Frame) -> np.ndarray:
-        checked = self.memories[load.buffer]
-        places = checked.places(frame, self.value(load.operands[0], frame), load.type.lanes, load.aligned)
-        return checked.load(frame, places).astype(load.type.dtype, copy=False)
+    def _load(self, load: nodes.Load, frame: Frame, lanes: list[int] | None = None) -> np.ndarray:
+        checked, index = self.memories[load.buffer], self.value(load.operands[0], frame)
+        statement = self._enter(load)
+        places = checked.places(frame, index, load.type.lanes, load.aligned)
+        values = checked.load(frame, places[:, lanes] if lanes else places)
+        self.clock.node = statement
+        return values.astype(load.type.dtype, copy=False)
 
     def _image_read(self, read: nodes.ImageRead, frame: Frame) -> np.ndarray:
-        checked, coordinates = self.memories[read.image], self.operands(read, frame)
+        coordinates = self.operands(read, frame)
+        statement = self._enter(read)
+        texels = self._texels(read, frame, coordinates)
+        self.clock.node = statement
+        return texels
+
+    def _texels(self, read: nodes.ImageRead, frame: Frame, coordinates: list[np.ndarray]) -> np.ndarray:
+        checked = self.memories[read.image]
         if not read.zero_outside or (inside := checked.inside(coordinates)).all():
             return checked.load(frame, checked.places(frame, coordinates)).astype(read.type.dtype, copy=False)
         texels = np.zeros((frame.count, read.type.lanes), read.type.dtype)

@@ -27,6 +27,7 @@ from pykern.runtime.interpret.items import (
     simplify,
     spell,
 )
+from pykern.runtime.interpret.lanes import assigned_lanes
 from pykern.runtime.interpret.memory import CheckedBuffer, CheckedImage, CheckedScratch, Clock
 
 # A chunk is as many groups as stay within both limits, and at least one.
@@ -39,20 +40,21 @@ class Interpreter:
 
     def __init__(self, kernel: nodes.Kernel) -> None:
         self._kernel = kernel
-        self._statements = list(walk.statements(kernel.body))
-        self._sites = {statement: site for site, statement in enumerate(self._statements, 1)}
+        reads = [part for part in walk.expressions(kernel.body) if isinstance(part, walk.READS)]
+        distinct = dict.fromkeys([*walk.statements(kernel.body), *reads])
+        self._sites = {node: site for site, node in enumerate(distinct, 1)}
         # The `warnings` module's record of what it has shown.
         self._warned: dict[Any, Any] = {}
 
     def run(self, grid: Grid, arguments: Sequence[Any]) -> None:
-        clock = Clock(grid, self._statements, self._sites)
+        clock = Clock(grid, self._sites)
         execution = Execution(self._kernel, clock, self._warned)
         try:
             with np.errstate(all="ignore", over="call", call=execution.note_overflow):
                 execution.run(arguments)
         except Fault as fault:
             message = f"{grid.describe(fault.item)} {fault.deed}"
-            raise CheckError(message, fault.remedy, clock.statement.span or self._kernel.span) from None
+            raise CheckError(message, fault.remedy, clock.node.span or self._kernel.span) from None
         finally:
             # They refer back to the execution, and the cycle would keep the user's memory alive.
             execution.memories.clear()
@@ -110,7 +112,7 @@ class Execution(Evaluator):
     def block(self, block: nodes.Block, frame: Frame) -> Flow:
         survivors = Survivors(frame)
         for statement in block:
-            self.clock.statement = statement
+            self.clock.node = statement
             flow = _RULES[type(statement)](self, statement, survivors.frame)
             if flow is None:
                 continue
@@ -126,6 +128,10 @@ class Execution(Evaluator):
 
     def _store(self, statement: nodes.Store, frame: Frame) -> None:
         checked = self.memories[statement.buffer]
+        if assigned := assigned_lanes(statement):
+            index, value, lanes = (self.value(part, frame) for part in (statement.operands[0], *assigned))
+            checked.store_lanes(frame, checked.places(frame, index, value.shape[1]), value, lanes)
+            return
         index, value = self.operands(statement, frame)
         checked.store(frame, checked.places(frame, index, value.shape[1], statement.aligned), value)
 
@@ -193,7 +199,7 @@ class Execution(Evaluator):
         survivors = Survivors(frame)
         last = ONWARD
         while True:
-            self.clock.statement = loop
+            self.clock.node = loop
             going = proceed(survivors.frame)
             count = np.count_nonzero(going)
             if not count:

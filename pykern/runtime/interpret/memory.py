@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pykern.errors import Span
-from pykern.ir.nodes import Buffer, Image, Statement
+from pykern.ir.nodes import Buffer, Image
 from pykern.ir.tensor import AXES
 from pykern.runtime.interpret import exchange
 from pykern.runtime.interpret.items import Fault, Frame, Grid, first, spell
@@ -23,13 +23,13 @@ _GROUPS_REMEDY = (
 
 
 class Clock:
-    """Which statement is running, and how many barriers each group of the current chunk has passed."""
+    """Which statement or read is running, and how many barriers each group of the current chunk has passed."""
 
-    def __init__(self, grid: Grid, statements: Sequence[Statement], sites: dict[Statement, int]) -> None:
+    def __init__(self, grid: Grid, sites: dict[Any, int]) -> None:
         self.grid = grid
-        self.stamps = Stamps(grid, len(statements))
-        self.statement: Any = None
-        self._statements, self._sites = statements, sites
+        self.stamps = Stamps(grid, len(sites))
+        self.node: Any = None
+        self._sites = sites
         self.start_chunk(0, 0)
 
     def start_chunk(self, first_group: int, count: int) -> None:
@@ -51,14 +51,14 @@ class Clock:
         if self._stamped[:2] != (frame, space):
             stamps = self.stamps.of_items(frame.items) | self._epochs[space][self.groups_of(frame)]
             self._stamped = (frame, space, stamps)
-        return self._stamped[2] | self._sites[self.statement]
+        return self._stamped[2] | self.site
 
     @property
     def site(self) -> int:
-        return self._sites[self.statement]
+        return self._sites[self.node]
 
     def span_of(self, site: int) -> Span | None:
-        return self._statements[site - 1].span
+        return list(self._sites)[site - 1].span
 
 
 class CheckedMemory:
@@ -207,6 +207,13 @@ class CheckedScratch(CheckedBuffer):
     def places(self, frame: Frame, indices: np.ndarray, lanes: int, aligned: bool = False) -> np.ndarray:
         copies = (frame.items - self._clock.first_group * self._clock.grid.group_size) // self._sharers
         return super().places(frame, indices, lanes, aligned) + (copies * self._length)[:, None]
+
+    def store_lanes(self, frame: Frame, places: np.ndarray, values: np.ndarray, lanes: np.ndarray) -> None:
+        """Stores the `lanes` that are true. Only for private arrays, which cannot race."""
+        assert self._written is not None
+        lanes = frame.spread(lanes)
+        self._put(places[lanes], frame.spread(values)[lanes])
+        self._written[places[lanes]] = True
 
 
 class CheckedImage(CheckedMemory):
