@@ -142,15 +142,16 @@ def tune(device: Any, layers: list[Layer]) -> dict[Layer, Any]:
                 future.result()
 
         compile_all(distinct.values(), False)
-        choices = {layer: layer.op.tune(device, *arguments[layer], **layer.attributes) for layer in layers}
-        compile_all([*choices.items(), *((layer, None) for layer in layers)], True)
-    return choices
+        compile_all([(layer, None) for layer in layers], True)
+    return {layer: layer.op.tune(device, *arguments[layer], **layer.attributes) for layer in layers}
 
 
 def cudnn_seconds(layer: Layer, x: Any, weights: Any) -> float:
     import torch
 
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    # Zero has it try every algorithm, not just the ten that it expects most of.
+    torch.backends.cudnn.benchmark_limit = 0 if layer in HEADLINE else 10
     times = []
     for layout in (torch.contiguous_format, torch.channels_last):
         operands = [operand.contiguous(memory_format=layout) for operand in (x, weights)]
@@ -193,9 +194,13 @@ def measure(device: Any, layer: Layer, choice: Any) -> dict[str, float]:
     exact = exact.permute(0, 2, 3, 1)
     times = {"cuDNN": cudnn_seconds(layer, peer_x, peer_weights)}
     tensor = pk.tensor(x.cpu().numpy(), device=device)
-    for name, parameters in [("untuned", None), ("tuned", choice)]:
-        run, y = bind(layer, tensor, parameters)
-        times[name] = common.seconds(run, device.synchronize, 0.004)
+    ours = {"untuned": bind(layer, tensor, None), "tuned": bind(layer, tensor, choice)}
+    # The cost of a launch drifts, so the two take turns.
+    rounds = [
+        [common.seconds(run, device.synchronize, 0.003, 1) for run, _ in ours.values()] for _ in range(5)
+    ]
+    times |= zip(ours, map(statistics.median, zip(*rounds)))
+    for name, (_, y) in ours.items():
         error = float((torch.from_numpy(y.numpy()).cuda() - 1 - exact).norm() / exact.norm())
         if not error <= 1e-5:
             raise SystemExit(f"{layer}, {name}, is wrong: relative error {error:.2g}")
@@ -213,7 +218,7 @@ def main() -> None:
     device, networks = common.gpu(options.device), {} if options.headline else NETWORKS
     layers = list(dict.fromkeys(HEADLINE + [layer for network in networks.values() for layer in network]))
     choices = tune(device, layers)
-    times = {layer: measure(device, layer, choices[layer]) for layer in layers}
+    times = {layer: measure(device, layer, choices[layer]) for layer in reversed(layers)}
 
     def speed(layer: Layer, ours: str, peer: str = "cuDNN") -> float:
         return times[layer][peer] / times[layer][ours]

@@ -33,8 +33,10 @@ def allocate(value: Value, device: Device) -> pk.Tensor:
 class Executable:
     """A plan whose weights are on a device. Threads may share it: each run has its own temporaries."""
 
-    def __init__(self, plan: Plan, inputs: Sequence[Value], device: Device) -> None:
-        self.plan, self.inputs, self.device = plan, inputs, device
+    def __init__(
+        self, plan: Plan, inputs: Sequence[Value], device: Device, static_shapes: bool = False
+    ) -> None:
+        self.plan, self.inputs, self.device, self.static_shapes = plan, inputs, device, static_shapes
         arguments = [argument for step in plan.steps for argument in step.arguments]
         weights = dict.fromkeys(argument for argument in arguments if isinstance(argument, Weights))
         values = dict.fromkeys(item for item in (*arguments, *plan.outputs) if isinstance(item, Value))
@@ -52,7 +54,7 @@ class Executable:
         if key not in self._replays:
             self._replays[key] = [
                 step.kernel._launch(
-                    step.grid, values, step.group, step.precision, self.device, False
+                    step.grid, values, step.group, step.precision, self.device, self.static_shapes
                 ).replayer()
                 for step, values in zip(self.plan.steps, calls)
             ]

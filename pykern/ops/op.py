@@ -117,9 +117,12 @@ class Op:
 
         arguments = stand_in(arguments)
         keywords = {name: stand_in(item) for name, item in keywords.items()}
-        if keywords.pop("tune", False) and (choice := self.tune(device, *arguments, **keywords)):
+        tune = keywords.pop("tune", False)
+        choice = self.tune(device, *arguments, **keywords) if tune else None
+        if choice is not None:
             keywords["parameters"] = choice
-        return Executable(self.plan(device.description, *arguments, **keywords), inputs, device)
+        plan = self.plan(device.description, *arguments, **keywords)
+        return Executable(plan, inputs, device, static_shapes=choice is not None)
 
     def _borrowed(self, item: Any) -> Any:
         """`item` with other libraries' arrays as dense tensors."""

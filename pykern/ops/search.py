@@ -32,10 +32,9 @@ def search(op: Op, device: Device, arguments: tuple[Any, ...], keywords: dict[st
             for d in (value.descriptor for value in inputs)
         ]
 
-    def prepare(choice: Choice) -> tuning.Trial:
+    def prepare(choice: Choice, static_shapes: bool = False) -> tuning.Trial:
         plan = op.plan(device.description, *arguments, **keywords | {"parameters": choice})
-        # With sizes left to run time, the layers of a network share their candidates' compilations.
-        launches, _ = Executable(plan, inputs, device).bind(scratch(), static_shapes=False)
+        launches, _ = Executable(plan, inputs, device).bind(scratch(), static_shapes)
         return tuning.Trial(device.sequence(launches))
 
     op.plan(device.description, *arguments, **keywords)  # bad arguments are reported as in any call
@@ -44,7 +43,10 @@ def search(op: Op, device: Device, arguments: tuple[Any, ...], keywords: dict[st
         [_summary(item) for item in arguments],
         {name: _summary(keywords[name]) for name in sorted(keywords)},
     )
-    return tuning.fastest(device, op.name, (op.name, work, listed), listed, prepare)
+    # With sizes left to run time, the layers of a network share their candidates' compilations. The
+    # finalists are timed as they will be used.
+    finalist = functools.partial(prepare, static_shapes=True)
+    return tuning.fastest(device, op.name, (op.name, work, listed), listed, prepare, finalist)
 
 
 def _summary(item: Any) -> object:

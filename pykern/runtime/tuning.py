@@ -7,6 +7,7 @@ import inspect
 import itertools
 import math
 import re
+import statistics
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -26,7 +27,8 @@ Candidate = TypeVar("Candidate")
 # A measurement repeats its work for about this long, so that the wait at its end hardly counts.
 _SECONDS = 5e-4
 _MEASUREMENTS = 3
-# A candidate must beat an earlier one by more than the noise.
+_FINAL_ROUNDS = 3
+# A candidate must beat the first by more than the noise.
 _MARGIN = 0.97
 
 
@@ -42,42 +44,52 @@ def fastest(
     key: object,
     candidates: Sequence[Candidate],
     prepare: Callable[[Candidate], Trial],
+    prepare_finalist: Callable[[Candidate], Trial] | None = None,
 ) -> Candidate:
-    """The candidate whose trial is quickest. Those that cannot be built or launched are passed over.
+    """The candidate whose trial is quickest, or the first unless another clearly beats it.
 
-    The answer is kept on disk under the device and `key`, whose `repr` must identify the work and the
-    candidates in every process.
+    Those that cannot be built or launched are passed over. The answer is kept on disk under the device and
+    `key`, whose `repr` must identify the work and the candidates in every process.
     """
-    description = device.description
-    name = cache.key(
-        "tuning", cache.compiler_version(), description.name, description.api, description.compute_units, key
-    )
 
     def search() -> bytes:
-        from tqdm import tqdm
+        first, *challengers = finalists = _heats(device, label, candidates, prepare)
+        if not challengers:
+            return str(first).encode()
+        # Clocks and load drift, so the finalists take turns.
+        trials = [(prepare_finalist or prepare)(candidates[index]) for index in finalists]
+        rounds = [[measure(device, trial) for trial in trials] for _ in range(_FINAL_ROUNDS)]
+        medians = dict(zip(finalists, map(statistics.median, zip(*rounds))))
+        medians[first] *= _MARGIN
+        return str(min(finalists, key=medians.__getitem__)).encode()
 
-        best, best_trial, best_seconds, errors = None, None, math.inf, []
-        progress = tqdm(candidates, f"Tuning {label}", leave=False, delay=1, disable=None)
-        for index, candidate in enumerate(progress):
-            try:
-                trial = prepare(candidate)
-                seconds = measure(device, trial, give_up=2 * best_seconds)
-            except (CompileError, LaunchError) as error:
-                errors.append(error)
-                continue
-            if best_trial and seconds < _MARGIN * best_seconds:
-                # Clocks and load drift, so the leader runs again beside its challenger.
-                best_seconds = min(best_seconds, measure(device, best_trial))
-            if seconds < _MARGIN * best_seconds:
-                best, best_trial, best_seconds = index, trial, seconds
-        if best is None:
-            errors[0].add_note(
-                f"None of the {len(candidates)} candidates for {label} runs; this is the first one's error."
-            )
-            raise errors[0]
-        return str(best).encode()
+    card = device.description.name, device.description.api, device.description.compute_units
+    return candidates[int(cache.remember(cache.key("tuning", cache.compiler_version(), card, key), search))]
 
-    return candidates[int(cache.remember(name, search))]
+
+def _heats(
+    device: Device, label: str, candidates: Sequence[Candidate], prepare: Callable[[Candidate], Trial]
+) -> list[int]:
+    """The index of the first candidate that runs, then those of the two that beat it by most."""
+    from tqdm import tqdm
+
+    seconds: dict[int, float] = {}
+    errors = []
+    for index, candidate in enumerate(
+        tqdm(candidates, f"Tuning {label}", leave=False, delay=1, disable=None)
+    ):
+        try:
+            seconds[index] = measure(device, prepare(candidate), 2 * min(seconds.values(), default=math.inf))
+        except (CompileError, LaunchError) as error:
+            errors.append(error)
+    if not seconds:
+        errors[0].add_note(
+            f"None of the {len(candidates)} candidates for {label} runs; this is the first one's error."
+        )
+        raise errors[0]
+    first = min(seconds)
+    quickest = sorted(seconds, key=seconds.__getitem__)[:2]
+    return [first, *(index for index in quickest if seconds[index] < _MARGIN * seconds[first])]
 
 
 def measure(device: Device, trial: Trial, give_up: float = math.inf) -> float:

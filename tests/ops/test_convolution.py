@@ -15,15 +15,7 @@ from tests.ops import convolution_reference as reference
 from tests.ops.convolution_reference import check
 
 ONE = ((1, 1), (1, 1))
-STORAGES = [
-    "buffer",
-    "image_buffer",
-    "texture_2d",
-    "single_texture_2d",
-    "texture_array",
-    "texture_3d",
-    "dense",
-]
+STORAGES = ["dense", "texture_2d", "single_texture_2d", "image_buffer", "texture_array", "texture_3d"]
 GPUS = ["Adreno 330", "Adreno 640", "Mali-T880", "Mali-G76", "Mali-G78", "Apple A8", "Apple A10", "Apple M1"]
 GPUS += ["PowerVR GE8320", "Intel Iris Xe", "AMD gfx1030", "NVIDIA H100"]
 
@@ -80,22 +72,37 @@ def random_case(seed):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_variant(device, variant):
+def test_variant(variant):
     shape, weights, attributes = random_case(list(VARIANTS).index(variant))
+    check("conv2d", "interpret", shape, weights, parameters=BASE | VARIANTS[variant], **attributes)
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        name if name in ("staged", "simd32") else pytest.param(name, marks=pytest.mark.sweep)
+        for name in VARIANTS
+    ],
+)
+def test_variant_on_each_device(device, variant):
+    shape, weights, attributes = random_case(50 + list(VARIANTS).index(variant))
     check("conv2d", device, shape, weights, parameters=BASE | VARIANTS[variant], **attributes)
 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_variant_at_each_precision(device, precision, variant):
-    seed = 100 + 3 * list(VARIANTS).index(variant) + list(pk.Precision).index(precision)
+@pytest.mark.parametrize("precision", ["f32_f16", "f16"])
+def test_variant_in_half(device, precision, variant):
+    seed = 100 + 3 * list(VARIANTS).index(variant) + (precision == "f16")
     shape, weights, attributes = random_case(seed)
     if seed % 2:
         weights, attributes = (weights[0], 1, 1, shape[3]), {}
     check("conv2d", device, shape, weights, precision, parameters=BASE | VARIANTS[variant], **attributes)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize(
+    "seed", [*range(10), *(pytest.param(n, marks=pytest.mark.sweep) for n in range(10, 80))]
+)
 def test_random_parameters_on_random_shapes(seed):
     random = np.random.default_rng(seed)
     shape, weights, attributes = random_case(1000 + seed)
@@ -117,7 +124,9 @@ def test_defaults(device, precision):
     check("conv2d", device, (2, 7, 6, 9), (10, 3, 3, 9), precision, stride=(2, 1), padding=ONE)
 
 
-@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize(
+    "storage", [*STORAGES[:3], *(pytest.param(name, marks=pytest.mark.sweep) for name in STORAGES[3:])]
+)
 def test_storage(storage):
     check("conv2d", "interpret", (2, 5, 6, 3), (7, 3, 3, 3), storage=storage, padding=ONE)
     check(
@@ -127,7 +136,7 @@ def test_storage(storage):
     check("transposed_conv2d", "interpret", (2, 3, 2, 3), (7, 3, 3, 3), storage=storage, stride=(2, 2))
 
 
-@pytest.mark.parametrize("method", ["direct", "winograd"])
+@pytest.mark.parametrize("method", ["direct", pytest.param("winograd", marks=pytest.mark.sweep)])
 @pytest.mark.parametrize("name", GPUS)
 def test_each_vendors_plan_is_right(name, method):
     random = np.random.default_rng(0)

@@ -8,14 +8,13 @@ from pykern.runtime import tuning
 
 @pytest.fixture
 def trials(monkeypatch, tmp_path):
-    """Empties the disk cache, and lists the trials that are timed."""
+    """Empties the disk cache, and gains an entry for each candidate that is timed."""
     monkeypatch.setenv("PYKERN_CACHE_DIR", str(tmp_path))
     timed, measure = [], tuning.measure
 
-    def spy(device, trial, **options):
-        if trial not in timed:
-            timed.append(trial)
-        return measure(device, trial, **options)
+    def spy(device, trial, *give_up):
+        timed.extend(give_up)  # a finalist has no limit, and is not counted again
+        return measure(device, trial, *give_up)
 
     monkeypatch.setattr(tuning, "measure", spy)
     return timed

@@ -213,8 +213,8 @@ def sum_in_stages(
         publish(half)
         pk.barrier()
         following = first + p.stage
-        if p.inputs == "local" and p.positions * p.slices >= 16:
-            # With no branch around it, the fetch is spread among the many multiplications that follow.
+        if p.inputs == "local" and (p.positions * p.slices >= 16 or form.window.taps > 1):
+            # With no branch around it, a long fetch is spread among the multiplications that follow.
             fetch(following if following < steps else first)
         elif following < steps:
             fetch(following)
