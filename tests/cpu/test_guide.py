@@ -19,11 +19,15 @@ ROOT = Path(__file__).parents[2]
 def test_peer_samples_run(package, decorator, switch, tmp_path):
     if not importlib.util.find_spec(package):
         pytest.skip(f"{package} is not installed")
-    names, *blocks = re.findall(r"```python.*?\n(.*?)```", (ROOT / "docs/coming-from.md").read_text(), re.DOTALL)
+    names, *blocks = re.findall(
+        r"```python.*?\n(.*?)```", (ROOT / "docs/coming-from.md").read_text(), re.DOTALL
+    )
     samples = [block for block in blocks if decorator in block]
     assert samples
     script = tmp_path / "samples.py"
     script.write_text("\n".join([names, *samples]))
     settings = os.environ | {switch: "1", "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
-    result = subprocess.run([sys.executable, script], env=settings, capture_output=True, text=True, timeout=300)
+    result = subprocess.run(
+        [sys.executable, script], env=settings, capture_output=True, text=True, timeout=300
+    )
     assert result.returncode == 0, result.stderr
