@@ -19,7 +19,7 @@ from pykern.ops.execution import Executable
 from pykern.ops.plan import Plan, Value
 from pykern.runtime.borrowed import is_foreign
 from pykern.runtime.driver import Device
-from pykern.runtime.foreign import borrow
+from pykern.runtime.foreign import borrow_tensor
 
 # What a tunable planner takes as `parameters=`: plain data that JSON can hold.
 Choice = dict[str, Any]
@@ -60,9 +60,9 @@ class Op:
             if isinstance(operand, Symbol):
                 return operand.record(self, arguments, keywords)
         if any(map(is_foreign, found)):
-            return self(
-                *self._borrowed(arguments), **dict(zip(keywords, self._borrowed([*keywords.values()])))
-            )
+            found = []
+            arguments = self._borrowed(arguments, found)
+            keywords = {name: self._borrowed(item, found) for name, item in keywords.items()}
         device = self._device_of(found)
         arrays: list[_Contents] = []
         key = (self, device, _key((arguments, keywords), arrays))
@@ -124,11 +124,14 @@ class Op:
         plan = self.plan(device.description, *arguments, **keywords)
         return Executable(plan, inputs, device, static_shapes=choice is not None)
 
-    def _borrowed(self, item: Any) -> Any:
-        """`item` with other libraries' arrays as dense tensors."""
+    def _borrowed(self, item: Any, found: list[Any]) -> Any:
+        """`item` with other libraries' arrays as dense tensors. All its tensors are added to `found`."""
         if type(item) in (list, tuple):
-            return type(item)(map(self._borrowed, item))
-        return borrow(item, f"an argument of {self.name}", True, None)[0] if is_foreign(item) else item
+            return type(item)([self._borrowed(part, found) for part in item])
+        item = borrow_tensor(item, f"an argument of {self.name}") if is_foreign(item) else item
+        if isinstance(item, pk.Tensor):
+            found.append(item)
+        return item
 
     def _device_of(self, tensors: list[Any]) -> Device:
         if not tensors:
@@ -189,7 +192,7 @@ class _Contents:
 def _key(item: Any, arrays: list[_Contents]) -> Hashable:
     """Equal for two arguments only if a planner cannot tell them apart."""
     if isinstance(item, pk.Tensor):
-        return item.descriptor
+        return item._key
     if isinstance(item, list | tuple):
         return type(item), *[_key(part, arrays) for part in item]
     if isinstance(item, dict):

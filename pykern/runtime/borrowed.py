@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,19 +24,27 @@ _OVERLAP_EFFORT = 1_000_000
 
 
 def is_foreign(value: Any) -> bool:
-    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray | Tensor | Array)
+    return not isinstance(value, (Tensor, Array, np.ndarray)) and hasattr(type(value), "__dlpack__")
 
 
 class Borrowed:
     device: Device
     memory: Memory
-    _key: Any
+    _key: str
 
     def _describe(self, layout: Layout, stream: Stream | None) -> None:
         """`stream` is None for a library that does not say where its work is queued."""
         self.layout, self.stream = layout, stream
-        self.is_aligned = self.memory.address % (4 * layout.dtype.itemsize) == 0
-        self._key = self._key, layout, stream, self.is_aligned, self.memory.address % 16 == 0
+        # The widest of the accesses that a kernel may assume it can make at the first element, in bytes.
+        self.widths = sorted({4 * layout.dtype.itemsize, 16})
+        self.alignment = max((width for width in self.widths if self.memory.address % width == 0), default=1)
+        self._key = f"{self._key}{layout.strides}{layout.writable}{id(stream)} {self.alignment}"
+
+    def over(self, memory: Memory) -> Self:
+        """Its like over other memory, which is aligned as this is."""
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__, memory=memory)
+        return other
 
     def numpy(self) -> np.ndarray:
         if 0 in self.layout.shape:
@@ -66,10 +74,10 @@ class BorrowedArray(Borrowed, Array):
         shape, has_rows = self.shape, self.layout.is_contiguous or self.strides[-1] == self.itemsize
         kind = "contiguous" if self.layout.is_contiguous else "rows" if has_rows else "strided"
         steps = [stride // self.itemsize for size, stride in zip(shape, self.strides[:-1]) if size > 1]
-        aligned = self.is_aligned and has_rows and math.gcd(*steps) % 4 == 0
+        aligned = self.alignment >= 4 * self.itemsize and has_rows and math.gcd(*steps) % 4 == 0
         element = BY_DTYPE[self.dtype]
         wide = aligned and element.is_half and kind == "contiguous" and self.ndim > 1 and shape[-1] % 8 == 0
-        wide = wide and self.memory.address % 16 == 0
+        wide = wide and self.alignment >= 16
         return ArrayType(element, self.ndim, kind, aligned, shape=shape if static_shape else None, wide=wide)
 
 

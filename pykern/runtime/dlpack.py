@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,12 +64,13 @@ class Layout(NamedTuple):
     dtype: np.dtype[Any]
     writable: bool = True
 
-    @classmethod
-    def contiguous(cls, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Layout:
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def contiguous(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Layout:
         strides = [dtype.itemsize]
         for size in shape[:0:-1]:
             strides.insert(0, strides[0] * size)
-        return cls(shape, tuple(strides[: len(shape)]), dtype)
+        return Layout(shape, tuple(strides[: len(shape)]), dtype)
 
     @property
     def is_contiguous(self) -> bool:
@@ -117,7 +119,8 @@ def read(value: Any, stream: int | None) -> tuple[int, Layout, object]:
         raise BufferError(f"a kernel cannot take the dtype {getattr(value, 'dtype', tensor.code)}")
     dtype, shape = np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}"), tuple(tensor.shape[: tensor.ndim])
     strides = (
-        tuple(stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim])
+        # CuPy gives a negative stride as one that wraps round when it is scaled to bytes.
+        tuple(ctypes.c_int64(stride * dtype.itemsize).value for stride in tensor.strides[: tensor.ndim])
         if tensor.strides
         else Layout.contiguous(shape, dtype).strides
     )

@@ -20,6 +20,8 @@ from pykern.runtime.dlpack import Layout
 from pykern.runtime.driver import Device, Memory
 from pykern.runtime.memory import Array, Tensor
 
+_KEPT = 1024
+
 
 def _is_torch(kind: type) -> bool:
     return issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ()))
@@ -81,7 +83,7 @@ def _read_torch(value: Any, name: str) -> tuple[int, Layout, object]:
             "Pass .detach(), or wrap the kernel in torch.library.custom_op with a backward kernel.",
         )
     scalar = BY_NAME.get(str(value.dtype).removeprefix("torch."))
-    if scalar is None:
+    if scalar is None or scalar.lanes > 1:  # PyTorch's int4 has four bits, not four lanes
         raise BufferError(f"a kernel cannot take the dtype {value.dtype}")
     if value.is_neg():
         raise BufferError("its negation is still pending, which .resolve_neg() carries out")
@@ -139,6 +141,22 @@ def borrow(value: Any, name: str, as_tensor: bool, wanted: Device | None) -> tup
         owner = dlpack.array_at(address, Layout.contiguous((nbytes,), np.dtype(np.uint8)), owner)
     memory = Memory(owner, nbytes, address)
     return (BorrowedTensor if as_tensor else BorrowedArray)(layout, device, memory, stream), device
+
+
+_torch_tensors: dict[Hashable, Borrowed] = {}
+
+
+def borrow_tensor(value: Any, name: str) -> Any:
+    """`borrow` for an op. Checking a PyTorch tensor takes longer than many a kernel, so each kind is checked once."""
+    if KEY_MAKERS[type(value)] is not _torch_key or not value.is_cuda or not (key := _torch_key(value)):
+        return borrow(value, name, True, None)[0]
+    if like := _torch_tensors.get(key := (key, (address := value.data_ptr()) % 16, not address)):
+        return like.over(Memory(value, like.memory.nbytes, address))
+    tensor = borrow(value, name, True, None)[0]
+    if len(_torch_tensors) >= _KEPT:
+        _torch_tensors.clear()
+    _torch_tensors[key] = tensor.over(Memory(None, tensor.memory.nbytes))
+    return tensor
 
 
 def _as_dense(layout: Layout, address: int, name: str, library: str) -> Layout:
@@ -211,8 +229,8 @@ def _torch_replayer(
         stand_in.memory.handle = None
         scope |= {f"b{at}": stand_in, f"memory{at}": stand_in.memory}
         lines.append(f"    memory{at}.address = address = a{at}.data_ptr()")
-        if stand_in.is_aligned:
-            lines.append(f"    if address % {4 * stand_in.layout.dtype.itemsize}: return False")
+        for width in stand_in.widths:
+            lines.append(f"    if {'not ' * (width > stand_in.alignment)}address % {width}: return False")
     passed = "".join(f"{'b' if at in stand_ins else 'a'}{at}, " for at in range(count))
     lines.append(f"    return inner({passed}verify)")
     return generated.function([*(f"a{at}" for at in range(count)), "verify=True"], lines, scope)

@@ -143,6 +143,9 @@ def test_memory_is_reused_and_given_back_when_it_runs_short(stand_in):
     kept = stand_in.device.allocate(10 << 20)
     with pytest.raises(pk.LaunchError, match="OUT_OF_MEMORY"):
         stand_in.device.allocate(kept.nbytes)
+    del kept
+    stand_in.device.synchronize()
+    assert not stand_in.blocks
 
 
 def test_a_sequence_is_captured_once_around_whatever_is_not_a_launch(stand_in):
@@ -181,6 +184,14 @@ def test_launches_follow_the_callers_stream(stand_in, monkeypatch):
             ("launch", current[0]),
             *[("cuEventRecord", 1, current[0]), ("cuStreamWaitEvent", 0, 1, 0)],
         ]
+
+
+def test_our_own_memory_is_kept_out_of_another_librarys_graph(stand_in, monkeypatch):
+    monkeypatch.setattr(foreign, "_stream", lambda library, number: (40).__int__)
+    monkeypatch.setitem(ANSWERS, "cuStreamIsCapturing", 1)
+    with pytest.raises(pk.LaunchError, match="being captured"):
+        scale[6, 4](Foreign(ones()), ones())
+    assert not stand_in.launches
 
 
 def test_memory_that_another_stream_had_is_awaited_before_reuse(stand_in):

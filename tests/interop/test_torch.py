@@ -35,9 +35,10 @@ def test_views_are_read_and_written_in_place(torch, place, dtype):
         assert torch.equal(dst, expected)
 
 
-def test_vector_accesses_follow_each_launchs_alignment(torch, place):
-    data = torch.randn(4, 16, device=place)
-    for start in (0, 1, 4, 2, 0):
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_vector_accesses_follow_each_launchs_alignment(torch, place, dtype):
+    data = torch.randn(4, 16, device=place, dtype=getattr(torch, dtype))
+    for start in (0, 1, 4, 2, 8, 0):
         dst = torch.zeros_like(data)
         scale_by_four[2, 4](data[:, start : start + 8], dst[:, start : start + 8])
         assert torch.equal(dst[:, start : start + 8], 2 * data[:, start : start + 8])
@@ -50,8 +51,9 @@ def test_channels_last_is_dense(torch, place, channels):
     add_position[5, 3, -(-channels // 4)](src, dst)
     _, c, y, x = np.indices(src.shape)
     pk.testing.assert_close(dst.cpu(), src.cpu().numpy() + 100 * y + 10 * x + c)
-    result = torch.from_dlpack(pk.ops.softmax(src))
-    torch.testing.assert_close(result.permute(0, 3, 1, 2), src.softmax(1))
+    for logits in (src, dst):
+        result = torch.from_dlpack(pk.ops.softmax(logits))
+        torch.testing.assert_close(result.permute(0, 3, 1, 2), logits.softmax(1))
 
 
 def test_overlap_is_judged_at_every_launch(torch, place):
@@ -141,6 +143,13 @@ def test_launches_keep_order_with_a_side_stream(torch, cuda):
         scale[6, 4](resident, resident)
         with torch.cuda.stream(torch.cuda.Stream()):
             assert (torch.from_dlpack(resident) == 8 * value).all()
+
+
+def test_a_half_array_is_compiled_again_when_it_loses_its_16_byte_alignment(torch, cuda):
+    kernel, data = pk.kernel(scale.function), torch.ones(40, device="cuda", dtype=torch.half)
+    for start in (0, 4):
+        kernel[8, 4](*[data[start : start + 32].view(4, 8)] * 2)
+    assert [signature.arguments[0].wide for _, signature in kernel._compiled] == [True, False]
 
 
 def test_pytorch_can_capture_a_launch(torch, cuda):

@@ -73,7 +73,7 @@ class CudaDevice(Device):
         self.number, self.name = number, f"cuda:{number}" if number else "cuda"
         self._handle = checked("start", driver.cuDeviceGet(number))
         self.description = _describe(self._handle)
-        self._pool = Pool(self.description.max_allocation // 16)
+        self._pool = Pool(self.description.max_allocation // 16, self._current)
         # Modules stay loaded, as another library's graph may have captured one of their kernels.
         self._modules: dict[bytes, Any] = {}
         self._context: Any = None
@@ -108,8 +108,7 @@ class CudaDevice(Device):
             checked("launch a kernel", call(*operands))
 
     def allocate(self, nbytes: int) -> Memory:
-        with self._current():
-            return self._pool.allocate(nbytes)
+        return self._pool.allocate(nbytes)
 
     def view(self, buffer: Memory, offset: int, nbytes: int) -> Memory:
         return Memory(buffer, nbytes, buffer.address + offset)
@@ -135,6 +134,7 @@ class CudaDevice(Device):
     def synchronize(self) -> None:
         with self._current():
             checked("finish its work", driver.cuCtxSynchronize())
+            self._pool.trim()
 
     def time(self, work: Callable[[], object]) -> float:
         with self._current(), self._event(0) as start, self._event(0) as end:
@@ -191,9 +191,12 @@ class CudaDevice(Device):
         if not others:
             return launch(*values, first)
         with self._current():
-            # A graph that is being captured cannot depend on work outside it.
             if checked("order streams", driver.cuStreamIsCapturing(first)):
-                others = []
+                # The graph would neither keep our memory alive nor hold the launches on our own stream.
+                raise LaunchError(
+                    "a CUDA graph is being captured, and not every array of this launch is on its stream",
+                    "Give a captured launch only arrays of the library that is capturing.",
+                )
             for other in others:
                 self._order(other, first)
             launch(*values, first)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections import defaultdict, deque
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 from cuda.bindings import driver
 
@@ -29,8 +31,9 @@ class Block(Memory):
 class Pool:
     """A block can be reused at once, since whatever uses it next is queued after whatever used it last."""
 
-    def __init__(self, most_idle: int) -> None:
-        self._most_idle, self._idle_bytes = most_idle, 0
+    def __init__(self, most_idle: int, current: Callable[[], AbstractContextManager[None]]) -> None:
+        """`current` makes the GPU the thread's own, which only a call of the driver needs."""
+        self._most_idle, self._idle_bytes, self._current = most_idle, 0, current
         self._returned: deque[tuple[int, int, bool]] = deque()
         self._idle: defaultdict[int, list[int]] = defaultdict(list)
         self._lock = threading.Lock()
@@ -44,19 +47,28 @@ class Pool:
             if self._idle[size]:
                 self._idle_bytes -= size
                 return Block(size, nbytes, self._idle[size].pop(), self._returned)
+            with self._current():
+                if self._idle_bytes > self._most_idle:
+                    self._release()
+                answer = driver.cuMemAlloc(size)
+                if answer[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+                    self._release()
+                    answer = driver.cuMemAlloc(size)
+        return Block(size, nbytes, int(checked(f"allocate {nbytes:,} bytes", answer)), self._returned)
+
+    def trim(self) -> None:
+        """Gives the idle blocks back to the driver, and so to other libraries, if there are too many."""
+        with self._lock:
+            self._collect()
             if self._idle_bytes > self._most_idle:
                 self._release()
-            answer = driver.cuMemAlloc(size)
-            if answer[0] == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
-                self._release()
-                answer = driver.cuMemAlloc(size)
-        return Block(size, nbytes, int(checked(f"allocate {nbytes:,} bytes", answer)), self._returned)
 
     def _collect(self) -> None:
         while self._returned:
             size, address, is_on_other_streams = self._returned.popleft()
             if is_on_other_streams:
-                checked("finish its work", driver.cuCtxSynchronize())
+                with self._current():
+                    checked("finish its work", driver.cuCtxSynchronize())
             self._idle[size].append(address)
             self._idle_bytes += size
 
