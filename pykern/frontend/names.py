@@ -104,6 +104,8 @@ def _own(tracer: Tracer, name: str, path: Path, value: Value) -> Value:
     fields = None if isinstance(value, Table) else parts(value)
     if fields is None:
         return value
+    if path:  # a tuple that holds another twice can double at every step
+        tracer.spend(4 * len(fields))
     return with_parts(value, [_own(tracer, name, (*path, at), field) for at, field in enumerate(fields)])
 
 

@@ -57,7 +57,14 @@ def try_python(generator, path):
     allow(SECONDS)
     device = generator.choice(COMPILED)
     generator.setstate(state)
-    kernel[8, 2](*(compiled := python_mutations.arguments(generator, device)))
+    try:
+        kernel[8, 2](*(compiled := python_mutations.arguments(generator, device)))
+    except pk.Error as error:
+        # Only a device's own limits may refuse what the interpreter ran.
+        assert any(
+            limit in error.message for limit in ("float64", "local memory", "both reads and writes")
+        ), error
+        raise
     if arguments[0].precision == "f32":
         np.testing.assert_allclose(compiled[1].numpy(), arguments[1].numpy(), rtol=1e-3, atol=1e-4)
         np.testing.assert_allclose(compiled[3], arguments[3], rtol=1e-3)

@@ -1,0 +1,39 @@
+"""What fuzzing has found, each in its smallest form."""
+
+import numpy as np
+import pytest
+
+import pykern as pk
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
+def test_nan_converts_to_zero(device, dtype):
+    @pk.kernel
+    def convert(values, out):
+        out[0, 0:4] = values[0:4]
+        for k in range(4):
+            out[1, k] = values[k]
+
+    convert[1](np.array([np.nan, 1.5, np.inf, -np.inf], np.float32), out := np.ones((2, 4), dtype))
+    assert out.tolist() == [[0, 1, np.iinfo(dtype).max, np.iinfo(dtype).min]] * 2
+
+
+def test_a_slice_bound_narrower_than_the_launch():
+    @pk.kernel
+    def total(a, start: pk.int32, wide: int):
+        a[0] = sum(a[start : start + 4])
+
+    total[1](a := np.arange(8), 2, 1 << 40, device="interpret")
+    assert a[0] == 14
+
+
+def test_a_tuple_that_doubles_meets_the_size_limit():
+    @pk.kernel
+    def doubling(a):
+        pair = 1, 1
+        for _ in pk.unroll(range(60)):
+            pair = pair, pair
+        a[0] = len(pair)
+
+    with pytest.raises(pk.CompileError, match="longer than the limit"):
+        doubling[1](np.zeros(1), device="interpret")
