@@ -100,7 +100,7 @@ def overlap(first: Any, second: Any) -> bool:
     if any(_is_own(value) and not value.memory.is_lent for value in (first, second)):
         return False
     try:
-        return bool(np.shares_memory(_footprint(first), _footprint(second), max_work=_OVERLAP_EFFORT))  # type: ignore[call-arg]
+        return bool(np.shares_memory(_footprint(first), _footprint(second), max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 

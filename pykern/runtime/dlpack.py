@@ -18,7 +18,8 @@ DEVICE_TYPES = {HOST: HOST, 3: HOST, CUDA: CUDA, 13: CUDA}
 DEFAULT_STREAM = 1
 _VERSION = (1, 0)
 _KINDS = {0: "i", 1: "u", 2: "f", 6: "b"}
-_READ_ONLY = 1
+# Either flag means that a write would not reach the array.
+_READ_ONLY, _COPIED = 1, 2
 
 
 class _Tensor(ctypes.Structure):
@@ -105,7 +106,7 @@ def _open(capsule: object) -> tuple[_Tensor, bool]:
     managed = _Versioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
     if managed.version[0] != _VERSION[0]:
         raise BufferError(f"it uses version {managed.version[0]} of DLPack")
-    return managed.tensor, not managed.flags & _READ_ONLY
+    return managed.tensor, not managed.flags & (_READ_ONLY | _COPIED)
 
 
 def read(value: Any, stream: int | None) -> tuple[int, Layout, object]:

@@ -43,7 +43,7 @@ def _stream(library: str, number: int) -> Stream | None:
     return None
 
 
-def _torch_key(value: Any) -> Hashable:
+def _torch_key(value: Any) -> Any:
     try:
         needs_gradients = value.requires_grad and sys.modules["torch"].is_grad_enabled()
         return (
@@ -59,7 +59,7 @@ def _torch_key(value: Any) -> Hashable:
         return None
 
 
-def _other_key(value: Any) -> Hashable:
+def _other_key(value: Any) -> Any:
     return type(value), str(getattr(value, "shape", "")), str(getattr(value, "dtype", ""))
 
 
@@ -213,8 +213,12 @@ def replayer(
     expected = [chosen, *(argument_key(adopted[at]) for at in at_foreign)]
 
     def replay(*given: Any) -> bool:
-        adopted, chosen = adopt(parameters, given, device)
-        return [chosen, *(argument_key(adopted[at]) for at in at_foreign)] == expected and inner(*adopted)
+        *current, verify = (*given, True)[: len(parameters) + 1]
+        adopted, chosen = adopt(parameters, current, device)
+        if [chosen, *(argument_key(adopted[at]) for at in at_foreign)] == expected:
+            return inner(*adopted, verify)
+        # A first launch must not decline, and a library may describe one array in another way each time.
+        return not verify and prepare(adopted, chosen)(*adopted, False)
 
     return replay
 

@@ -100,6 +100,23 @@ class Elsewhere(Foreign):
         return 10, 0
 
 
+class Copying(Foreign):
+    """It hands out a copy each time, in turn in C's order and in Fortran's."""
+
+    def __dlpack__(self, **options):
+        self._array = self._array.copy("F" if self._array.flags.c_contiguous else "C")
+        return self._array.__dlpack__(**options, copy=True)
+
+
+def test_a_library_that_exports_copies_can_be_read_but_not_written():
+    src, dst = Copying(numbers(4, 5)), np.zeros((4, 5), np.float32)
+    for factor in (2.0, 3.0, 4.0):
+        scale[5, 4](src, dst, factor)
+        np.testing.assert_array_equal(dst, factor * numbers(4, 5))
+    with pytest.raises(pk.LaunchError, match="read-only"):
+        scale[5, 4](dst, src)
+
+
 def test_an_unversioned_capsule_is_read_only():
     dst = np.zeros((4, 6), np.float32)
     scale[6, 4](Old(numbers(4, 6)), dst)
