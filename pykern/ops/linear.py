@@ -10,6 +10,7 @@ import numpy as np
 import pykern as pk
 from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
+from pykern.ops import tiling
 from pykern.ops.convolution.conv2d import conv2d
 from pykern.ops.op import op
 from pykern.ops.operands import (
@@ -168,18 +169,26 @@ def matmul(
     like, given = common([a, b], FLOATS), (shape_of(a), shape_of(b))
     if min(map(len, given)) < 2:
         raise LaunchError(f"shapes {given[0]} and {given[1]} are not both matrices")
+    left, right = (
+        (*shape[:-2], shape[-1], shape[-2]) if is_transposed else shape
+        for shape, is_transposed in zip(given, (transpose_a, transpose_b))
+    )
+    if left[-1] != right[-2] or any(1 != m != n != 1 for m, n in zip(bhwc(left)[:2], bhwc(right)[:2])):
+        asked = ", transposed as asked," * bool(transpose_a or transpose_b)
+        raise LaunchError(f"shapes {given[0]} and {given[1]}{asked} cannot be multiplied")
+    dst = result(device, like, (*np.broadcast_shapes(left[:-2], right[:-2]), left[-2], right[-1]))
+    is_one_matrix = len(right) <= len(left) and bhwc(right)[:2] == (1, 1) and 0 not in right
+    is_layer = is_one_matrix and not isinstance(b, Value)
+    if not is_layer and tiling.product_pays(device, dst.descriptor, left[-1]):
+        operands, flags = (as_tensor(a, like), as_tensor(b, like)), (bool(transpose_a), bool(transpose_b))
+        return Plan((tiling.product_step(device, *operands, dst, left[-1], flags),), (dst,))
+
     a, before_a = _transposed(device, a) if transpose_a else (a, [])
     b, before_b = _transposed(device, b) if transpose_b else (b, [])
-    left, right = shape_of(a), shape_of(b)
-    if left[-1] != right[-2] or any(1 != m != n != 1 for m, n in zip(bhwc(left)[:2], bhwc(right)[:2])):
-        flags = ", transposed as asked," * bool(transpose_a or transpose_b)
-        raise LaunchError(f"shapes {given[0]} and {given[1]}{flags} cannot be multiplied")
-    is_one_matrix = len(right) <= len(left) and bhwc(right)[:2] == (1, 1) and 0 not in right
-    if is_one_matrix and not isinstance(b, Value):
+    if is_layer:
         weights = converted(b, np.dtype(np.float32)).reshape(right[-2:]).T
         return chained(*before_a, fully_connected.planner(device, a, weights))
 
-    dst = result(device, like, (*np.broadcast_shapes(left[:-2], right[:-2]), left[-2], right[-1]))
     out = dst.descriptor
     rows, slices = _block(device, out.batch * out.height, out.width, out.slices)
     step = Step(

@@ -20,8 +20,7 @@ _BLOCKS = (
     (64, 64, 128),
     (64, 32, 128),
     (32, 32, 128),
-    (32, 16, 64),
-    (16, 16, 32),
+    (16, 32, 64),
 )
 
 
@@ -64,14 +63,14 @@ def choose_tiling(
     device: DeviceDescription, rows: int, columns: int, depth: int, matrices: int = 1
 ) -> Tiling:
     """The largest tile that still gives each compute unit work, and is not mostly padding."""
+
+    def suits(block: tuple[int, int, int]) -> bool:
+        down, across = tl.cdiv(rows, block[0]), tl.cdiv(columns, block[1])
+        is_filled = 4 * columns >= 3 * across * block[1] and 4 * rows >= 3 * down * block[0]
+        return is_filled and matrices * down * across >= device.compute_units
+
     blocks = _BLOCKS if device.vendor == "nvidia" else _BLOCKS[2:]
-    for height, width, items in blocks:
-        down, across = tl.cdiv(rows, height), tl.cdiv(columns, width)
-        is_filled = 4 * columns >= 3 * across * width and 4 * rows >= 3 * down * height
-        if is_filled and matrices * down * across >= device.compute_units:
-            break
-    else:
-        height, width, items = (32, 32, 128) if min(rows, columns) > 16 else blocks[-2]
+    height, width, items = next(filter(suits, blocks), blocks[-1])
     # A small tile has little arithmetic to hide a load behind, so it takes deep steps.
     step = 128
     while step > 16:

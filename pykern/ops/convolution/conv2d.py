@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
-from pykern.ops.convolution import winograd
+from pykern.ops.convolution import tiled, winograd
 from pykern.ops.convolution.defaults import candidate_parameters
 from pykern.ops.convolution.depthwise import depthwise_conv2d
 from pykern.ops.convolution.direct import direct_steps, in_whole_slices
@@ -27,12 +27,13 @@ from pykern.ops.convolution.parameters import Parameters, Problem
 from pykern.ops.op import Choice, op
 from pykern.ops.operands import result
 from pykern.ops.plan import Plan, Value
+from pykern.ops.tiling import Tiling
 from pykern.ops.window import Padding, Pair, sliding_window
 
 
 @dataclass(frozen=True)
 class Method:
-    method: Literal["direct", "winograd"]
+    method: Literal["direct", "winograd", "tiles"]
 
 
 @op
@@ -60,9 +61,17 @@ def conv2d(
         return depthwise_conv2d.planner(
             device, x, by_channel, biases, stride=stride, padding=padding, dilation=dilation
         )
-    chosen, transforms, forced = forced_fields(parameters, Method, winograd.Transforms, Parameters)
+    chosen, transforms, tiling, forced = forced_fields(
+        parameters, Method, winograd.Transforms, Tiling, Parameters
+    )
     method = chosen.get("method", "winograd" if transforms else _default_method(device, problem))
     y = result(device, problem.src, problem.dst.shape)
+    if method == "tiles" or (not chosen and (tiling or (not parameters and tiled.pays(device, problem)))):
+        if transforms or forced:
+            raise LaunchError(f"the method 'tiles' has no parameter {next(iter(transforms | forced))!r}")
+        return Plan((tiled.tiled_step(device, x, filters, biases, y, problem, tiling),), (y,))
+    if tiling:
+        raise LaunchError(f"the method {method!r} has no parameter {next(iter(tiling))!r}")
     if method == "direct":
         return Plan(direct_steps(device, x, filters, biases, y, problem, forced), (y,))
     if not winograd.applies(problem):
@@ -87,6 +96,8 @@ def _candidates(
     groups: int = 1,
 ) -> Iterator[Choice]:
     problem, _ = _problem(x, weights, stride, padding, dilation, groups)
+    for tiling in tiled.candidates(device, problem):
+        yield as_choice(Method("tiles"), tiling)
     for p in candidate_parameters(device, in_whole_slices(problem)):
         yield as_choice(Method("direct"), p)
     if winograd.applies(problem) and min(problem.src_slices, problem.dst_slices) >= 4:

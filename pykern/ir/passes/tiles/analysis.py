@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from pykern.errors import CompileError
+from pykern.errors import CompileError, Span
 from pykern.ir import build, walk
 from pykern.ir.nodes import (
     Assign,
@@ -59,6 +59,7 @@ class Tiles:
         self._check_uniformity(kernel)
         self._drop_unused()
         self._drop_copies()
+        self._hoist_scalars()
         self.assignments = Counter(item.target for item in self._definitions())
         self._find_formulas(self.body)
         self._find_multiples()
@@ -206,6 +207,25 @@ class Tiles:
                     last.target = statement.target
                 else:
                     kept.append(statement)
+            block[:] = kept
+
+    def _hoist_scalars(self) -> None:
+        """Arithmetic that is the same for every element is done once."""
+
+        def hoisted(part: Expression, before: Block, span: Span | None) -> Expression:
+            if isinstance(part, Operation) and self.extent(part) == SCALAR:
+                before.append(Assign((part,), target := build.variable("common", part.type), span=span))
+                return target
+            return walk.with_operands(part, tuple(hoisted(inner, before, span) for inner in part.operands))
+
+        for block in blocks_of(self.body):
+            kept: Block = []
+            for statement in block:
+                if self.is_tile(statement):
+                    statement.operands = tuple(
+                        hoisted(part, kept, statement.span) for part in statement.operands
+                    )
+                kept.append(statement)
             block[:] = kept
 
     def _find_formulas(self, block: Block) -> None:

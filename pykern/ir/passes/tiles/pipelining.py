@@ -39,7 +39,9 @@ def find_prefetch(loop: For, placement: Placement, written: set[Buffer | Tensor]
         if isinstance(statement, TileLoad):
             if statement.target in placement.staged and access_of(tiles, statement).memory not in written:
                 loads.append(statement)
-        elif tiles.assignments[statement.target] == 1 and not (tiles.is_tile(statement) or memories([statement]) & written):
+        elif tiles.assignments[statement.target] == 1 and not (
+            tiles.is_tile(statement) or memories([statement]) & written
+        ):
             steps[statement.target] = statement
             unknown.remove(statement.target)
     needed = tiles.inputs(operand for load in loads for operand in load.operands)

@@ -1,0 +1,75 @@
+"""Each misuse of tiles is refused at its line."""
+
+import numpy as np
+import pytest
+
+import pykern as pk
+
+HEADING = """\
+from pykern import tile as tl
+def kernel(a, t):
+    i, j = tl.arange(0, 16)[:, None], tl.arange(0, 32)[None, :]
+    x = tl.load(a, (i, j))
+"""
+
+CASES = {
+    "x + x.T  # here": "do not broadcast",
+    "x @ x  # here": r"\(16, 32\) and \(16, 32\) cannot be multiplied",
+    "tl.dot(x, x.T, x)  # here": "do not broadcast",
+    "tl.dot(x, x.T, input_precision='fast')  # here": "not an input precision",
+    "x @ 2  # here": "takes a tile",
+    "tl.store(a, (i, 0), x)  # here": "does not broadcast",
+    "tl.arange(0, 24)  # here": "power of two",
+    "tl.zeros((2, 2, 2), pk.float32)  # here": "one or two sides",
+    "tl.arange(0, a.shape[0])  # here": "known at compile time",
+    "tl.sum(x, 2)  # here": "has no axis 2",
+    "x[0]  # here": "cannot be indexed",
+    "tl.load(a, i)  # here": "has 2 axes",
+    "tl.load(a, (0, 0))  # here": "none of these indices is a tile",
+    "tl.load(a, (i, x))  # here": "must be an integer",
+    "x * pk.float4(1)  # here": "holds scalars",
+    "if x > 0: pass  # here": "no truth value",
+    "tl.store(t, (0, i, j + 1), x)  # here": "whole slices",
+    "tl.store(a, (i + pk.local_id(0), j), x)  # here": "differs among its work items",
+    "if pk.local_id(0) < 3:\n    tl.store(a, (i, j), x)  # here": "only some work items",
+    "if pk.local_id(0) < 3:\n    return\na[0, 0] = tl.sum(x)  # here": "only some work items",
+    "for _ in range(pk.local_id(0)):\n    x = x * 2  # here\ntl.store(a, (i, j), x)": "only some work items",
+    "if len(a) > 3:\n    x = x.T\nx + 1  # here": r"shape \(32, 16\) on one path",
+    "k = tl.arange(0, 512)\na[0, 0] = tl.sum(k[:, None] * k[None, :])  # here": "the limit is 256",
+    "k = tl.arange(0, 512)\nb = tl.load(a, (i, k[None, :]))\nc = tl.load(a, (k[:, None], j))  # here\n"
+    "tl.store(a, (i, j), b @ c)": "bytes of local memory",
+}
+
+
+def compiled(body, group=128):
+    text = HEADING + "".join(f"    {line}\n" for line in body.splitlines())
+    arguments = np.zeros((16, 32), np.float32), pk.TensorDescriptor((1, 16, 32))
+    return pk.from_source(text).source("opencl", *arguments, group=group, device="Adreno 640")
+
+
+@pytest.mark.parametrize(("body", "message"), CASES.items())
+def test_refused(body, message):
+    with pytest.raises(pk.CompileError, match=message) as caught:
+        compiled(body)
+    assert caught.value.span.line == 5 + body[: body.index("# here")].count("\n")
+
+
+@pytest.mark.parametrize(("group", "message"), [(None, "none is stated"), (96, "power of two")])
+def test_the_group_must_suit(group, message):
+    with pytest.raises(pk.CompileError, match=message):
+        compiled("pass", group)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"tile": (24, 16, 16)}, "powers of two"),
+        ({"tile": (1024, 1024, 16)}, "do not fit"),
+        ({"method": "tiles", "split": 2}, "no parameter 'split'"),
+        ({"method": "direct", "items": 64}, "no parameter 'items'"),
+    ],
+)
+def test_forced_parameters_are_checked(parameters, message):
+    x = pk.tensor(np.zeros((1, 4, 4, 8)), device="interpret")
+    with pytest.raises(pk.LaunchError, match=message):
+        pk.ops.conv2d(x, np.zeros((8, 1, 1, 8)), parameters=parameters)
