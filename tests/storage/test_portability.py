@@ -8,6 +8,7 @@ Oclgrind would join every test's list of devices if it were installed beside pyo
 
 import importlib.util
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -25,10 +26,15 @@ CORE = [
 ]
 
 
+def is_required():
+    """PoCL's and Oclgrind's wheels exist for one platform. In CI there, nothing here may skip."""
+    return os.environ.get("CI") and (platform.system(), platform.machine()) == ("Linux", "x86_64")
+
+
 def package_folder(name):
     found = importlib.util.find_spec(name)
     if not found:
-        assert not (os.environ.get("CI") and sys.platform == "linux"), f"{name} is not installed"
+        assert not is_required(), f"{name} is not installed"
         pytest.skip(f"{name} is not installed")
     return Path(found.origin).parent
 
@@ -53,7 +59,14 @@ def clang(tmp_path_factory):
         precompiled = folder / f"{gpu}.pch"
         if not precompiled.exists():
             run(gpu, "-Xclang", "-emit-pch", "-c", header, "-o", precompiled).check_returncode()
-        warnings = ["-Werror", "-Wno-psabi", "-Wno-unused-value", "-Wno-constant-logical-operand"]
+        # Those left out are about style, and say nothing of validity.
+        warnings = [
+            "-Werror",
+            "-Wno-psabi",
+            "-Wno-unused-value",
+            "-Wno-constant-logical-operand",
+            "-Wno-tautological-compare",
+        ]
         # Clang ignores the pragma for cl_khr_subgroups before 2.0, which is what Mali's driver is asked for.
         warnings += ["-Wno-ignored-pragmas"] * ("cl_khr_subgroups" in GPUS[gpu].extensions)
         done = run(gpu, "-include-pch", precompiled, "-fsyntax-only", *warnings, *paths)
@@ -109,6 +122,7 @@ def test_the_kernel_suite_compiles_as_opencl_1_2(clang, tmp_path):
 @pytest.mark.sweep
 def test_the_kernel_suite_is_clean_under_oclgrind(tmp_path):
     if not os.environ.get("OCLGRIND"):
+        assert not is_required(), "CI must set OCLGRIND"
         pytest.skip("Oclgrind is absent; see this file's docstring")
     (tmp_path / "oclgrind.icd").write_text(
         str(next(Path(os.environ["OCLGRIND"]).rglob("liboclgrind-rt-icd*")))

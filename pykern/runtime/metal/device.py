@@ -126,7 +126,7 @@ class MetalDevice(Device):
                 texture = self._gpu.newTextureWithDescriptor_(descriptor)
         if texture is None:
             raise LaunchError(f"{self.description.name} has no room for a texture of {format.extent} texels")
-        return Memory(_Texture(texture, format, over and over.handle), nbytes)
+        return Memory(_Texture(texture, format, over.handle if over else None), nbytes)
 
     def upload(self, memory: Memory, array: np.ndarray) -> None:
         with self._commands.batch():

@@ -74,7 +74,7 @@ class _Parameter(NamedTuple):
     type: str
     # "buffer", "texture" or the name of a position or index
     attribute: str
-    index: int | None
+    binding: int | None
 
 
 class Source:
@@ -106,9 +106,9 @@ class Source:
         limit = re.search(r"max_total_threads_per_threadgroup\((\d+)\)", head[0])
         elsewhere = self.code[: head.start()] + self.code[spans[-1][1] :]
         return Entry(
-            tuple(parameter.index or 0 for parameter in parameters if parameter.attribute == "buffer"),
+            tuple(parameter.binding or 0 for parameter in parameters if parameter.attribute == "buffer"),
             {
-                parameter.index or 0: self._texture(parameter)
+                parameter.binding or 0: self._texture(parameter)
                 for parameter in parameters
                 if parameter.attribute == "texture"
             },
@@ -181,8 +181,8 @@ class Source:
         """Gives each buffer and texture that states no index the first free one."""
         taken: set[tuple[str, int | None]] = set()
         numbered = {}
-        for parameter in sorted(parameters, key=lambda parameter: parameter.index is None):
-            attribute, index = parameter.attribute, parameter.index
+        for parameter in sorted(parameters, key=lambda parameter: parameter.binding is None):
+            attribute, index = parameter.attribute, parameter.binding
             if limit := _LIMITS.get(attribute):
                 if index is None:
                     index = next((free for free in range(limit) if (attribute, free) not in taken), limit)
@@ -191,7 +191,7 @@ class Source:
             if (attribute, index) in taken:
                 self._refuse(parameter.offset, f"two parameters have the same [[{attribute}]]")
             taken.add((attribute, index))
-            numbered[parameter] = parameter._replace(index=index)
+            numbered[parameter] = parameter._replace(binding=index)
         return [numbered[parameter] for parameter in parameters]
 
     def _texture(self, parameter: _Parameter) -> TextureParameter:
@@ -210,7 +210,7 @@ def _blank(pattern: str, text: str) -> str:
 
 
 def _argument(parameter: _Parameter) -> str:
-    if parameter.index is None:
+    if parameter.binding is None:
         return f"__EMULATOR_BUILTIN({parameter.attribute}, {parameter.type})"
     type = re.sub(r"\b__restrict\w*", "", parameter.type)
-    return f"__EMULATOR_{parameter.attribute.upper()}({parameter.index}, {type})"
+    return f"__EMULATOR_{parameter.attribute.upper()}({parameter.binding}, {type})"
