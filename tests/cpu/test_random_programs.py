@@ -6,8 +6,6 @@ import random
 import numpy as np
 import pytest
 
-import pykern as pk
-
 ITEMS, COLUMNS = 96, 3
 
 

@@ -103,11 +103,13 @@ class Access:
         # Two separate accesses cost less than finding out whether one would do.
         if index.expected_stride != adjacent or (index.is_varying and gang.width == 2):
             return each()
+        if index.is_varying:
+            index = index._replace(text=builder.pure(f"freeze {gang.held_as(index)} {index.text}"))
         first = gang.item(index, 0)
         if index.is_varying:
             ideal = gang.spread(Value(index.type, first, adjacent))
             same = builder.pure(f"icmp eq {gang.held_as(index)} {index.text}, {ideal}")
-            fits = gang.all(gang.restrict(builder.pure(f"freeze {gang.mask_type} {same}")))
+            fits = gang.all(gang.restrict(same))
             return self._either(fits, result, lambda: whole(self._address(first)), each)
         address, mask = self._address(first), gang.mask
         if mask is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pykern.codegen.llvm import linear
 from pykern.codegen.llvm.builder import literal, mangle, spell
 from pykern.codegen.llvm.gang import Gang, Value, common_shape
+from pykern.ir.nodes import Constant, Expression, Operation
 from pykern.ir.types import Type, bool_, float64
 
 _FLOAT = {"add": "fadd contract", "sub": "fsub contract", "mul": "fmul contract", "div": "fdiv"}
@@ -34,6 +35,13 @@ LIBRARY = frozenset(
         "atanh",
     }
 )
+
+
+def may_trap(expression: Expression) -> bool:
+    if not isinstance(expression, Operation) or expression.name not in ("quotient", "remainder"):
+        return False
+    divisor = expression.operands[1]
+    return not (isinstance(divisor, Constant) and divisor.value > 0)
 
 
 def apply(gang: Gang, name: str, type: Type, operands: list[Value], exact: bool = False) -> Value:

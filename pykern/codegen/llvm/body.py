@@ -240,7 +240,7 @@ class Body:
         """A real branch. An arm of None is taken when no item runs, so its values do not matter."""
         gang, builder, before = self.gang, self.builder, self.values
         blocks, after = [builder.new_block("then"), builder.new_block("else")], builder.new_block("merge")
-        builder.branch(test, *blocks)
+        builder.branch(test, blocks[0], blocks[1])
         edges: list[tuple[Values, BasicBlock]] = []
         for block, write in zip(blocks, arms):
             builder.enter(block)
@@ -383,10 +383,7 @@ def _is_cheap(roots: Iterable[Expression]) -> bool:
             return False
         if isinstance(part, Call):
             parts += [part.function.result, *(value for _, value in part.function.bindings)]
-        elif isinstance(part, Operation):
-            divisor = part.operands[-1]
-            safe = isinstance(divisor, Constant) and divisor.value > 0
-            if part.name in arithmetic.LIBRARY or (part.name in ("quotient", "remainder") and not safe):
-                return False
+        elif arithmetic.may_trap(part) or (isinstance(part, Operation) and part.name in arithmetic.LIBRARY):
+            return False
         parts += part.operands
     return True

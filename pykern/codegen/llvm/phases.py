@@ -9,6 +9,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
+from pykern.codegen.llvm.arithmetic import may_trap
 from pykern.ir import build, walk
 from pykern.ir.nodes import (
     Assign,
@@ -91,9 +92,11 @@ class Phases:
         self.body = self._split(body)
 
     def _is_formula(self, value: Expression) -> bool:
-        return not value.type.is_float and all(
+        """It may come to be computed where its assignment never ran, so it must be unable to trap."""
+        parts = walk.subexpressions((value,))
+        return not (value.type.is_float or any(map(may_trap, parts))) and all(
             isinstance(part, Constant | Parameter | WorkItem | Operation | Call) or part in self.formulas
-            for part in walk.subexpressions((value,))
+            for part in parts
         )
 
     def _is_shared(self, value: Expression) -> bool:

@@ -165,7 +165,8 @@ def _sample(kernel: Kernel, position: int, type: Any) -> Any:
     if not isinstance(type, types.Number | types.Boolean):
         raise LaunchError(f"{name} is a {type}", "Inside @njit code, pass aligned arrays and numbers.")
     # Numba's spellings of Python's own int and float. A prange counts in uint64.
-    return {types.int64: 0, types.uint64: 0, types.float64: 0.0}.get(type, as_dtype(type).type(0))
+    natives: dict[Any, float] = {types.int64: 0, types.uint64: 0, types.float64: 0.0}
+    return natives.get(type, as_dtype(type).type(0))
 
 
 def _launch_from_python(number: int, grid: tuple[int, ...], given: tuple[Any, ...]) -> None:
