@@ -12,33 +12,39 @@
 @workers = global ptr null, align 64
 @worker_count = global i64 0
 @busy = global i64 0, align 64
-; Chunks that nobody has taken. Whoever lowers it from above zero owns one, which keeps the job in place.
+; Chunks that nobody has taken. Whoever lowers it from above zero owns some, which keeps the job in place.
 @untaken = global i64 0, align 64
+@helpings = internal global i64 1
 @job = internal global ptr null, align 64
 @chunks = internal global i64 0
 @back = internal global i64 0
 @unfinished = internal global i64 0, align 64
 @failed = internal global i32 0
 
+declare i64 @llvm.umin.i64(i64, i64)
+declare i64 @llvm.smin.i64(i64, i64)
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
 declare i32 @$yield()
 
-define internal void @run_chunk(i64 %chunk) noinline {
+define internal i64 @first_unit(i64 %chunk, i64 %chunks, i64 %units) {
+  %size = udiv i64 %units, %chunks
+  %extra = urem i64 %units, %chunks
+  %even = mul i64 %chunk, %size
+  %longer = call i64 @llvm.umin.i64(i64 %chunk, i64 %extra)
+  %first = add i64 %even, %longer
+  ret i64 %first
+}
+
+define internal void @run_chunks(i64 %chunk, i64 %count) noinline {
   %job = load ptr, ptr @job
   %chunks = load i64, ptr @chunks
   %entry = load ptr, ptr %job
   %units.at = getelementptr %Job, ptr %job, i64 0, i32 1
   %units = load i64, ptr %units.at
-  %size = udiv i64 %units, %chunks
-  %extra = urem i64 %units, %chunks
-  %even = mul i64 %chunk, %size
-  %longer.before = call i64 @llvm.umin.i64(i64 %chunk, i64 %extra)
-  %first = add i64 %even, %longer.before
-  %is.longer = icmp ult i64 %chunk, %extra
-  %one = zext i1 %is.longer to i64
-  %length = add i64 %size, %one
-  %stop = add i64 %first, %length
+  %end = add i64 %chunk, %count
+  %first = call i64 @first_unit(i64 %chunk, i64 %chunks, i64 %units)
+  %stop = call i64 @first_unit(i64 %end, i64 %chunks, i64 %units)
   %status = call i32 %entry(ptr %job, i64 %first, i64 %stop)
   %ok = icmp eq i32 %status, 0
   br i1 %ok, label %finish, label %fail
@@ -46,20 +52,24 @@ fail:
   store atomic i32 %status, ptr @failed monotonic, align 4
   br label %finish
 finish:
-  atomicrmw sub ptr @unfinished, i64 1 release
+  atomicrmw sub ptr @unfinished, i64 %count release
   ret void
 }
 
-define internal i1 @take() {
+; How many chunks this thread now owns: several while many are left, and single ones towards the end.
+define internal i64 @take() {
   %seen = load atomic i64, ptr @untaken seq_cst, align 8
   %some = icmp sgt i64 %seen, 0
   br i1 %some, label %try, label %none
 try:
-  %before = atomicrmw sub ptr @untaken, i64 1 acquire
-  %got = icmp sgt i64 %before, 0
-  ret i1 %got
+  %helpings = load atomic i64, ptr @helpings monotonic, align 8
+  %helping = udiv i64 %seen, %helpings
+  %wanted = add i64 %helping, 1
+  %before = atomicrmw sub ptr @untaken, i64 %wanted acquire
+  %got = call i64 @llvm.smin.i64(i64 %before, i64 %wanted)
+  ret i64 %got
 none:
-  ret i1 false
+  ret i64 0
 }
 
 ; A worker's life. It polls for about a tenth of a millisecond after its last chunk, then sleeps.
@@ -70,12 +80,13 @@ start:
   br label %poll
 poll:
   %polls = phi i32 [0, %start], [0, %work], [%more, %idle], [0, %reconsider], [0, %sleep]
-  %got = call i1 @take()
+  %count = call i64 @take()
+  %got = icmp sgt i64 %count, 0
   br i1 %got, label %work, label %idle
 work:
-  %after = atomicrmw sub ptr @back, i64 1 monotonic
-  %chunk = sub i64 %after, 1
-  call void @run_chunk(i64 %chunk)
+  %after = atomicrmw sub ptr @back, i64 %count monotonic
+  %chunk = sub i64 %after, %count
+  call void @run_chunks(i64 %chunk, i64 %count)
   br label %poll
 idle:
   $relax
@@ -150,6 +161,8 @@ publish:
   ; Enough chunks to even out uneven work, and none too small to be worth taking.
   %plenty = mul i64 %threads, 32
   %chunks = call i64 @llvm.smin.i64(i64 %plenty, i64 %useful)
+  %helpings = mul i64 %threads, 3
+  store atomic i64 %helpings, ptr @helpings monotonic, align 8
   store ptr %job, ptr @job
   store i64 %chunks, ptr @chunks
   store atomic i64 %chunks, ptr @back monotonic, align 8
@@ -161,11 +174,12 @@ publish:
   br label %next
 next:
   %front = phi i64 [0, %publish], [%following, %work]
-  %got = call i1 @take()
+  %count = call i64 @take()
+  %got = icmp sgt i64 %count, 0
   br i1 %got, label %work, label %wait
 work:
-  call void @run_chunk(i64 %front)
-  %following = add i64 %front, 1
+  call void @run_chunks(i64 %front, i64 %count)
+  %following = add i64 %front, %count
   br label %next
 wait:
   %polls = phi i64 [0, %next], [%more, %idle], [%more, %give.way]
