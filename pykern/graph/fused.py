@@ -1,8 +1,9 @@
-"""A producer and its elementwise stages as one kernel, which takes the arguments of each in turn."""
+"""A kernel and its elementwise stages as one kernel, which takes the arguments of each in turn."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -18,22 +19,26 @@ from pykern.runtime.kernel import Kernel
 
 
 class _Texel(NamedTuple):
-    """A tensor that passes from one part to later ones: its first argument position, and whether it is stored."""
+    """The tensor that a part hands to later ones: its first argument position, and whether it is stored."""
 
     argument: int
     stored: bool
 
 
 class FusedKernel(Kernel):
-    def __init__(self, parts: tuple[tuple[Kernel, Precision], ...], texels: tuple[_Texel, ...]) -> None:
-        producer = parts[0][0]
-        super().__init__(producer.function, producer.group, producer.simd)
+    """`parts[main]` gives the launch its grid. Those before it run in its Read, and those after in its Write."""
+
+    def __init__(
+        self, parts: tuple[tuple[Kernel, Precision], ...], texels: tuple[_Texel, ...], main: int
+    ) -> None:
+        kernel = parts[main][0]
+        super().__init__(kernel.function, kernel.group, kernel.simd)
         self.__name__ = "_".join(kernel.__name__ for kernel, _ in parts)
-        self._parts, self._texels = parts, texels
+        self._parts, self._texels, self._main = parts, texels, main
 
     @property
     def roots(self) -> list[Any]:
-        recipe = tuple(precision for _, precision in self._parts), self._texels
+        recipe = tuple(precision for _, precision in self._parts), self._texels, self._main
         return [FusedKernel.trace, recipe, *(root for kernel, _ in self._parts for root in kernel.roots)]
 
     @cached_property
@@ -55,7 +60,8 @@ class FusedKernel(Kernel):
         types, remaining = signature.arguments, iter(constants)
         firsts = [type.argument if isinstance(type, Alias) else at for at, type in enumerate(types)]
         tensors: dict[int, nodes.Tensor] = {}
-        traced, start = [], 0
+        traced: list[nodes.Kernel] = []
+        start = 0
         for kernel, precision in self._parts:
             positions = firsts[start : start + len(kernel.parameters)]
             own = tuple(
@@ -63,7 +69,7 @@ class FusedKernel(Kernel):
                 for at, position in enumerate(positions)
             )
             values = [next(remaining) for type in own if isinstance(type, ConstType)]
-            group = None if start else signature.group
+            group = signature.group if len(traced) == self._main else None
             traced.append(
                 kernel.trace(
                     Signature(own, precision, signature.index, group, kernel.simd), values, dependencies
@@ -71,23 +77,26 @@ class FusedKernel(Kernel):
             )
             fuse.renumber(traced[-1], positions, tensors)
             start += len(positions)
-        producer, (root, *results) = traced[0], self._texels
-        stages = [fuse.Stage(stage, *texel) for stage, texel in zip(traced[1:], results)]
-        fuse.fuse(producer, root.argument, root.stored, stages)
-        return producer
+        stages = [fuse.Stage(part, *texel) for part, texel in zip(traced, self._texels)]
+        before, main, after = stages[: self._main], stages[self._main], stages[self._main + 1 :]
+        if before:
+            fuse.fuse_before(main.kernel, before)
+        fuse.fuse(main.kernel, main.argument, main.stored, after)
+        return main.kernel
 
 
 _shared_kernel = lru_cache(512)(FusedKernel)
 
 
-def fused_step(steps: Sequence[Step], texels: Sequence[Value], unstored: Collection[Value]) -> Step:
-    """`texels` are the tensor of the first step that the others start from, then the result of each of those."""
+def fused_step(
+    steps: Sequence[Step], main: int, texels: Sequence[Value], unstored: Collection[Value]
+) -> Step:
+    """`texels` has the tensor that each step hands on."""
     arguments = tuple(item for step in steps for item in step.arguments)
     positions = {item: at for at, item in reversed(list(enumerate(arguments))) if isinstance(item, Value)}
     kernel = _shared_kernel(
         tuple((step.kernel, step.precision) for step in steps),
         tuple(_Texel(positions[value], value not in unstored) for value in texels),
+        main,
     )
-    producer = steps[0]
-    flops = sum(step.flops for step in steps)
-    return Step(kernel, producer.grid, arguments, producer.group, flops=flops, precision=producer.precision)
+    return replace(steps[main], kernel=kernel, arguments=arguments, flops=sum(step.flops for step in steps))

@@ -1,18 +1,26 @@
-"""Chooses which elementwise launches run inside the launch that makes their input."""
+"""Chooses which launches run inside others.
+
+An elementwise launch joins the one that makes its input. Where launches are dear, a small 1x1 convolution
+also takes in the elementwise work, a depthwise convolution included, that makes its own inputs.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
+from pykern.graph import pointwise
 from pykern.graph.analysis import accesses, tensors_at
 from pykern.graph.fused import fused_step
 from pykern.graph.schedule import Schedule, Task
 from pykern.ir.device import DeviceDescription
-from pykern.ops.plan import Value, Weights
+from pykern.ops.plan import Step, Value, Weights
 
 # A producer repeats its stages at every place where it writes, so they cost compile time and registers.
 _MOST_STAGES = 8
+# Few of a group's work items run its stages, so only a light supplier of their other inputs moves in.
+_MOST_SIDE_LOADS = 8
 
 
 @dataclass(eq=False)
@@ -22,7 +30,11 @@ class _Chain:
     tasks: list[Task]
     # The launch's place in the order of the run.
     position: int
-    # What stages can read without memory: one of the producer's tensors, then the result of each stage.
+    # The position after the last launch before it that overwrote anything. It cannot move across one.
+    fence: int
+    # The producer's place among the tasks. Those before it run inside its Read.
+    main: int = 0
+    # What stages can read without memory: the tensor that each task hands on. Empty until there are stages.
     texels: list[Value] = field(default_factory=list)
     # Whether a later launch reads any of its results, which keeps it from moving down.
     is_read: bool = False
@@ -39,12 +51,15 @@ def fuse(schedule: Schedule, device: DeviceDescription) -> list[Task]:
             fence = position + 1
         fusable = _fusable(task)
         candidates = [value for value in fusable if value in makers and makers[value].position >= fence]
-        candidates.sort(key=lambda value: -makers[value].position)
+        # A producer that is elementwise itself comes last, as it may yet move into the other.
+        candidates.sort(
+            key=lambda value: (_has_item_per_texel(makers[value].tasks[0]), -makers[value].position)
+        )
         for value in candidates:
             if _join(chain := makers[value], value, task, fusable, position, makers, device):
                 break
         else:
-            chains.append(chain := _Chain([task], position))
+            chains.append(chain := _Chain([task], position, fence))
         for value in task.read:
             if makers.get(value, chain) is not chain:
                 makers[value].is_read = True
@@ -54,16 +69,23 @@ def fuse(schedule: Schedule, device: DeviceDescription) -> list[Task]:
     users: Counter[Value] = Counter()
     for chain in chains:
         users.update({value for task in chain.tasks for value in (*task.read, *task.written)})
+    if pointwise.is_launch_bound(device):
+        taken = {supplier for chain in chains for supplier in _gather(chain, makers, users, device)}
+        chains = [chain for chain in chains if chain not in taken]
     return [_merged(chain, users) for chain in chains]
+
+
+def _has_item_per_texel(task: Task) -> bool:
+    results = [value.descriptor for value in task.written]
+    return len(results) == 1 and results[0].depth == 1 and (*task.step.grid, 1, 1)[:3] == results[0].grid
 
 
 def _fusable(task: Task) -> list[Value]:
     """The inputs that `task` could take texel by texel from their producer."""
-    if len(task.written) != 1:
+    if not _has_item_per_texel(task):
         return []
-    result = task.written[0].descriptor
-    alike = [value for value in task.read if value.descriptor.bhwdc == result.bhwdc]
-    if not alike or result.depth != 1 or (*task.step.grid, 1, 1)[:3] != result.grid:
+    alike = [value for value in task.read if value.descriptor.bhwdc == task.written[0].descriptor.bhwdc]
+    if not alike:
         return []
     found = accesses(task.step)
     read_elsewhere = tensors_at(task.step, set(found.read) - set(found.fusable))
@@ -89,16 +111,9 @@ def _join(
     outside = [item for item in task.read if item not in inside]
     if any(item not in texels or item not in fusable for item in inside):
         return False
-    # On its own such a launch is refused, and that must not depend on fusion.
-    if any(item.descriptor.batch not in (1, value.descriptor.batch) for item in outside):
+    if not _batches_agree(outside, value):
         return False
-    memory = {
-        item
-        for part in (*chain.tasks, task)
-        for item in part.step.arguments
-        if isinstance(item, Value | Weights)
-    }
-    if len(chain.tasks) > _MOST_STAGES or len(memory) >= device.max_buffers:
+    if len(chain.tasks) > _MOST_STAGES or not _can_bind([*chain.tasks, task], device):
         return False
     if any(item in makers and makers[item].position > chain.position for item in outside):
         if chain.is_read:
@@ -109,12 +124,74 @@ def _join(
     return True
 
 
+def _can_bind(tasks: list[Task], device: DeviceDescription) -> bool:
+    memory = {item for task in tasks for item in task.step.arguments if isinstance(item, Value | Weights)}
+    return len(memory) < device.max_buffers
+
+
+def _gather(
+    chain: _Chain, makers: dict[Value, _Chain], users: Counter[Value], device: DeviceDescription
+) -> list[_Chain]:
+    """Moves into a 1x1 convolution the chains that serve it alone, and returns those."""
+    layer, stages = chain.tasks[0], chain.tasks[1:]
+    if layer.node is None:
+        return []
+
+    def supplied(value: Value) -> tuple[list[Task], int] | None:
+        supplier = makers.get(value)
+        if supplier is None or supplier is chain or not supplier.position >= supplier.fence == chain.fence:
+            return None
+        made = [item for task in supplier.tasks for item in task.written]
+        readers = sum(value in task.read for task in chain.tasks)
+        is_private = made[-1] is value and [users[item] for item in made] == [1] * (len(made) - 1) + [2]
+        return _elementwise(supplier) if is_private and readers == 1 else None
+
+    source = layer.read[0]
+    before = supplied(source)
+    step = before and pointwise.gathering(layer.node, layer.written[0], before[1], device)
+    if not before or not step or not _can_bind(before[0] + chain.tasks, device):
+        return []
+    tasks, taken = [*before[0], _in_form(layer, step)], [source]
+    for stage in stages:
+        for value in _fusable(stage):
+            side = supplied(value)
+            if side and side[1] <= _MOST_SIDE_LOADS and _can_bind(tasks + side[0] + stages, device):
+                tasks += side[0]
+                taken.append(value)
+        tasks.append(stage)
+    chain.tasks, chain.main, chain.texels = tasks, len(before[0]), [task.written[0] for task in tasks]
+    users.subtract(taken)
+    return [makers[value] for value in taken]
+
+
+def _elementwise(chain: _Chain) -> tuple[list[Task], int] | None:
+    """The chain as elementwise tasks, if it can be, and the loads behind each texel."""
+    first, *stages = chain.tasks
+    if chain.main:
+        return None
+    if first.node and (step := pointwise.elementwise(first.node, first.written[0])):
+        first = _in_form(first, step)
+    if not _has_item_per_texel(first) or not _batches_agree(first.read, first.written[0]):
+        return None
+    loads = [accesses(task.step).loads for task in (first, *stages)]
+    return None if None in loads else ([first, *stages], sum(filter(None, loads)))
+
+
+def _in_form(task: Task, step: Step) -> Task:
+    return task._replace(step=replace(step, flops=task.step.flops, precision=task.step.precision))
+
+
+def _batches_agree(inputs: Iterable[Value], result: Value) -> bool:
+    """On its own a launch is refused if they do not, and that must not depend on fusion."""
+    return all(value.descriptor.batch in (1, result.descriptor.batch) for value in inputs)
+
+
 def _merged(chain: _Chain, users: Counter[Value]) -> Task:
     if len(chain.tasks) == 1:
         return chain.tasks[0]
     read = dict.fromkeys(value for task in chain.tasks for value in task.read)
     unstored = {value for value in chain.texels if users[value] == 1 and value in read}
-    step = fused_step([task.step for task in chain.tasks], chain.texels, unstored)
+    step = fused_step([task.step for task in chain.tasks], chain.main, chain.texels, unstored)
     return Task(
         " + ".join(task.label for task in chain.tasks),
         step,

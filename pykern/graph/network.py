@@ -17,6 +17,7 @@ from pykern.ir.device import DeviceDescription
 from pykern.ir.precision import Precision
 from pykern.ops.op import Op
 from pykern.ops.plan import Plan, Value
+from pykern.ops.window import Window, sliding_window
 
 if TYPE_CHECKING:
     from pykern.runtime.kernel import Kernel
@@ -160,6 +161,12 @@ class Network:
 
 def bind(op: Op, arguments: dict[str, Any]) -> inspect.BoundArguments:
     return inspect.BoundArguments(op.__signature__, arguments)  # type: ignore[arg-type]
+
+
+def window_of(convolution: OpNode) -> Window:
+    given = convolution.arguments
+    size = np.shape(given["weights"])[1:3]
+    return sliding_window(given["x"].descriptor, size, given["stride"], given["padding"], given["dilation"])
 
 
 def values_in(item: Any) -> Iterator[Value]:

@@ -15,10 +15,9 @@ import numpy as np
 
 import pykern as pk
 from pykern import ops
-from pykern.graph.network import Network, Node, OpNode, bind, map_values
+from pykern.graph.network import Network, Node, OpNode, bind, map_values, window_of
 from pykern.ir.precision import Precision
 from pykern.ops.plan import Value
-from pykern.ops.window import sliding_window
 
 # A folded constant may outgrow its inputs up to this many elements; past it, computing is cheaper than loading.
 _SMALL_CONSTANT = 1 << 16
@@ -128,7 +127,7 @@ class _Context:
         padded = self._zero_padding(node.arguments["x"])
         if not padded or padded[1][:-3].any() or padded[1][-1].any():
             return None
-        own = [(axis.before, axis.after) for axis in _window(node)]
+        own = [(axis.before, axis.after) for axis in window_of(node)]
         return node.changed(x=padded[0], padding=tuple(map(tuple, (padded[1][-3:-1] + own).tolist())))
 
     def _padding_in_add(self, node: OpNode) -> OpNode | None:
@@ -219,7 +218,7 @@ class _Context:
         if shift.any():
             # A shift reaches every output alike only where no tap falls on padding.
             is_even = node.op is ops.fully_connected or (
-                node.op is not ops.transposed_conv2d and not _window(node).border
+                node.op is not ops.transposed_conv2d and not window_of(node).border
             )
             if not is_even or self.precision.flt.is_half or np.abs(shift).max() > _TAME:
                 return None
@@ -228,14 +227,6 @@ class _Context:
             else:
                 bias = bias + (weights * shift).reshape(len(weights), -1).sum(axis=1)
         return self._with_weights(node, weights * scale, bias, x=x)
-
-
-def _window(node: OpNode) -> Any:
-    arguments = node.arguments
-    size = np.shape(arguments["weights"])[1:3]
-    return sliding_window(
-        arguments["x"].descriptor, size, arguments["stride"], arguments["padding"], arguments["dilation"]
-    )
 
 
 _AFFINE = (ops.add, ops.sub, ops.mul, ops.div)

@@ -31,6 +31,8 @@ class Task(NamedTuple):
     step: Step
     read: tuple[Value, ...]
     written: tuple[Value, ...]
+    # The op that it carries out alone, over this run's tensors, if the choice of kernel is ours.
+    node: OpNode | None = None
 
 
 @dataclass
@@ -159,7 +161,10 @@ class _Lowering:
         plan = self._plan(placed)
         # An op's outputs follow its first input, which may be a dense upload; ours follow the model.
         targets = {planned: self._define(value) for planned, value in zip(plan.outputs, node.outputs)}
+        tasks, count = self._schedule.tasks, len(self._schedule.tasks)
         self._add_plan(node.op.name, plan, placed.inputs, targets)
+        if len(plan.steps) == len(tasks) - count == 1 and not node.arguments.get("parameters"):
+            tasks[-1] = tasks[-1]._replace(node=placed)
 
     def _plan(self, node: OpNode) -> Plan:
         description = self._device.description

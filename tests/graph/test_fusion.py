@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import pykern as pk
 from pykern import ops
+from pykern.graph import pointwise
 from tests.graph.reference import apply_soft_clip, assert_near, convolve, kernel_names, noise, sigmoid
 
 X, WEIGHTS = noise(2, 4, 5, 3), noise(3, 1, 1, 3)
@@ -140,7 +141,7 @@ def test_types_change_along_a_chain():
         return ops.select(ops.less(y, 0), ops.cast(ops.mul(x, 100), np.int32), 7)
 
     expected = np.where(Y < 0, (X * np.float32(100)).astype(np.int32), 7)
-    check(build, [expected], ["conv2d + less", "mul + cast + select + output"])
+    check(build, [expected], ["mul + cast", "conv2d + less + select + output"])
 
 
 def test_stages_round_as_memory_would():
@@ -188,3 +189,77 @@ def test_random_graphs(program, kept):
     model = graph.compile([values[-distance] for distance in (1, *kept)], "interpret")
     for actual, distance in zip(model.run(X), (1, *kept), strict=True):
         np.testing.assert_allclose(actual, arrays[-distance], rtol=1e-5, atol=1e-5)
+
+
+@pytest.fixture
+def launch_bound(monkeypatch):
+    monkeypatch.setattr(pointwise, "is_launch_bound", lambda device: True)
+
+
+def separable(x, channels, stride=1, size=3):
+    depth = x.shape[-1]
+    filtered = ops.depthwise_conv2d(
+        x, noise(1, size, size, depth), noise(depth), stride=stride, padding="same"
+    )
+    return ops.conv2d(ops.relu(filtered, max=6), noise(channels, 1, 1, depth), noise(channels))
+
+
+def downsampling(x):
+    return ops.relu(ops.add(separable(x, x.shape[-1], stride=2, size=5), ops.max_pool2d(x, 2)))
+
+
+def squeeze_and_excite(x):
+    depth = x.shape[-1]
+    squeezed = ops.relu(ops.conv2d(ops.reduce_mean(x, (1, 2)), noise(6, 1, 1, depth), noise(6)))
+    gates = ops.sigmoid(ops.fully_connected(squeezed, noise(depth, 6), noise(depth)))
+    return ops.conv2d(ops.mul(x, gates), noise(9, 1, 1, depth))
+
+
+def shared_input(x):
+    smaller = ops.max_pool2d(x, 2)
+    return ops.add(ops.conv2d(smaller, noise(x.shape[-1], 1, 1, x.shape[-1])), smaller)
+
+
+def twice_separable(x):
+    return separable(separable(x, 21), 2)
+
+
+def nan_in_padding_lanes(x):
+    turned = ops.transpose(x, (0, 2, 1, 3))
+    return ops.conv2d(ops.div(turned, turned), noise(5, 1, 1, x.shape[-1]))
+
+
+GATHERED = {
+    downsampling: ["depthwise_conv2d + relu + conv2d + max_pool2d + add + relu + output"],
+    squeeze_and_excite: ["reduce_mean", "conv2d + relu + fully_connected + sigmoid", "mul + conv2d + output"],
+    shared_input: ["max_pool2d", "conv2d + add + output"],
+    twice_separable: ["depthwise_conv2d + relu + conv2d", "depthwise_conv2d + relu + conv2d + output"],
+    nan_in_padding_lanes: ["transpose + div + conv2d + output"],
+}
+
+
+def check_gathered(build, shape, device, precision="f32"):
+    graph, x = pk.Graph(), noise(*shape)
+    model = graph.compile(build(graph.input(shape)), device, precision)
+    assert [name for name in kernel_names(model) if name != "input"] == GATHERED[build]
+    # The ops one by one, which their own tests hold against NumPy.
+    expected = build(pk.tensor(x, device="interpret")).numpy()
+    assert_near(model.run(x)[0], expected, 1e-5 if precision == "f32" else 1e-2)
+
+
+@pytest.mark.parametrize("shape", [(2, 4, 6, 7), (1, 4, 4, 70)])
+@pytest.mark.parametrize("build", GATHERED)
+def test_small_layers_share_a_launch(launch_bound, build, shape):
+    check_gathered(build, shape, "interpret")
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("build", [downsampling, squeeze_and_excite])
+def test_small_layers_share_a_launch_on_every_device(launch_bound, build, device):
+    check_gathered(build, (2, 4, 6, 70), device, "f32_f16")
+
+
+def test_large_layers_keep_their_own_launches(launch_bound):
+    graph = pk.Graph()
+    model = graph.compile(separable(graph.input((1, 64, 64, 256)), 256), "interpret")
+    assert kernel_names(model) == ["depthwise_conv2d + relu", "conv2d + output"]

@@ -12,6 +12,8 @@ from skimage import data
 
 import pykern as pk
 from examples import face_detection, model_files
+from pykern.graph import pointwise
+from tests.graph.reference import kernel_names
 from tests.graph.tflite_files import litert, relative_error
 
 PHOTO = Image.fromarray(data.astronaut())
@@ -73,6 +75,13 @@ def test_finds_the_astronaut_on_every_device(device):
 def test_float_model(name, precision):
     memory = check_float_model(name, "cpu", precision).memory
     assert memory.lower_bound <= memory.planned <= 1.1 * memory.lower_bound < memory.naive
+
+
+@pytest.mark.sweep
+def test_the_fusions_that_gpus_get(monkeypatch):
+    monkeypatch.setattr(pointwise, "is_launch_bound", lambda device: True)
+    monkeypatch.setattr(pointwise, "_MOST_CYCLES", 1e9)
+    assert len(kernel_names(check_float_model("face_detection_short_range", "cpu", "f32"))) == 24
 
 
 @pytest.mark.sweep

@@ -1,4 +1,4 @@
-"""Fusion: elementwise kernels run inside their producer's `Write`, on the texel it has in hand.
+"""Fusion: elementwise kernels run inside their producer's `Write`, or inside their consumer's `Read`.
 
 This works on kernels as the front end gives them, before lowering. The result is what the kernels
 would have given one after another: each stage sees the stored type, and padding lanes as `fill`.
@@ -7,6 +7,7 @@ would have given one after another: each stage sees the stored type, and padding
 from __future__ import annotations
 
 import copy
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -17,8 +18,10 @@ from pykern.ir.nodes import (
     Atomic,
     Block,
     Buffer,
+    Constant,
     Definition,
     Expression,
+    For,
     Kernel,
     Leave,
     Load,
@@ -31,6 +34,7 @@ from pykern.ir.nodes import (
     TensorRead,
     TensorWrite,
     Variable,
+    While,
     WorkItem,
 )
 from pykern.ir.passes.tensors import real_lanes
@@ -45,6 +49,8 @@ class Accesses(NamedTuple):
     # Empty unless the kernel is elementwise: each work item writes its own texel of one tensor and has no
     # other effect. Then, the tensors that it reads at that same texel and nowhere else.
     fusable: list[int]
+    # The most loads that one work item makes; None unless the kernel is elementwise with loops of fixed length.
+    loads: int | None
 
 
 class Stage(NamedTuple):
@@ -64,21 +70,39 @@ def accesses(kernel: Kernel) -> Accesses:
     read, written = ({access.tensor.argument for access in found} for found in (reads, writes))
 
     fusable: set[int] = set()
+    loads = math.inf
     if kernel.group is None and not stored and len(written) == 1 and not read & written:
         ids = _work_item_variables(statements)
         if all(_is_own_texel(write, ids) for write in writes):
             fusable = read - {access.tensor.argument for access in reads if not _is_own_texel(access, ids)}
-    return Accesses(sorted(read | loaded), sorted(written | stored), sorted(fusable))
+            loads = _count_loads(kernel.body)
+    return Accesses(
+        sorted(read | loaded),
+        sorted(written | stored),
+        sorted(fusable),
+        int(loads) if loads < math.inf else None,
+    )
 
 
 def fuse(producer: Kernel, argument: int, stored: bool, stages: Sequence[Stage]) -> None:
     """Runs `stages` at each write to the tensor `argument`, which itself is still written if `stored`."""
     assert stored or argument not in accesses(producer).read
     _Fuser(argument, stored, stages).run(producer.body)
-    producer.name = "_".join([producer.name, *(stage.kernel.name for stage in stages)])
+    _take_over(producer, [producer, *(stage.kernel for stage in stages)])
+
+
+def fuse_before(consumer: Kernel, stages: Sequence[Stage]) -> None:
+    """Runs `stages` in place of each read of the last one's tensor. Such a read is a whole assignment."""
+    _Supplier(stages).run(consumer.body)
+    assert stages[-1].argument not in accesses(consumer).read
+    _take_over(consumer, [*(stage.kernel for stage in stages), consumer])
+
+
+def _take_over(kernel: Kernel, parts: Sequence[Kernel]) -> None:
+    kernel.name = "_".join(part.name for part in parts)
     # Lowering widens sums under this precision alone.
-    if any(stage.kernel.precision is Precision.F32_F16 for stage in stages):
-        producer.precision = Precision.F32_F16
+    if any(part.precision is Precision.F32_F16 for part in parts):
+        kernel.precision = Precision.F32_F16
 
 
 def renumber(kernel: Kernel, positions: Sequence[int], tensors: dict[int, Tensor]) -> None:
@@ -102,6 +126,18 @@ def renumber(kernel: Kernel, positions: Sequence[int], tensors: dict[int, Tensor
 def _array_arguments(nodes: Iterable[Load | Store | Atomic]) -> set[int]:
     sources = (node.buffer.source for node in nodes)
     return {source.argument for source in sources if source and source.argument is not None}
+
+
+def _count_loads(block: Block) -> float:
+    total = 0.0
+    for statement in block:
+        total += sum(isinstance(item, Load | TensorRead) for item in walk.subexpressions(statement.operands))
+        bounds = [operand.value for operand in statement.operands if isinstance(operand, Constant)]
+        if isinstance(statement, While) or (isinstance(statement, For) and len(bounds) < 3):
+            return math.inf
+        repeats = max(len(range(*bounds)), 1) if isinstance(statement, For) else 1
+        total += repeats * sum(map(_count_loads, statement.blocks))
+    return total
 
 
 def _work_item_variables(statements: list[Statement]) -> dict[Expression, WorkItem]:
@@ -131,28 +167,60 @@ class _Fuser(walk.Rewriter):
         if not isinstance(statement, TensorWrite) or statement.tensor.argument != self._argument:
             return (statement,)
         block: Block = []
-
-        def named(name: str, value: Expression) -> Variable:
-            target = build.variable(name, value.type)
-            block.append(Assign((value,), target))
-            return target
-
-        *place, value = statement.operands
-        place = [item if not item.operands else named(axis, item) for axis, item in zip("xysbz", place)]
-        texels = {self._argument: named("texel", value)}
+        place = _named_place(statement, block)
+        texels = {self._argument: _named("texel", statement.operands[-1], block)}
         if self._stored:
             block.append(TensorWrite((*place, texels[self._argument]), statement.tensor, statement.omitted))
         for stage in self._stages:
             inliner = _Inliner(stage, place, texels, statement.tensor)
             block += inliner.run()
-            texels[stage.argument] = inliner.result
             if stage.stored:
                 block.append(TensorWrite((*place, inliner.result), inliner.output, statement.omitted))
         return block
 
 
+class _Supplier(walk.Rewriter):
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        super().__init__()
+        self._stages = stages
+
+    def statement(self, statement: Statement) -> Iterable[Statement]:
+        read = statement.operands[0] if isinstance(statement, Assign) else None
+        if (
+            not isinstance(read, TensorRead)
+            or read.tensor.argument != self._stages[-1].argument
+            or read.border
+        ):
+            return (statement,)
+        block: Block = []
+        place, texels = _named_place(read, block), dict[int, Variable]()
+        for stage in self._stages:
+            block += _Inliner(stage, place, texels, read.tensor).run()
+        statement.operands = (_as_read(read, texels[read.tensor.argument]),)
+        return [*block, statement]
+
+
+def _named(name: str, value: Expression, block: Block) -> Variable:
+    target = build.variable(name, value.type)
+    block.append(Assign((value,), target))
+    return target
+
+
+def _named_place(access: TensorRead | TensorWrite, block: Block) -> list[Expression]:
+    return [
+        _named(axis, item, block) if item.operands else item for axis, item in zip("xysbz", access.operands)
+    ]
+
+
+def _as_read(read: TensorRead, texel: Expression) -> Expression:
+    """What `read` would give if `texel` had been written there."""
+    if read.tensor.type.whole_slices:
+        return texel
+    return build.choose(real_lanes(read.tensor, read.operands[2]), texel, read.operands[-1])
+
+
 class _Inliner:
-    """A fresh copy of a stage's body for one write, which leaves its texel in `result`."""
+    """A fresh copy of a stage's body for one place. It leaves its texel in `result`, and adds that to `texels`."""
 
     def __init__(
         self, stage: Stage, place: Sequence[Expression], texels: dict[int, Variable], shape: Tensor
@@ -168,6 +236,7 @@ class _Inliner:
     def run(self) -> Block:
         body = self._stage.kernel.body
         copied = self._block(body)
+        self._texels[self._stage.argument] = self.result
         returns = any(isinstance(item, Return) for item in walk.statements(body))
         if not returns and any(isinstance(item, TensorWrite) for item in body):
             return copied
@@ -213,13 +282,8 @@ class _Inliner:
             )
         if isinstance(expression, TensorRead):
             texel = self._texels.get(expression.tensor.argument)
-            return self._outside(expression) if texel is None else self._inside(expression, texel)
+            return self._outside(expression) if texel is None else _as_read(expression, texel)
         return expression
-
-    def _inside(self, read: TensorRead, texel: Expression) -> Expression:
-        if read.tensor.type.whole_slices:
-            return texel
-        return build.choose(real_lanes(self._shape, read.operands[2]), texel, read.operands[-1])
 
     def _outside(self, read: TensorRead) -> Expression:
         """`read` with its batch spelled out, since the producer need not run once for each batch element."""
