@@ -56,7 +56,7 @@ def export(
     signature = kernel._signature(matched, (1, 1, 1), group, precision, False, False)
     names = [parameter.name for parameter in kernel.parameters]
     # Everything is compiled before anything is written.
-    files = {}
+    files: dict[str, str] = {}
     for chosen in [language] if language else SUFFIXES:
         description = devices.describe_for(chosen, device)
         code = kernel.code(chosen, matched, group, precision, description)
@@ -87,7 +87,7 @@ class _Manifest:
     ) -> None:
         self.language, self.device, self.names = language, device, names
         self.signature, self.interface, self.usage = signature, interface, interface.usage
-        self.types: Sequence[Any] = signature.arguments
+        self.types: Any = signature.arguments
         per_batch = sorted({*self.usage.batch_reads, *self.usage.batch_writes})
         # The tensors whose batch the launch repeats the grid for.
         self.batched = [position for position in per_batch if self.types[position].batched]
@@ -189,7 +189,7 @@ class _Manifest:
                 if type.storage == "single_texture_2d":
                     yield f"{owner}.channels <= 4"
             elif isinstance(type, ArrayType) and type.aligned and type.rank > 1:
-                yield f"{owner}.shape[{type.rank - 1}] % 4 == 0"
+                yield f"{owner}.shape[{type.rank - 1}] % {8 if type.wide else 4} == 0"
         if self.usage.repeated_writes:
             yield "launch.batch == 1"
         for axis, size in enumerate(self.interface.group or (1, 1, 1)):

@@ -12,6 +12,7 @@ import pytest
 
 import pykern as pk
 from pykern import cli
+from pykern.ir.signature import ArrayType, Signature, TensorType
 from tests.export import kernels
 
 TENSOR = pk.TensorDescriptor((2, 4, 4, 6), precision="f32_f16", storage="texture_2d")
@@ -72,6 +73,28 @@ def test_metal_bindings_are_those_of_the_source(tmp_path):
     assert f"out [[buffer({out['index']})]]" in text
     assert f"src [[texture({src['index']})]]" in text
     assert all(f"args [[buffer({scalar['index']})]]" in text for scalar in scalars)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "multiple"),
+    [((2, 7), np.float32, None), ((2, 8), np.float32, 4), ((2, 8), np.float16, 8)],
+)
+def test_the_manifest_states_what_rows_were_assumed_to_be(tmp_path, shape, dtype, multiple):
+    clear = pk.from_source("def clear(a):\n    a[pk.global_id(0), 0:4] = 0")
+    manifest = pk.export(clear, tmp_path, np.zeros(shape, dtype), language="opencl")[1]
+    rows = [f"args.a.shape[1] % {multiple} == 0"] if multiple else []
+    assert json.loads(manifest.read_text())["requires"] == [
+        *rows,
+        "launch.grid[1] == 1",
+        "launch.grid[2] == 1",
+    ]
+
+
+def test_the_manifest_covers_everything_that_a_compilation_specialises_on():
+    """A new field here needs a line in the manifest, or hosts will break its assumption unawares."""
+    assert set(TensorType._fields) == {"element", "storage", "batched", "deep", "whole_slices", "shape"}
+    assert set(ArrayType._fields) == {"element", "rank", "layout", "aligned", "space", "shape", "wide"}
+    assert set(Signature._fields) == {"arguments", "precision", "index", "group", "simd"}
 
 
 def test_a_refusal_writes_nothing(tmp_path):

@@ -88,8 +88,8 @@ class Frame:
 
     def get(self, variable: Hashable) -> Any:
         value = self._values.get(variable)
-        if value is None and self._outer and (value := self._outer.get(variable)) is not None:
-            self._values[variable] = value = value if len(value) == 1 else value.take(self.positions, axis=0)
+        if value is None and self._outer and (whole := self._outer.get(variable)) is not None:
+            value = self._values[variable] = whole if len(whole) == 1 else whole.take(self.positions, axis=0)
         return value
 
     def set(self, variable: Hashable, value: np.ndarray) -> None:
