@@ -218,7 +218,7 @@ def main() -> None:
     device, networks = common.gpu(options.device), {} if options.headline else NETWORKS
     layers = list(dict.fromkeys(HEADLINE + [layer for network in networks.values() for layer in network]))
     choices = tune(device, layers)
-    times = {layer: measure(device, layer, choices[layer]) for layer in reversed(layers)}
+    times = {layer: measure(device, layer, choices[layer]) for layer in layers}
 
     def speed(layer: Layer, ours: str, peer: str = "cuDNN") -> float:
         return times[layer][peer] / times[layer][ours]

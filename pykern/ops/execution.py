@@ -82,7 +82,7 @@ class Executable:
 
     def _memory(self, tensors: Sequence[pk.Tensor]) -> dict[Value | Weights, Any]:
         produced = {value: allocate(value, self.device) for value in self._produced}
-        return {**self._uploaded, **produced, **dict(zip(self.inputs, tensors))}
+        return dict([*self._uploaded.items(), *produced.items(), *zip(self.inputs, tensors)])
 
 
 def _resolved(arguments: Sequence[Any], memory: dict[Value | Weights, Any]) -> list[Any]:

@@ -202,7 +202,7 @@ def _key(item: Any, arrays: list[_Contents]) -> Hashable:
         return arrays[-1]
     if isinstance(item, float | np.floating):
         # NaN must equal itself, and -0.0 must differ from 0.0.
-        return type(item), float(item).hex()
+        return type(item).__name__, float(item).hex()
     if isinstance(item, slice):
         return slice, item.start, item.stop, item.step
     # What cannot be hashed might have changed since the last call, so it never hits.

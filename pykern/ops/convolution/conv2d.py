@@ -118,6 +118,6 @@ def _problem(
     src = checked_input(x)
     if not isinstance(groups, int | np.integer) or groups < 1:
         raise LaunchError(f"groups is a positive integer, not {groups!r}")
-    filters = checked_weights(weights, src, groups)
+    filters = checked_weights(weights, src, int(groups))
     window = sliding_window(src, filters.shape[1:3], stride, padding, dilation)
     return Problem(src, window.output(src, len(filters)), window, int(groups)), filters
