@@ -227,6 +227,12 @@ def test_same_padding_puts_the_odd_cell_last(size, before, after):
     pk.testing.assert_close(result.numpy(), expected[0], "f32")
 
 
+def test_forcing_a_field_implies_the_direct_method():
+    x, weights = Value(pk.TensorDescriptor((1, 24, 24, 64))), np.ones((64, 3, 3, 64))
+    plan = pk.ops.conv2d.plan(describe("Mali-G78"), x, weights, padding="same", parameters={"linear": "all"})
+    assert len(plan.steps) == 1
+
+
 def test_padding_lanes_do_not_leak(device):
     ones = pk.tensor(np.ones((1, 2, 2, 3)), device=device)
     assert (pk.ops.conv2d(pk.ops.div(ones, ones), np.ones((1, 1, 1, 3))).numpy() == 3).all()

@@ -64,14 +64,15 @@ def conv2d(
     chosen, transforms, tiling, forced = forced_fields(
         parameters, Method, winograd.Transforms, Tiling, Parameters
     )
-    method = chosen.get("method", "winograd" if transforms else _default_method(device, problem))
+    implied = "tiles" if tiling else "winograd" if transforms else "direct" if forced else None
+    method = chosen.get("method") or implied or _default_method(device, problem)
     y = result(device, problem.src, problem.dst.shape)
-    if method == "tiles" or (not chosen and (tiling or (not parameters and tiled.pays(device, problem)))):
+    if method == "tiles":
         if transforms or forced:
             raise LaunchError(f"the method 'tiles' has no parameter {next(iter(transforms | forced))!r}")
         return Plan((tiled.tiled_step(device, x, filters, biases, y, problem, tiling),), (y,))
-    if tiling:
-        raise LaunchError(f"the method {method!r} has no parameter {next(iter(tiling))!r}")
+    if foreign := tiling or (transforms if method == "direct" else None):
+        raise LaunchError(f"the method {method!r} has no parameter {next(iter(foreign))!r}")
     if method == "direct":
         return Plan(direct_steps(device, x, filters, biases, y, problem, forced), (y,))
     if not winograd.applies(problem):
@@ -109,6 +110,8 @@ def _candidates(
 
 
 def _default_method(device: DeviceDescription, problem: Problem) -> str:
+    if tiled.pays(device, problem):
+        return "tiles"
     return "winograd" if winograd.pays(device, problem) else "direct"
 
 
