@@ -1,7 +1,7 @@
 """The "cpu" device against Numba and PoCL, on the same threads: python -m benchmarks.cpu
 
-Each kernel is written plainly, and Numba runs the same algorithm. PYKERN_CPU_THREADS sets the threads of all
-three.
+Each kernel is written plainly, and Numba runs the same algorithm, except that its reduction is its own
+`prange` sum. PYKERN_CPU_THREADS sets the threads of all three.
 """
 
 from __future__ import annotations
@@ -19,9 +19,9 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from tabulate import tabulate
 
 import pykern as pk
+from benchmarks.common import report
 
 TILE = 16
 REDUCTION_GROUP = 256
@@ -302,7 +302,7 @@ def compare(names: list[str]) -> None:
     pocl = next(
         found for found in pk.devices() if found.description.api == "opencl" and not found.description.is_gpu
     )
-    print(f"{cpu}, {pocl}, Numba {numba.__version__}, {threads} threads\n")
+    print(f"{cpu}, {pocl}, Numba {numba.__version__}, {threads} threads")
 
     rows = []
     for name in names:
@@ -325,7 +325,7 @@ def compare(names: list[str]) -> None:
         "Numba's s",
         "ratio",
     ]
-    print(tabulate(rows, headers, floatfmt=".2f"))
+    report("Kernels", headers, rows)
     means = [statistics.geometric_mean(row[column] for row in rows) for column in (5, 6)]
     print(f"\ngeometric mean: {means[0]:.2f} x Numba, {means[1]:.2f} x PoCL")
 

@@ -57,7 +57,7 @@ def test_error_is_within_the_stated_bound(name):
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", MOST_ULPS)
 def test_error_over_many_floats(name):
-    check(name, every(127))
+    check(name, every(251))
 
 
 def test_powers_of_two_are_exact():

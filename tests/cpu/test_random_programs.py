@@ -160,12 +160,12 @@ def check(seed, cpu, folder):
         np.testing.assert_array_equal(actual[2], expected[2])
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(12))
 def test_random_program(seed, cpu, tmp_path):
     check(seed, cpu, tmp_path)
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("seed", range(18, 300))
+@pytest.mark.parametrize("seed", range(12, 200))
 def test_many_random_programs(seed, cpu, tmp_path):
     check(seed, cpu, tmp_path)

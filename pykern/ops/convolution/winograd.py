@@ -137,7 +137,9 @@ def pays(device: DeviceDescription, problem: Problem) -> bool:
         return False
     if device.vendor == "nvidia":
         return nvidia.winograd_pays(device, problem, product(problem))
-    if device.vendor == "adreno":
+    if device.api == "cpu":
+        least = 8, 8, 4
+    elif device.vendor == "adreno":
         least = 32, 32, 128 if device.generation == 6 else 64
     else:
         least = 16, 8 if device.vendor == "amd" else 16, 32
