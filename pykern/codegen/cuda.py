@@ -89,6 +89,13 @@ __device__ inline {integer} {name}({real} value) {{
     return {result};
 }}"""
 
+_OPAQUE = """\
+// Keeps arithmetic from being narrowed to 16 bits, where ptxas 13.0 negates -32768 to +32768.
+__device__ inline unsigned pk_opaque(unsigned value) {
+    asm("" : "+r"(value));
+    return value;
+}"""
+
 _FLOAT_ATOMIC = """\
 __device__ inline float pk_atomic_{name}(float* place, float value) {{
     unsigned seen = *(volatile unsigned*)place, expected;
@@ -305,6 +312,8 @@ class Cuda(Printer):
     def convert(self, value: Expression, type: Type) -> Text:
         if type.lanes > 1:
             return call(self._lane_by_lane(f"pk_to_{type}", "cast", type, [value]), self.code(value))
+        if type.bits == 16 and value.type.is_integer and value.type.bits > 16:
+            return self.c_cast(type, call(self.helper("pk_opaque", _OPAQUE), self.code(value)))
         if not (value.type.is_float and type.is_integer):
             return self.c_cast(type, self.text(value))
         if type.bits < 32:

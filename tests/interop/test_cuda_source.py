@@ -11,7 +11,7 @@ import pytest
 import pykern as pk
 from pykern.runtime.cuda.compiler import compiled
 from tests.interop.kernels import add_position
-from tests.interop.test_cuda_device import reverse
+from tests.interop.test_cuda_device import negate, reverse
 
 ROOT = Path(__file__).parents[2]
 
@@ -64,6 +64,11 @@ def test_local_memory_beyond_48_kilobytes_is_dynamic_and_has_the_gpus_limit():
     assert ".extern .shared" in ptx(reverse.source("cuda", data))
     with pytest.raises(pk.CompileError, match="local memory"):
         reverse.source("cuda", data, device="GTX 1080")
+
+
+def test_the_instruction_that_ptxas_gets_wrong_is_avoided():
+    text = ptx(negate.source("cuda", np.zeros((3, 2), np.int64), np.zeros(2, np.int16)))
+    assert "neg.s32" in text and "neg.s16" not in text
 
 
 def test_names_that_cuda_owns():
