@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import copy
+import statistics
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -116,14 +117,15 @@ def launch() -> None:
     src = torch.arange(256.0, device="cuda")
     mine, theirs = torch.empty_like(src), torch.empty_like(src)
     resident = [pk.array(src.cpu(), device="cuda") for _ in range(2)]
-    peer = timed(lambda: triton_kernels.scale[(1,)](src, theirs, 2.0, 256, 256), 0.1)
-    rows = []
-    for name, work in (
-        ("PyTorch tensors", lambda: scale[256](src, mine, 2.0, 256)),
-        ("pk.array", lambda: scale[256](resident[0], resident[1], 2.0, 256)),
-    ):
-        ours = timed(work, 0.1)
-        rows.append([name, ours * 1e6, peer * 1e6, ours / peer, "at most 0.6"])
+    sides = {
+        "PyTorch tensors": lambda: scale[256](src, mine, 2.0, 256),
+        "pk.array": lambda: scale[256](resident[0], resident[1], 2.0, 256),
+        "Triton": lambda: triton_kernels.scale[(1,)](src, theirs, 2.0, 256, 256),
+    }
+    # The host's speed drifts, so the sides take turns.
+    rounds = [[1e6 * timed(work, 0.01) for work in sides.values()] for _ in range(9)]
+    *times, peer = map(statistics.median, zip(*rounds))
+    rows = [[name, ours, peer, ours / peer, "at most 0.6"] for name, ours in zip(sides, times)]
     for result in (mine.cpu(), theirs.cpu(), resident[1].numpy()):
         check(result, 2 * src.cpu(), 0, "the launch")
     report("A warm launch from Python, in microseconds, against Triton", HEADERS, rows)

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,11 @@ def _is_torch(kind: type) -> bool:
     return issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def _is_plain_torch(kind: type) -> bool:
+    """Other subclasses may only stand for data, as those that torch.compile traces with do."""
+    return _is_torch(kind) and kind in (sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter)
+
+
 def _library(value: Any) -> str:
     return "torch" if _is_torch(type(value)) else type(value).__module__.partition(".")[0]
 
@@ -43,22 +49,6 @@ def _stream(library: str, number: int) -> Stream | None:
     return None
 
 
-def _torch_key(value: Any) -> Any:
-    try:
-        needs_gradients = value.requires_grad and sys.modules["torch"].is_grad_enabled()
-        return (
-            type(value),
-            value.shape,
-            value.stride(),
-            value.dtype,
-            value.device,
-            value.is_neg(),
-            needs_gradients,
-        )
-    except RuntimeError:  # it has no strides, and the launch will say so
-        return None
-
-
 def _other_key(value: Any) -> Any:
     return type(value), str(getattr(value, "shape", "")), str(getattr(value, "dtype", ""))
 
@@ -66,9 +56,9 @@ def _other_key(value: Any) -> Any:
 class _KeyMakers(dict[type, Callable[[Any], Hashable]]):
     def __missing__(self, kind: type) -> Callable[[Any], Hashable]:
         is_other = hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray | Tensor | Array)
-        return self.setdefault(
-            kind, _torch_key if _is_torch(kind) else _other_key if is_other else argument_key
-        )
+        # Comparing the rest of a PyTorch tensor's description is quicker than hashing it.
+        maker = attrgetter("shape") if _is_plain_torch(kind) else _other_key if is_other else argument_key
+        return self.setdefault(kind, maker)
 
 
 # For each type of argument, its form of `argument_key`.
@@ -148,9 +138,14 @@ _torch_tensors: dict[Hashable, Borrowed] = {}
 
 def borrow_tensor(value: Any, name: str) -> Any:
     """`borrow` for an op. Checking a PyTorch tensor takes longer than many a kernel, so each kind is checked once."""
-    if KEY_MAKERS[type(value)] is not _torch_key or not value.is_cuda or not (key := _torch_key(value)):
+    if not (_is_plain_torch(type(value)) and value.is_cuda) or value.requires_grad or value.is_neg():
         return borrow(value, name, True, None)[0]
-    if like := _torch_tensors.get(key := (key, (address := value.data_ptr()) % 16, not address)):
+    try:
+        address = value.data_ptr()
+        key = value.shape, value.stride(), value.dtype, value.device, address % 16
+    except RuntimeError:  # it has no strides, or no memory
+        return borrow(value, name, True, None)[0]
+    if like := _torch_tensors.get(key):
         return like.over(Memory(value, like.memory.nbytes, address))
     tensor = borrow(value, name, True, None)[0]
     if len(_torch_tensors) >= _KEPT:
@@ -208,8 +203,8 @@ def replayer(
     inner = prepare(adopted, chosen)
     if not at_foreign:
         return inner
-    if all(_is_torch(type(values[at])) for at in at_foreign) and chosen.language == "cuda":
-        return _torch_replayer(inner, {at: adopted[at] for at in at_foreign}, len(values))
+    if all(_is_plain_torch(type(values[at])) for at in at_foreign) and chosen.language == "cuda":
+        return _torch_replayer(inner, values, {at: adopted[at] for at in at_foreign})
     expected = [chosen, *(argument_key(adopted[at]) for at in at_foreign)]
 
     def replay(*given: Any) -> bool:
@@ -224,17 +219,34 @@ def replayer(
 
 
 def _torch_replayer(
-    inner: Callable[..., bool], stand_ins: dict[int, Borrowed], count: int
+    inner: Callable[..., bool], values: Sequence[Any], stand_ins: dict[int, Borrowed]
 ) -> Callable[..., bool]:
-    """The launch's key has settled all but the addresses, so the same stand-ins serve each time."""
-    scope: dict[str, Any] = {"inner": inner, "lock": threading.Lock()}
-    lines = ["with lock:"]
+    """For tensors that differ from `values` in address alone, the same stand-ins serve each time."""
+    scope: dict[str, Any] = {
+        "inner": inner,
+        "lock": threading.Lock(),
+        "is_recording": sys.modules["torch"].is_grad_enabled,
+    }
+    lines, differences = [], []
     for at, stand_in in stand_ins.items():
-        stand_in.memory.handle = None
+        value, stand_in.memory.handle = values[at], None
         scope |= {f"b{at}": stand_in, f"memory{at}": stand_in.memory}
-        lines.append(f"    memory{at}.address = address = a{at}.data_ptr()")
-        for width in stand_in.widths:
-            lines.append(f"    if {'not ' * (width > stand_in.alignment)}address % {width}: return False")
-    passed = "".join(f"{'b' if at in stand_ins else 'a'}{at}, " for at in range(count))
-    lines.append(f"    return inner({passed}verify)")
-    return generated.function([*(f"a{at}" for at in range(count)), "verify=True"], lines, scope)
+        scope |= {f"dtype{at}": value.dtype, f"device{at}": value.device}
+        lines.append(f"address{at} = a{at}.data_ptr()")
+        differences += [
+            f"a{at}.stride() != {value.stride()} or a{at}.dtype is not dtype{at} or a{at}.device != device{at}",
+            f"a{at}.requires_grad and is_recording()",
+            *(f"{'not ' * (width > stand_in.alignment)}address{at} % {width}" for width in stand_in.widths),
+        ]
+        # A pending negation comes from the imaginary part of a conjugate, whose elements are never neighbours.
+        differences += [f"a{at}.is_neg()"] * (not stand_in.layout.is_contiguous or value.numel() < 2)
+    passed = "".join(f"{'b' if at in stand_ins else 'a'}{at}, " for at in range(len(values)))
+    body = [
+        "try:",
+        *(f"    {line}" for line in [*lines, f"if {' or '.join(differences)}: return False"]),
+        "except RuntimeError: return False",
+        "with lock:",
+        *(f"    memory{at}.address = address{at}" for at in stand_ins),
+        f"    return inner({passed}verify)",
+    ]
+    return generated.function([*(f"a{at}" for at in range(len(values))), "verify=True"], body, scope)

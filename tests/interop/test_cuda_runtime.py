@@ -66,7 +66,7 @@ class Driver:
     cuMemcpyDtoH = cuMemcpyHtoD
 
     def cuLaunchKernel(self, function, *operands):
-        *sizes, local_bytes, stream, pointers, _ = operands
+        *sizes, local_bytes, stream, pointers, _ = map(int, operands)
         if self.context != ANSWERS["cuDevicePrimaryCtxRetain"]:
             return (driver.CUresult.CUDA_ERROR_INVALID_CONTEXT,)
         cells = (ctypes.c_void_p * self.parameter_count).from_address(pointers)

@@ -97,6 +97,9 @@ def test_gradients_are_refused_only_where_autograd_is_recording(torch, place):
 
 def test_refusals(torch, place):
     data = torch.ones(4, 6, device=place)
+    # A launch that is already prepared must not take these for their like.
+    for like in (data.clone(), torch.complex(data, data).imag):
+        scale[6, 4](like, data)
     for src, dst, message in [
         (data.bfloat16(), data, "cannot take the dtype torch.bfloat16"),
         (data.to("meta"), data, "is on meta"),

@@ -65,6 +65,8 @@ class CudaProgram(Program):
         scope: dict[str, Any] = {
             "enqueue": driver.cuLaunchKernel,
             "function": self._function,
+            # The bindings would make this again from a 0 at each call.
+            "own": driver.CUstream(0),
             "fill": struct.Struct("=" + "".join(_format(slots[at]) for at in opened)).pack_into,
             "cells": memoryview(cells),
             "lock": threading.Lock(),
@@ -78,7 +80,7 @@ class CudaProgram(Program):
             scope |= {"pieces": lambda: _pieces(groups), "start": struct.Struct("=3q").pack_into}
             lines += ["for first, sizes in pieces():", f"    start(cells, {_CELL * count}, *first)"]
             sizes = "*sizes"
-        operands = f"function, {sizes}, {str(group)[1:-1]}, {self._dynamic_bytes}, stream, {ctypes.addressof(pointers)}, 0"
+        operands = f"function, {sizes}, {str(group)[1:-1]}, {self._dynamic_bytes}, stream or own, {ctypes.addressof(pointers)}, 0"
         lines.append("    " * is_split + f"if enqueue({operands})[0]: retry(enqueue, {operands})")
         if opened or is_split:
             lines = ["with lock:", *(f"    {line}" for line in lines)]
