@@ -80,7 +80,8 @@ class CudaProgram(Program):
             scope |= {"pieces": lambda: _pieces(groups), "start": struct.Struct("=3q").pack_into}
             lines += ["for first, sizes in pieces():", f"    start(cells, {_CELL * count}, *first)"]
             sizes = "*sizes"
-        operands = f"function, {sizes}, {str(group)[1:-1]}, {self._dynamic_bytes}, stream or own, {ctypes.addressof(pointers)}, 0"
+        geometry = f"{sizes}, {str(group)[1:-1]}, {self._dynamic_bytes}"
+        operands = f"function, {geometry}, stream or own, {ctypes.addressof(pointers)}, 0"
         lines.append("    " * is_split + f"if enqueue({operands})[0]: retry(enqueue, {operands})")
         if opened or is_split:
             lines = ["with lock:", *(f"    {line}" for line in lines)]
