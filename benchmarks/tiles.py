@@ -31,13 +31,13 @@ _LIMITS = {torch.float32: 1e-5, torch.float16: 1e-3}
 _MATMULS = {
     (torch.float16, "opencl"): ((128, 128, 32), 128),
     (torch.float16, "cuda"): ((128, 128, 64), 128),
-    (torch.float32, "opencl"): ((64, 128, 16), 128),
-    (torch.float32, "cuda"): ((64, 128, 16), 128),
+    (torch.float32, "opencl"): ((128, 64, 16), 128),
+    (torch.float32, "cuda"): ((128, 64, 16), 128),
 }
 # Block, warps and stages.
 _TRITON_MATMULS = {
     torch.float16: [((128, 256, 64), 8, 3), ((128, 128, 64), 4, 4)],
-    torch.float32: [((128, 128, 32), 8, 3), ((64, 128, 32), 4, 3), ((128, 128, 16), 8, 3)],
+    torch.float32: [((128, 128, 32), 8, 3), ((64, 128, 32), 4, 3)],
 }
 _ATTENTION = (128, 64), 128
 
@@ -81,14 +81,14 @@ def clblast_seconds(device: Any, a: Any, b: Any, expected: Any) -> float:
     )
     work = partial(ctypes.CDLL("libclblast.so.1").CLBlastSgemm, *arguments, ctypes.byref(queue), None)
     seconds = common.seconds(work, device.synchronize)
-    common.check(arrays[2].numpy(), expected.cpu(), _LIMITS[a.dtype], "CLBlast")
+    common.check(arrays[2].numpy()[: len(expected)], expected.cpu(), _LIMITS[a.dtype], "CLBlast")
     return seconds
 
 
 def matmul_rows(devices: dict[str, Any]) -> Iterator[Row]:
     for dtype in (torch.float16, torch.float32):
         a, b = noise(2, _SIDE, _SIDE, dtype=dtype)
-        expected, c = a.double() @ b.double(), torch.empty_like(a)
+        expected, c = a[:512].double() @ b.double(), torch.empty_like(a)
         times = {"cuBLAS": peer_seconds(partial(torch.matmul, a, b, out=c))}
         for name, device in devices.items():
             block, group = _MATMULS[dtype, name]

@@ -21,7 +21,10 @@ def layer_norm(x, scale, shift, y, epsilon=1e-5, group=None):
     """Returns a function that normalises each row of `x` into `y`."""
     width = 1 << (x.shape[1] - 1).bit_length()
     group = group or min(max(width // 16, 32), 512)
-    return layer_norm_kernel.bind(x.shape[0] * group, x, scale, shift, y, epsilon, width, group=group)
+    # With the length compiled in, the tests at the end of a row mostly fold away.
+    return layer_norm_kernel.bind(
+        x.shape[0] * group, x, scale, shift, y, epsilon, width, group=group, static_shapes=True
+    )
 
 
 if __name__ == "__main__":

@@ -208,7 +208,7 @@ class Cuda(Printer):
         if buffer.space == "private":
             return [f"{'__align__(16) ' * buffer.aligned}{type} {name}[{buffer.length}];"]
         if not self.is_local_dynamic:
-            return [f"__shared__ __align__(16) {type} {name}[{buffer.length}];"]
+            return [f"__shared__ __align__({buffer.alignment}) {type} {name}[{buffer.length}];"]
         offset = self._local_offset
         self._local_offset += -(-buffer.length * buffer.element.size // 16) * 16
         return [f"{type}* const {name} = ({type}*)(pk_local + {offset});"]

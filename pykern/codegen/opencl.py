@@ -150,7 +150,9 @@ class OpenCL(Printer):
                 f"{space}{self.type_name(buffer.element)} {name}[{buffer.length}] = {self.table_values(buffer)};"
             ]
         aligned = (
-            f" __attribute__((aligned({max(16, 4 * buffer.element.scalar.size)})))" if buffer.aligned else ""
+            f" __attribute__((aligned({max(buffer.alignment, 4 * buffer.element.scalar.size)})))"
+            if buffer.aligned
+            else ""
         )
         if not buffer.element.is_half or self.device.half_arithmetic:
             return [f"{space}{self.type_name(buffer.element)} {name}[{buffer.length}]{aligned};"]

@@ -143,6 +143,8 @@ class Buffer:
     tensor: Tensor | None = None
     # As on `ArrayType`.
     wide: bool = False
+    # The bytes at a multiple of which an `aligned` local or private array starts.
+    alignment: int = 16
 
     @property
     def length(self) -> int:

@@ -44,6 +44,7 @@ def collect_resources(kernel: Kernel, target: Target) -> None:
     )
     kernel.parameters = [*passed, *(scalars[source] for source in sorted(scalars, key=_order))]
     kernel.allocations = [memory for memory in memories if isinstance(memory, Buffer) and not memory.source]
+    kernel.allocations.sort(key=lambda buffer: -buffer.alignment)
 
 
 def _order(source: Source | None) -> tuple[float, str, int]:

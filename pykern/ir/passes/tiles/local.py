@@ -88,6 +88,9 @@ class Arena:
         buffer = self._buffers.setdefault(type, empty)
         if first + length > buffer.length:
             buffer.shape, buffer.span = (build.constant(first + length, int32),), span
+        if banks == "swizzle":
+            # NVIDIA's asynchronous copies are much slower into lines that do not start at the first bank.
+            buffer.alignment = BANKS
         is_swizzled = banks == "swizzle" and type.size <= 4
         return Stage(buffer, build.constant(first, int32), extent, axis, pitch, is_swizzled, claims[-1])
 

@@ -45,7 +45,6 @@ from pykern.ir.tile_nodes import (
 )
 from pykern.ir.types import int32
 
-KNOBS = {"issue": "first", "branch": False, "stages": 0}
 # Beyond three stages, a pipeline grows only within this many bytes, so that several groups still fit at once.
 _DEEP_PIPELINE_BYTES = 48 * 1024
 
@@ -181,7 +180,7 @@ class Lowering:
     def _stage_count(self, prefetch: Prefetch) -> int:
         extents = [(self.tiles.extents[load.target], load.target.type.size) for load in prefetch.loads]
         nbytes = sum(rows * columns * size for (rows, columns), size in extents)
-        wanted = KNOBS["stages"] or max(3, _DEEP_PIPELINE_BYTES // nbytes)
+        wanted = max(3, _DEEP_PIPELINE_BYTES // nbytes)
         return min(wanted, self.most_stages, self.budget // nbytes)
 
     def _pipeline(self, loop: For, prefetch: Prefetch, count: int) -> None:
@@ -197,10 +196,8 @@ class Lowering:
             distance = build.multiply(build.cast(ahead, step.type), step)
             is_wanted = emitter.name("is_wanted", build.apply("lt", distance, build.subtract(stop, position)))
             # Without a branch, the driver can spread the copies among the arithmetic.
-            needs_branch = (
-                KNOBS["branch"]
-                or memories([*prefetch.steps])
-                or not all(transfers.copy_width(emitter, load) for load in rings)
+            needs_branch = memories([*prefetch.steps]) or not all(
+                transfers.copy_width(emitter, load) for load in rings
             )
             with emitter.when(is_wanted if needs_branch else build.TRUE):
                 names = emitter.renamed = {
@@ -233,6 +230,7 @@ class Lowering:
         with emitter.nested() as body:
             emitter.emit(AwaitCopies((), count - 2))
             emitter.barrier()
+            after_barrier = len(body)
             for load, ring in rings.items():
                 self._stages[load.target] = ring.advanced(build.multiply(current, ring.length))
             # The rings stay claimed to the end of the loop, as copies into them are always under way.
@@ -246,11 +244,7 @@ class Lowering:
         multiplies = [
             at for at, item in enumerate(body) if isinstance(item, Fragment) and "multiply" in item.name
         ]
-        position = multiplies[0] if multiplies and KNOBS["issue"] == "first" else 2
-        if KNOBS["issue"] == "last":
-            position = len(body) - 2
-        if KNOBS["issue"] == "middle":
-            position = multiplies[len(multiplies) // 2]
+        position = multiplies[0] if multiplies else after_barrier
         body[position:position] = refill
         loop.body = body
         emitter.emit(loop)
