@@ -81,7 +81,12 @@ def target(device: DeviceDescription) -> Target:
     # The standard lets tanh(50) fall short of 1, and on PoCL it does.
     missing = frozenset(() if device.vendor == "nvidia" else ("tanh",))
     return Target(
-        device, missing=missing, zero_sampler=True, can_print=True, matrices=nvidia_matrices(device)
+        device,
+        missing=missing,
+        zero_sampler=True,
+        can_print=True,
+        closes_barriers=not device.is_gpu,
+        matrices=nvidia_matrices(device),
     )
 
 

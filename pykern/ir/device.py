@@ -62,5 +62,7 @@ class Target:
     # Whether reading an image outside its extent gives zero at no cost.
     zero_sampler: bool = False
     can_print: bool = False
+    # Whether a branch that holds a barrier must also end with one.
+    closes_barriers: bool = False
     # The matrix instructions that it spells: "mma" (NVIDIA's, with asynchronous copies), "simdgroup" or none.
     matrices: str = ""

@@ -18,6 +18,21 @@ def test_nan_converts_to_zero(device, dtype):
     assert out.tolist() == [[0, 1, np.iinfo(dtype).max, np.iinfo(dtype).min]] * 2
 
 
+def test_work_items_part_ways_after_a_conditional_barrier(device):
+    @pk.kernel(group=16)
+    def tail(a, b, out, count):
+        i = pk.global_id(0)
+        found = a[i] > 0
+        if count > 2:
+            pk.barrier()
+            found |= b[i] != b[i ^ 5] if a[i // 2] in (32, a[i]) else found
+        out[i] = found
+
+    a, b = np.array([1, -1, 32, -1, 0, 0, 5, -7] * 2, np.int32), np.arange(16, dtype=np.int16) % 2
+    tail[16](a, b, out := np.zeros(16, np.int64), 5)
+    assert out.tolist() == [a[i] > 0 or a[i // 2] in (32, a[i]) for i in range(16)]
+
+
 def test_a_slice_bound_narrower_than_the_launch():
     @pk.kernel
     def total(a, start: pk.int32, wide: int):
