@@ -14,7 +14,8 @@ from pykern.errors import CheckError, CompileError
 from pykern.runtime.metal_emu.function import Function, Texture
 
 MTLCommandBufferStatusCommitted, MTLCommandBufferStatusCompleted, MTLCommandBufferStatusError = 2, 4, 5
-MTLGPUFamilyApple1 = 1001
+MTLGPUFamilyApple1, MTLGPUFamilyMetal3 = 1001, 5001
+MTLLanguageVersion2_3, MTLLanguageVersion3_0 = 131075, 196608
 MTLMathFloatingPointFunctionsPrecise = 1
 MTLMathModeSafe = 0
 MTLPixelFormatRGBA16Float, MTLPixelFormatRGBA32Sint, MTLPixelFormatRGBA32Float = 115, 124, 125
@@ -65,8 +66,10 @@ class NSError:
 
 class MTLCompileOptions:
     _mode = _functions = None
+    _version = 0
     _fast = _modern = True
     new = classmethod(lambda cls: cls())
+    setLanguageVersion_ = _setter("_version")
     setMathMode_ = _setter("_mode")
     setMathFloatingPointFunctions_ = _setter("_functions")
     setFastMathEnabled_ = _setter("_fast")
@@ -251,6 +254,7 @@ class MTLDevice:
     maxThreadsPerThreadgroup = _answer(MTLSize(1024, 1024, 1024))
     maxThreadgroupMemoryLength = _answer(32768)
     maxBufferLength = _answer(1 << 28)
+    _is_recent = True
     readWriteTextureSupport = _answer(MTLReadWriteTextureTier2)
 
     def __init__(self, name, family):
@@ -260,6 +264,8 @@ class MTLDevice:
         return self._name
 
     def supportsFamily_(self, family):
+        if family == MTLGPUFamilyMetal3:
+            return self._is_recent and self._family >= 7
         return MTLGPUFamilyApple1 <= family < MTLGPUFamilyApple1 + self._family
 
     def minimumLinearTextureAlignmentForPixelFormat_(self, format):
@@ -281,6 +287,9 @@ class MTLDevice:
     def newLibraryWithSource_options_error_(self, text, options, error):
         safe = (options._mode, options._functions) == (MTLMathModeSafe, MTLMathFloatingPointFunctionsPrecise)
         assert error is None and (safe if options._modern else not options._fast)
+        assert options._version <= (MTLLanguageVersion3_0 if self._is_recent else MTLLanguageVersion2_3)
+        if options._version < (MTLLanguageVersion3_0 if "atomic_float*" in text else MTLLanguageVersion2_3):
+            return None, NSError("the source needs a later version of the language")
         return MTLLibrary(text), None
 
     def newComputePipelineStateWithFunction_error_(self, function, error):

@@ -98,6 +98,19 @@ def test_fast_maths_is_off_before_macos_15_too(metal, monkeypatch):
     assert values.tolist() == [1, 1]
 
 
+@pytest.mark.parametrize("is_recent", [True, False])
+def test_float_atomics_follow_the_systems_language_version(emulator, monkeypatch, is_recent):
+    @pk.kernel
+    def count(total):
+        pk.atomic_add(total, 0, 0.5 * pk.global_id(0))
+
+    monkeypatch.setattr(stand_in.MTLDevice, "_is_recent", is_recent)
+    device = metal_device("Apple M1", 7)
+    assert ("atomic_float" in device.description.extensions) == is_recent
+    count[4](total := np.zeros(1, np.float32), device=device)
+    assert total.tolist() == [3]
+
+
 def test_a_pipelines_own_limits_hold(metal, monkeypatch):
     @pk.kernel(group=64)
     def total(values):

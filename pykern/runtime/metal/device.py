@@ -54,7 +54,7 @@ class MetalProgram(BoundProgram):
         super().__init__(code.interface)
         self._commands = commands
         name = code.interface.name
-        library, error = gpu.newLibraryWithSource_options_error_(code.text, _safe_maths(), None)
+        library, error = gpu.newLibraryWithSource_options_error_(code.text, _compile_options(gpu), None)
         if library is None:
             raise CompileError(
                 f"Metal refused the source of {name}:\n{error.localizedDescription()}",
@@ -224,6 +224,7 @@ def _describe(gpu: Any) -> DeviceDescription:
     return replace(
         promised,
         generation=family,
+        extensions=promised.extensions if _has_metal_3(gpu) else promised.extensions - {"atomic_float"},
         max_group_size=shape.width,
         max_group_shape=(shape.width, shape.height, shape.depth),
         local_memory=gpu.maxThreadgroupMemoryLength(),
@@ -236,9 +237,18 @@ def _describe(gpu: Any) -> DeviceDescription:
     )
 
 
-def _safe_maths() -> Any:
-    """By default Metal assumes that there are no infinities and no NaNs."""
+def _has_metal_3(gpu: Any) -> bool:
+    """True only from macOS 13 on."""
+    return bool(gpu.supportsFamily_(Metal.MTLGPUFamilyMetal3))
+
+
+def _compile_options(gpu: Any) -> Any:
     options = Metal.MTLCompileOptions.new()
+    # The default follows the SDK that Python was linked against, which can be years older than the system.
+    options.setLanguageVersion_(
+        Metal.MTLLanguageVersion3_0 if _has_metal_3(gpu) else Metal.MTLLanguageVersion2_3
+    )
+    # By default Metal assumes that there are no infinities and no NaNs.
     if options.respondsToSelector_("setMathMode:"):
         options.setMathMode_(Metal.MTLMathModeSafe)
         options.setMathFloatingPointFunctions_(Metal.MTLMathFloatingPointFunctionsPrecise)
