@@ -130,7 +130,8 @@ class TunedKernel:
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         def launch(*values: Any, **keywords: Any) -> None:
             choice = self.choice(grid, *values, **keywords)
-            self.kernel[_grid_for(grid, choice)](*values, **keywords | choice)
+            sizes = _grid_for(grid, self._stated(values, keywords) | choice)
+            self.kernel[sizes](*values, **keywords | choice)
 
         return launch
 
@@ -142,17 +143,22 @@ class TunedKernel:
 
     def choice(self, grid: Any, /, *values: Any, **keywords: Any) -> dict[str, Any]:
         """What this launch would use, found by timing if it is not yet known. The arguments stay as they are."""
+        stated = self._stated(values, keywords)
+        free = {name: options for name, options in self._options.items() if name not in stated}
         launch = {name: keywords.pop(name, None) for name in ("group", "precision", "device")}
-        given = {parameter.name for parameter in self.kernel.parameters[: len(values)]} | set(keywords)
-        given |= {name for name, value in launch.items() if value is not None}
+
+        def grid_of(choice: dict[str, Any]) -> Any:
+            return _grid_for(grid, stated | choice)
+
         matched, asked = foreign.adopt(
             self.kernel.parameters, self.kernel.match(values, keywords), launch["device"]
         )
         device = launch["device"] = self.kernel._device(matched, asked)
         key = (
-            None if callable(grid) else repr(grid),
+            # Equal arguments may come with another grid, which the last choice need not even fit.
+            repr(grid_of({name: options[0] for name, options in free.items()})),
             repr(launch),
-            frozenset(given),
+            frozenset(stated),
             *(
                 constant_key(value) if parameter.kind is Const else arguments.argument_key(value)
                 for parameter, value in zip(self.kernel.parameters, matched)
@@ -160,14 +166,20 @@ class TunedKernel:
         )
         with self._lock:
             if key not in self._chosen:
-                free = {name: options for name, options in self._options.items() if name not in given}
                 choices = [dict(zip(free, picked)) for picked in itertools.product(*free.values())]
-                self._chosen[key] = self._search(grid, matched, launch, device, choices)
+                self._chosen[key] = self._search(grid_of, matched, launch, device, choices)
             return dict(self._chosen[key])
+
+    def _stated(self, values: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+        """The tunable values that a launch gives itself."""
+        given = {parameter.name: value for parameter, value in zip(self.kernel.parameters, values)} | keywords
+        if given.get("group") is None:
+            given.pop("group", None)
+        return {name: given[name] for name in self._options if name in given}
 
     def _search(
         self,
-        grid: Any,
+        grid_of: Callable[[dict[str, Any]], Any],
         values: list[Any],
         launch: dict[str, Any],
         device: Device,
@@ -186,7 +198,7 @@ class TunedKernel:
         def prepare(choice: dict[str, Any]) -> Trial:
             filled = [choice.get(name, copy) for name, copy in zip(names, scratch())]
             group = choice.get("group", launch["group"])
-            ready = kernel._launch(_grid_for(grid, choice), filled, group, launch["precision"], device, False)
+            ready = kernel._launch(grid_of(choice), filled, group, launch["precision"], device, False)
 
             def reset() -> None:
                 for at in ready.usage.written:
@@ -198,7 +210,7 @@ class TunedKernel:
         shapes = [
             _summary(value, parameter.kind is Const) for parameter, value in zip(kernel.parameters, values)
         ]
-        grids = [_grid_for(grid, choice) for choice in choices]
+        grids = [grid_of(choice) for choice in choices]
         key = (
             inspect.getsource(kernel.function),
             shapes,

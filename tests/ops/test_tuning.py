@@ -95,6 +95,26 @@ def test_what_the_launch_states_is_not_tuned(trials):
     assert list(tuned.choice(2, np.zeros(4), group=2, device="interpret")) == ["STEP"]
 
 
+def test_the_grids_function_sees_what_the_launch_states(trials):
+    tuned, x = pk.autotune(group=[1, 2], STEP=[1, 2])(increment), np.zeros(8, np.float32)
+    tuned[lambda choice: 8 // choice["STEP"]](x, STEP=4, device="interpret")
+    tuned[lambda choice: 8 // choice["STEP"]](x, 4, device="interpret")
+    tuned[lambda choice: choice["group"] * 4](x, 1, group=2, device="interpret")
+    assert (x == 3).all()
+
+
+def test_a_new_grid_from_a_function_starts_a_new_search(trials):
+    @pk.autotune(group=[4, 3])
+    @pk.kernel
+    def sizes(x):
+        x[pk.global_id(0)] = pk.group_size(0)
+
+    x = np.zeros(12, np.int32)
+    for count in (8, 9):
+        sizes[lambda choice, count=count: count](x, device="interpret")
+    assert x.tolist() == [3] * 9 + [0] * 3
+
+
 def test_candidates_that_do_not_fit_are_skipped(trials):
     @pk.autotune(group=[1 << 20, 3, 4], SIZE=[1 << 24, 4])
     @pk.kernel
