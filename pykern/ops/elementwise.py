@@ -54,9 +54,12 @@ def read_broadcast(operand: Any, repeated: str | None, fill: Any = 0) -> Any:
 def broadcast_shape(*operands: Operand) -> tuple[int, ...]:
     shapes = [shape_of(operand) for operand in operands]
     try:
-        return np.broadcast_shapes(*shapes)
+        shape = np.broadcast_shapes(*shapes)
     except ValueError:
         raise LaunchError(f"shapes {' and '.join(map(str, shapes))} do not broadcast") from None
+    if len(shape) > 4:
+        raise LaunchError(f"shapes {' and '.join(map(str, shapes))} broadcast to more than four axes")
+    return shape
 
 
 def broadcast(operand: Operand, like: TensorDescriptor, shape: Sequence[int]) -> tuple[Any, str | None]:
@@ -66,6 +69,17 @@ def broadcast(operand: Operand, like: TensorDescriptor, shape: Sequence[int]) ->
         return converted(operand, np.dtype(np.float32) if like.precision else like.dtype).flat[0], None
     lengths = zip("yxc", bhwc(shape_of(operand))[1:], shape[-3:])
     return as_tensor(operand, like), "".join(axis for axis, own, full in lengths if own != full)
+
+
+@pk.kernel
+def fill_texels(dst: pk.Tensor, value: pk.Const) -> None:
+    x, y, s = position()
+    dst.Write(texel_type(dst)(value), x, y, s)
+
+
+def filled(dst: Value, value: Any) -> Plan:
+    """The plan for a result that reads nothing, as when its input is empty."""
+    return single(fill_texels, dst, dst, value)
 
 
 @pk.kernel

@@ -12,6 +12,7 @@ import pykern as pk
 from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
+from pykern.ops.elementwise import filled
 from pykern.ops.op import op
 from pykern.ops.operands import (
     INTEGERS,
@@ -72,6 +73,8 @@ def gather(
         if (outside := data[(data < -length) | (data >= length)]).size:
             raise LaunchError(f"index {outside[0]} is outside axis {axis} of shape {src.shape}")
     dst = result(device, src, replaced(bhwc(src.shape), along, count)[-len(src.shape) :])
+    if not length:
+        return filled(dst, 0)
     row = as_tensor(indices, TensorDescriptor(sizes, dtype=np.int32))
     return walked(device, gather_along, dst, x, row, along, sizes.index(count), whole=along != CHANNELS)
 

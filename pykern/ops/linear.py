@@ -12,6 +12,7 @@ from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
 from pykern.ops import tiling
 from pykern.ops.convolution.conv2d import conv2d
+from pykern.ops.elementwise import filled
 from pykern.ops.op import op
 from pykern.ops.operands import (
     FLOATS,
@@ -22,6 +23,7 @@ from pykern.ops.operands import (
     common,
     converted,
     described,
+    flag,
     result,
     shape_of,
 )
@@ -167,20 +169,23 @@ def matmul(
 ) -> Plan:
     """`a @ b` on the last two axes, either of them transposed first. The other axes broadcast."""
     like, given = common([a, b], FLOATS), (shape_of(a), shape_of(b))
+    flags = flag("transpose_a", transpose_a), flag("transpose_b", transpose_b)
     if min(map(len, given)) < 2:
         raise LaunchError(f"shapes {given[0]} and {given[1]} are not both matrices")
     left, right = (
         (*shape[:-2], shape[-1], shape[-2]) if is_transposed else shape
-        for shape, is_transposed in zip(given, (transpose_a, transpose_b))
+        for shape, is_transposed in zip(given, flags)
     )
     if left[-1] != right[-2] or any(1 != m != n != 1 for m, n in zip(bhwc(left)[:2], bhwc(right)[:2])):
-        asked = ", transposed as asked," * bool(transpose_a or transpose_b)
+        asked = ", transposed as asked," * any(flags)
         raise LaunchError(f"shapes {given[0]} and {given[1]}{asked} cannot be multiplied")
     dst = result(device, like, (*np.broadcast_shapes(left[:-2], right[:-2]), left[-2], right[-1]))
+    if not left[-1]:
+        return filled(dst, 0)
     is_one_matrix = len(right) <= len(left) and bhwc(right)[:2] == (1, 1) and 0 not in right
     is_layer = is_one_matrix and not isinstance(b, Value)
     if not is_layer and tiling.product_pays(device, dst.descriptor, left[-1]):
-        operands, flags = (as_tensor(a, like), as_tensor(b, like)), (bool(transpose_a), bool(transpose_b))
+        operands = as_tensor(a, like), as_tensor(b, like)
         return Plan((tiling.product_step(device, *operands, dst, left[-1], flags),), (dst,))
 
     a, before_a = _transposed(device, a) if transpose_a else (a, [])

@@ -71,5 +71,6 @@ def mean_stddev_normalization(device: DeviceDescription, x: Value, *, epsilon: f
     if device.is_gpu and 0 < held <= _MOST_HELD:
         step = Step(normalize_in_teams, teams.grid, (x, dst, epsilon, teams.kept, held), teams.group, flops)
     else:
-        step = Step(normalize_alone, (src.width, src.height), (x, dst, epsilon), flops=flops)
+        grid = (src.width, src.height) if src.channels else (0,)
+        step = Step(normalize_alone, grid, (x, dst, epsilon), flops=flops)
     return Plan((step,), (dst,))

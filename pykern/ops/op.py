@@ -76,6 +76,12 @@ class Op:
     def plan(self, device: DeviceDescription, /, *arguments: Any, **keywords: Any) -> Plan:
         """The plan for `Value`s in place of tensors. Its errors name the op."""
         try:
+            self.__signature__.bind(*arguments, **keywords)
+        except TypeError as error:
+            # Python's own message would count the device, which the user never passed.
+            names = ", ".join(self.__signature__.parameters)
+            raise LaunchError(f"{self.name}: {error}", f"Its arguments are {names}.") from None
+        try:
             return self.planner(device, *arguments, **keywords)
         except LaunchError as error:
             if not error.message.startswith(f"{self.name}:"):

@@ -107,6 +107,19 @@ def per_axis(name: str, values: Any, src: TensorDescriptor) -> tuple[Any, ...]:
     return entries
 
 
+def flag(name: str, value: Any) -> bool:
+    """Truth is not enough: PyTorch's `approximate="none"` is true."""
+    if not isinstance(value, numbers.Integral | np.bool_) or value not in (0, 1):
+        raise LaunchError(f"{name} is True or False, not {value!r}")
+    return bool(value)
+
+
+def option(name: str, value: Any, options: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in options:
+        raise LaunchError(f"{name} is one of {', '.join(map(repr, options))}, not {value!r}")
+    return value
+
+
 def real(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real):
         raise LaunchError(f"{name} is a number, not {value!r}")

@@ -13,11 +13,11 @@ from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.binary import larger
 from pykern.ops.op import op
-from pykern.ops.operands import FLOATS, NUMBERS, described, result, single
+from pykern.ops.operands import FLOATS, NUMBERS, described, flag, result, single
 from pykern.ops.places import position, texel_type
 from pykern.ops.plan import Plan, Value
 from pykern.ops.reduction import reduce_max, reduce_mean
-from pykern.ops.window import Axis, Padding, Pair, Window, margins, pair, sliding_window
+from pykern.ops.window import Axis, Padding, Pair, Window, pair, sliding_window, spreading_window
 
 
 @pk.kernel
@@ -106,7 +106,7 @@ def max_pool2d(
     window = _pooling_window(src, size, stride, padding)
     dst = _pooled(device, src, window)
     flops = math.prod(dst.descriptor.shape) * window.taps
-    if return_indices:
+    if flag("return_indices", return_indices):
         indices = _pooled(device, src, window, dtype=np.int32)
         return Plan(
             single(max_pool_with_indices, dst, x, dst, indices, window, flops=flops).steps, (dst, indices)
@@ -165,21 +165,15 @@ def max_unpool2d(
     src = described(x, NUMBERS)
     if described(indices, NUMBERS).shape != src.shape:
         raise LaunchError(f"the values have shape {src.shape} and the indices {indices.descriptor.shape}")
-    sizes = pair("the window's size", size)
-    strides = sizes if stride is None else pair("stride", stride)
-    ends = margins(padding, [max(0, reach - step) for reach, step in zip(sizes, strides)])
-    window = Window(*(Axis(reach, step, 1, *both) for reach, step, both in zip(sizes, strides, ends)))
-    lengths = [
-        length * axis.stride
-        if isinstance(padding, str) and padding == "same"
-        else (length - 1) * axis.stride + axis.size - axis.before - axis.after
-        for axis, length in zip(window, (src.height, src.width))
-    ]
+    stride = size if stride is None else stride
+    lengths = spreading_window(src, size, stride, padding)[1]
     if output_size is not None:
-        lengths = list(pair("output_size", output_size))
-    if min(lengths) < 1:
-        raise LaunchError(
-            f"padding {padding!r} leaves nothing of shape {src.shape} under a window of {sizes}"
-        )
+        lengths = pair("output_size", output_size)
+    if min(*lengths, src.height, src.width) < 1:
+        raise LaunchError(f"padding {padding!r} leaves nothing of shape {src.shape} under a window of {size}")
     dst = result(device, src, (*src.shape[:-3], *lengths, src.channels))
+    # Where "same" puts the window depends on the size that was pooled.
+    window = sliding_window(dst.descriptor, size, stride, padding)
+    if (pooled := window.output(dst.descriptor, src.channels).shape) != src.shape:
+        raise LaunchError(f"pooling shape {dst.descriptor.shape} gives {pooled}, not {src.shape}")
     return single(max_unpool, dst, x, indices, dst, window, precision=src.precision)

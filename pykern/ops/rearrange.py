@@ -10,8 +10,9 @@ import pykern as pk
 from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
+from pykern.ops.elementwise import filled
 from pykern.ops.op import op
-from pykern.ops.operands import axis_of, bhwc, described, integer, integers, per_axis, result, scalar
+from pykern.ops.operands import axis_of, bhwc, described, integer, integers, option, per_axis, result, scalar
 from pykern.ops.places import BATCH, CHANNELS, HEIGHT, WIDTH, Place, shape, unravel
 from pykern.ops.plan import Plan, Value
 from pykern.ops.teams import largest_group, power_of_two
@@ -53,9 +54,10 @@ def transpose_tensor(dst: pk.Tensor, walk: pk.Const, src: pk.Tensor, inverse: pk
 def transpose(device: DeviceDescription, x: Value, axes: Sequence[int]) -> Plan:
     """`np.transpose`: axis `i` of the result is axis `axes[i]` of `x`."""
     src = described(x)
-    order = [BATCH] * (len(src.shape) == 3) + [axis_of(src, axis) for axis in per_axis("axes", axes, src)]
+    axes = per_axis("axes", axes, src)
+    order = [BATCH] * (len(src.shape) == 3) + [axis_of(src, axis) for axis in axes]
     if len(set(order)) != 4:
-        raise LaunchError(f"{tuple(axes)} does not name each axis of shape {src.shape} once")
+        raise LaunchError(f"{axes} does not name each axis of shape {src.shape} once")
     dst = result(device, src, [src.shape[axis] for axis in axes])
     inverse = tuple(map(order.index, range(4)))
     # A batch that stays first, or else a width that stays, keeps neighbouring items on neighbouring texels.
@@ -227,11 +229,13 @@ def pad(
         raise LaunchError(f"paddings has a pair (before, after) for each axis of {src.shape}, and is {pairs}")
     dst = result(device, src, [length + sum(ends) for length, ends in zip(src.shape, pairs)])
     full = ((0, 0),) * (4 - len(pairs)) + pairs
-    if mode == "constant":
-        whole = full[CHANNELS][0] % 4 == 0
-        return walked(device, pad_with_value, dst, x, full, scalar("value", value, src.dtype), whole=whole)
-    if mode not in ("edge", "reflect", "symmetric"):
-        raise LaunchError(f"mode is 'constant', 'edge', 'reflect' or 'symmetric', not {mode!r}")
+    constant = scalar("value", value, src.dtype)
+    if option("mode", mode, ("constant", "edge", "reflect", "symmetric")) == "constant":
+        if not src.nbytes:
+            return filled(dst, constant)
+        return walked(device, pad_with_value, dst, x, full, constant, whole=full[CHANNELS][0] % 4 == 0)
+    if constant != 0:
+        raise LaunchError(f"a value goes with mode 'constant', not {mode!r}")
     for length, ends in zip(src.shape, pairs):
         if any(ends) and (length == 0 or (mode != "edge" and max(ends) > length - (mode == "reflect"))):
             raise LaunchError(f"shape {src.shape} is too small for '{mode}' paddings of {pairs}")

@@ -15,8 +15,19 @@ from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.binary import larger, smaller
 from pykern.ops.op import op
-from pykern.ops.operands import FLOATS, NUMBERS, axis_of, bhwc, chained, described, result, single
-from pykern.ops.places import CHANNELS, Place, position, replaced, texel_shape, texel_type, unravel, volume
+from pykern.ops.operands import FLOATS, NUMBERS, axis_of, bhwc, chained, described, flag, result, single
+from pykern.ops.places import (
+    BATCH,
+    CHANNELS,
+    WIDTH,
+    Place,
+    position,
+    replaced,
+    texel_shape,
+    texel_type,
+    unravel,
+    volume,
+)
 from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.teams import Teams, across_team, capacity, form_teams, memory_order, texel_sizes
 
@@ -24,6 +35,8 @@ Axes = int | Sequence[int] | None
 
 # Past this many terms for each work item, a second launch pays for itself by spreading the first wider.
 _LONG_ON_GPU, _LONG_ON_CPU = 32, 1 << 14
+# Rounding errors grow with a chain of additions, so one longer than this is summed in runs.
+_RUN = 2048
 
 
 class Reduction(NamedTuple):
@@ -33,6 +46,7 @@ class Reduction(NamedTuple):
     texel: Any
     is_mean: bool = False
     over_lanes: bool = False
+    in_runs: bool = False
 
     def read(self, src: pk.Tensor, place: Place) -> Any:
         b, y, x, s = place
@@ -75,9 +89,20 @@ def reduce_in_teams(
     team, worker, sizes = pk.global_id(0), pk.local_id(1), texel_shape(src)
     last = volume(sizes, kept) - 1
     origin = unravel(min(team, last), sizes, kept)
-    total = reduction.texel(reduction.identity)
-    for term in range(worker, volume(sizes, reduced), pk.group_size(1)):
-        total = reduction.combine(total, reduction.read(src, unravel(term, sizes, reduced, origin)))
+    terms, span = volume(sizes, reduced), _RUN * pk.group_size(1)
+
+    def combined(start: Any, stop: Any) -> Any:
+        part = reduction.texel(reduction.identity)
+        for term in range(start, stop, pk.group_size(1)):
+            part = reduction.combine(part, reduction.read(src, unravel(term, sizes, reduced, origin)))
+        return part
+
+    if reduction.in_runs:
+        total = reduction.texel(reduction.identity)
+        for start in range(worker, terms, span):
+            total = reduction.combine(total, combined(start, start + min(span, terms - start)))
+    else:
+        total = combined(worker, terms)
     total = across_team(total, reduction.combine)
     if worker == 0 and team <= last:
         b, y, x, s = origin
@@ -86,12 +111,11 @@ def reduce_in_teams(
 
 def _reduce(device: DeviceDescription, x: Value, axes: Axes, reduction: Reduction) -> Plan:
     src = x.descriptor
-    listed = (
-        range(len(src.shape)) if axes is None else axes if isinstance(axes, Sequence | np.ndarray) else [axes]
-    )
+    given: Any = range(len(src.shape)) if axes is None else axes
+    listed = tuple(given) if np.iterable(given) else (given,)
     chosen = {axis_of(src, axis) for axis in listed}
     if any(bhwc(src.shape)[axis] == 0 for axis in chosen):
-        raise LaunchError(f"shape {src.shape} has no elements along axes {tuple(listed)}")
+        raise LaunchError(f"shape {src.shape} has no elements along axes {listed}")
     teams = form_teams(device, src, chosen)
     if len(teams.reduced) < 2 or not _is_narrow(device, teams):
         return _stage(device, x, chosen, reduction, src)
@@ -122,10 +146,20 @@ def _stage(
     reduction = reduction._replace(over_lanes=CHANNELS in axes and src.channels > 1)
     teams, precision = form_teams(device, src, axes), like.precision
     options: dict[str, Any] = {"precision": precision, "flops": math.prod(src.shape)}
-    if teams.workers == 1:
+    if src.precision and reduction.combine is operator.add:
+        reduction = reduction._replace(in_runs=_longest_chain(src, teams) > _RUN)
+    if teams.workers == 1 and not reduction.in_runs:
         return single(reduce_alone, dst, x, dst, reduction, teams.reduced, count, **options)
     arguments = x, dst, reduction, teams.kept, teams.reduced, count
     return Plan((Step(reduce_in_teams, teams.grid, arguments, teams.group, **options),), (dst,))
+
+
+def _longest_chain(src: TensorDescriptor, teams: Teams) -> int:
+    """The most terms that one total would take in turn. `reduce_alone` has a total for each row."""
+    if teams.workers > 1:
+        return teams.terms // teams.workers
+    row = volume(texel_sizes(src), tuple(axis for axis in teams.reduced if axis in (BATCH, WIDTH)))
+    return max(row, teams.terms // row)
 
 
 def _texel(src: TensorDescriptor) -> Any:
@@ -209,5 +243,6 @@ def cumsum(
     along = axis_of(src, axis)
     kept = tuple(other for other in memory_order(src) if other != along)
     dst = result(device, src, src.shape)
-    arguments = x, dst, along, kept, bool(exclusive), bool(reverse)
-    return Plan((Step(running_sum, (volume(texel_sizes(src), kept),), arguments),), (dst,))
+    arguments = x, dst, along, kept, flag("exclusive", exclusive), flag("reverse", reverse)
+    lines = volume(texel_sizes(src), kept) if src.nbytes else 0
+    return Plan((Step(running_sum, (lines,), arguments),), (dst,))

@@ -8,7 +8,7 @@ import pykern as pk
 from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
 from pykern.ops.op import op
-from pykern.ops.operands import ANY, FLOATS, described, result
+from pykern.ops.operands import ANY, FLOATS, described, flag, option, result
 from pykern.ops.places import Place, position
 from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.teams import capacity, power_of_two
@@ -76,9 +76,8 @@ def resize(
     half_pixel_centers: bool = False,
 ) -> Plan:
     """`x` at a new (height, width), by "bilinear" or "nearest" sampling."""
-    if mode not in ("bilinear", "nearest"):
-        raise LaunchError(f"mode is 'bilinear' or 'nearest', not {mode!r}")
-    if align_corners and half_pixel_centers:
+    option("mode", mode, ("bilinear", "nearest"))
+    if flag("align_corners", align_corners) & flag("half_pixel_centers", half_pixel_centers):
         raise LaunchError("align_corners and half_pixel_centers exclude each other")
     src, sizes = described(x, FLOATS if mode == "bilinear" else ANY), pair("size", size)
     if not src.height or not src.width:

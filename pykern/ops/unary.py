@@ -10,7 +10,19 @@ import pykern as pk
 from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
 from pykern.ops.op import op
-from pykern.ops.operands import ANY, BOOLS, FLOATS, NUMBERS, SIGNED, described, real, result, scalar, single
+from pykern.ops.operands import (
+    ANY,
+    BOOLS,
+    FLOATS,
+    NUMBERS,
+    SIGNED,
+    described,
+    flag,
+    real,
+    result,
+    scalar,
+    single,
+)
 from pykern.ops.places import position
 from pykern.ops.plan import Plan, Value
 
@@ -181,7 +193,7 @@ def hard_swish(device: DeviceDescription, x: Value) -> Plan:
 @op
 def gelu(device: DeviceDescription, x: Value, *, approximate: bool = False) -> Plan:
     """`x` times the normal distribution function at `x`: by erf, or if `approximate` by tanh."""
-    return _unary(device, _gelu_by_tanh if approximate else _gelu, x)
+    return _unary(device, _gelu_by_tanh if flag("approximate", approximate) else _gelu, x)
 
 
 @pk.kernel
@@ -204,8 +216,8 @@ def relu(
         raise LaunchError(
             f"alpha {alpha} and min {min} both say what happens below zero", "Give one of the two."
         )
-    if high is not None and not low <= high:
-        raise LaunchError(f"min {min} lies above max {max}")
+    if not (-math.inf if slope else low) <= (math.inf if high is None else high):
+        raise LaunchError(f"min {min} and max {max} leave no number between them")
     dst = result(device, src, src.shape)
     return single(rectify, dst, x, dst, slope, low, high)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any, NamedTuple
 
 from pykern.errors import LaunchError
@@ -85,6 +85,22 @@ def sliding_window(
     return Window(*axes)
 
 
+def spreading_window(
+    src: TensorDescriptor, size: Pair, stride: Pair, padding: Padding
+) -> tuple[Window, tuple[int, int]]:
+    """For ops that undo a sliding window: that window, and a height and width that it turns into `src`'s."""
+    sizes, strides = pair("the window's size", size), pair("stride", stride)
+    ends = margins(padding, [max(0, taps - step) for taps, step in zip(sizes, strides)])
+    window = Window(*(Axis(taps, step, 1, *both) for taps, step, both in zip(sizes, strides, ends)))
+    height, width = (
+        length * axis.stride
+        if isinstance(padding, str) and padding == "same"
+        else (length - 1) * axis.stride + axis.size - axis.before - axis.after
+        for axis, length in zip(window, (src.height, src.width))
+    )
+    return window, (height, width)
+
+
 def margins(padding: Any, same: Sequence[int]) -> list[tuple[int, int]]:
     """(before, after) for the height and the width. "same" shares out the totals in `same`."""
     if isinstance(padding, str):
@@ -111,8 +127,8 @@ def resized(src: TensorDescriptor, height: int, width: int, channels: int) -> Te
 
 
 def _both(name: str, value: Any) -> Sequence[Any]:
-    if not hasattr(value, "__len__"):
+    if not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0:
         return value, value
-    if len(value) != 2:
+    if isinstance(value, Set) or len(value) != 2:
         raise LaunchError(f"{name} has one entry for the height and one for the width, not {value!r}")
     return value

@@ -173,6 +173,42 @@ def test_same_padding_unpools_to_a_multiple_of_the_stride(size):
     equal(ops.max_unpool2d(values, indices, size, **window).numpy(), x)
 
 
+@pytest.mark.parametrize(("size", "stride"), [(3, 2), (3, 3), (4, 3), (1, 2)])
+def test_same_padding_unpools_to_where_each_maximum_was(size, stride):
+    window = {"size": size, "stride": stride, "padding": "same"}
+    for shape in ((4, 5), (7, 6)):
+        data = 1 + np.random.default_rng(0).permutation(math.prod(shape)).reshape(*shape, 1).astype(
+            np.float32
+        )
+        best, indices = ops.max_pool2d(pk.tensor(data, device="interpret"), return_indices=True, **window)
+        restored = ops.max_unpool2d(best, indices, output_size=shape, **window)
+        equal(restored.numpy(), np.where(np.isin(data, best.numpy()), data, 0))
+
+
+@pytest.mark.parametrize("axis", range(4))
+def test_a_million_terms_along_one_axis_keep_their_digits(axis):
+    data = np.full(np.roll((1_000_003, 1, 1, 1), axis), 0.1, np.float32)
+    mean = ops.reduce_mean(pk.tensor(data, device="cpu"), axis)
+    np.testing.assert_allclose(mean.numpy(), 0.1, rtol=5e-5)
+
+
+def test_a_team_sums_in_runs(device, monkeypatch):
+    monkeypatch.setattr("pykern.ops.reduction._RUN", 3)
+    data = np.arange(2 * 2101 * 5, dtype=np.float32).reshape(2, 1, 2101, 5) % 17
+    for is_gpu in (False, True):
+        total, _ = run_as(is_gpu, ops.reduce_sum, pk.tensor(data, device=device), 2)
+        equal(total, data.sum(2, keepdims=True))
+
+
+def test_results_of_inputs_with_no_channels(device):
+    data = np.ones((2, 1, 3, 0), np.float32)
+    x, paddings = pk.tensor(data, device=device), [(0, 0), (1, 0), (0, 0), (0, 2)]
+    assert ops.cumsum(x, 3).shape == ops.mean_stddev_normalization(x).shape == data.shape
+    equal(ops.pad(x, paddings, value=7).numpy(), np.pad(data, paddings, constant_values=7))
+    equal(ops.matmul(x, np.ones((0, 5))).numpy(), data @ np.ones((0, 5)))
+    equal(ops.gather(x, row([0, 1], device, np.int32), 3).numpy(), np.zeros((2, 1, 3, 2)))
+
+
 def test_empty_tensors(device):
     x = pk.tensor(np.ones((1, 2, 3, 4), np.float32), device=device)
     empty = ops.strided_slice(x, [0, 2, 0, 0], [None] * 4)

@@ -19,13 +19,12 @@ from pykern.ops.convolution.direct import direct_steps, in_whole_slices
 from pykern.ops.convolution.filters import (
     as_choice,
     checked_bias,
-    checked_input,
     checked_weights,
     forced_fields,
 )
 from pykern.ops.convolution.parameters import Parameters, Problem
 from pykern.ops.op import Choice, op
-from pykern.ops.operands import result
+from pykern.ops.operands import FLOATS, described, result
 from pykern.ops.plan import Plan, Value
 from pykern.ops.tiling import Tiling
 from pykern.ops.window import Padding, Pair, sliding_window
@@ -118,7 +117,7 @@ def _default_method(device: DeviceDescription, problem: Problem) -> str:
 def _problem(
     x: Value, weights: ArrayLike, stride: Pair, padding: Padding, dilation: Pair, groups: Any
 ) -> tuple[Problem, np.ndarray]:
-    src = checked_input(x)
+    src = described(x, FLOATS)
     if not isinstance(groups, int | np.integer) or groups < 1:
         raise LaunchError(f"groups is a positive integer, not {groups!r}")
     filters = checked_weights(weights, src, int(groups))

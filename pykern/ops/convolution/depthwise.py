@@ -16,7 +16,6 @@ from pykern.ops.convolution.filters import (
     as_choice,
     at_full_width,
     checked_bias,
-    checked_input,
     checked_weights,
     forced_fields,
     padded,
@@ -24,7 +23,7 @@ from pykern.ops.convolution.filters import (
 from pykern.ops.convolution.kernel import divide, vector
 from pykern.ops.convolution.parameters import LARGEST_BLOCK, Problem, ceil_div, slices_abreast
 from pykern.ops.op import Choice, op
-from pykern.ops.operands import result
+from pykern.ops.operands import FLOATS, described, result
 from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.window import Axis, Padding, Pair, sliding_window
 
@@ -270,7 +269,7 @@ def _objection(device: DeviceDescription, problem: Problem, p: DepthwiseParamete
 def _problem(
     x: Value, weights: ArrayLike, stride: Pair, padding: Padding, dilation: Pair
 ) -> tuple[Problem, np.ndarray]:
-    src = checked_input(x)
+    src = described(x, FLOATS)
     filters = checked_weights(weights, src)
     window = sliding_window(src, filters.shape[1:3], stride, padding, dilation)
     return Problem(src, window.output(src, len(filters) * src.channels), window), filters

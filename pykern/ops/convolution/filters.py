@@ -13,19 +13,8 @@ import numpy as np
 
 from pykern.errors import LaunchError
 from pykern.ir.tensor import TensorDescriptor
+from pykern.ops.operands import option
 from pykern.ops.plan import Value, Weights
-
-
-def checked_input(x: Any) -> TensorDescriptor:
-    if not isinstance(x, Value):
-        raise LaunchError(
-            f"the input is a pk.Tensor, not {type(x).__name__}", "Make one with pk.tensor(array)."
-        )
-    if x.descriptor.precision is None or len(x.descriptor.shape) == 5:
-        raise LaunchError(
-            f"the input is a float tensor, HWC or BHWC, not {x.descriptor.dtype} of shape {x.descriptor.shape}"
-        )
-    return x.descriptor
 
 
 def checked_weights(weights: Any, src: TensorDescriptor, groups: int = 1) -> np.ndarray:
@@ -101,11 +90,7 @@ _hints = cache(typing.get_type_hints)
 def _field(name: str, hint: Any, value: Any) -> Any:
     options = typing.get_args(hint)
     if typing.get_origin(hint) is typing.Literal:
-        if not isinstance(value, str) or value not in options:
-            raise LaunchError(
-                f"the parameter {name} is one of {', '.join(map(repr, options))}, not {value!r}"
-            )
-        return value
+        return option(f"the parameter {name}", value, options)
     try:
         if hint is int:
             return operator.index(value)

@@ -19,7 +19,6 @@ from pykern.ops.convolution.filters import (
     as_choice,
     at_full_width,
     checked_bias,
-    checked_input,
     checked_weights,
     forced_fields,
     padded,
@@ -27,9 +26,9 @@ from pykern.ops.convolution.filters import (
 from pykern.ops.convolution.kernel import multiply_add, vector
 from pykern.ops.convolution.parameters import LARGEST_BLOCK, ceil_div
 from pykern.ops.op import Choice, op
-from pykern.ops.operands import result
+from pykern.ops.operands import FLOATS, described, result
 from pykern.ops.plan import Plan, Step, Value, Weights
-from pykern.ops.window import Axis, Padding, Pair, Window, margins, pair, resized
+from pykern.ops.window import Padding, Pair, pair, resized, spreading_window
 
 
 @dataclass(frozen=True)
@@ -87,23 +86,13 @@ def transposed_conv2d(
     An axis of n inputs has (n - 1) * stride + taps - padding + output_padding outputs, where the padding
     of both ends counts. With "same" that is n * stride + output_padding.
     """
-    src = checked_input(x)
+    src = described(x, FLOATS)
     filters = checked_weights(weights, src)
     outputs, *size, inputs = filters.shape
     biases = checked_bias(bias, outputs, filters)
-    strides, extras = pair("stride", stride), pair("output_padding", output_padding, least=0)
-    ends = margins(padding, [max(0, taps - step) for taps, step in zip(size, strides)])
-    window = Window(*(Axis(taps, step, 1, *both) for taps, step, both in zip(size, strides, ends)))
-    same = isinstance(padding, str) and padding == "same"
-    height, width = (
-        extra
-        + (
-            length * axis.stride
-            if same
-            else (length - 1) * axis.stride + axis.size - axis.before - axis.after
-        )
-        for length, axis, extra in zip((src.height, src.width), window, extras)
-    )
+    window, lengths = spreading_window(src, size, stride, padding)
+    extras = pair("output_padding", output_padding, least=0)
+    height, width = (length + extra for length, extra in zip(lengths, extras))
     if min(height, width, src.height, src.width) < 1:
         raise LaunchError(
             f"weights of shape {filters.shape} with padding {padding!r} "
@@ -122,7 +111,11 @@ def transposed_conv2d(
     packed = pack_weights(filters.reshape(1, outputs, -1, inputs), 1, slices, 1, "I4O4", dst.dtype)
     y = result(device, src, dst.shape)
     arguments = x, Weights(packed), at_full_width(padded(biases, 4 * slices), dst), y, window, block
-    grid = width * dst.batch, ceil_div(height, rows * strides[0]) * strides[0], ceil_div(dst.slices, slices)
+    grid = (
+        width * dst.batch,
+        ceil_div(height, rows * window.y.stride) * window.y.stride,
+        ceil_div(dst.slices, slices),
+    )
     flops = 2 * src.batch * src.height * src.width * filters.size
     return Plan((Step(transposed_convolution, grid, arguments, flops=flops),), (y,))
 
