@@ -29,7 +29,8 @@ class ArrayType(NamedTuple):
     rank: int
     # "contiguous" (C order), "rows" (only the last stride is known to be 1) or "strided"
     layout: str = "contiguous"
-    # Every row starts at an address that is a multiple of four elements.
+    # Every row starts at an address that is a multiple of four elements. In a contiguous array of
+    # two axes or more the rows' length is such a multiple too, even if there is only one row.
     aligned: bool = False
     space: str = "global"
     shape: tuple[int, ...] | None = None

@@ -75,9 +75,9 @@ class BorrowedArray(Borrowed, Array):
         kind = "contiguous" if self.layout.is_contiguous else "rows" if has_rows else "strided"
         steps = [stride // self.itemsize for size, stride in zip(shape, self.strides[:-1]) if size > 1]
         aligned = self.alignment >= 4 * self.itemsize and has_rows and math.gcd(*steps) % 4 == 0
-        element = BY_DTYPE[self.dtype]
-        wide = aligned and element.is_half and kind == "contiguous" and self.ndim > 1 and shape[-1] % 8 == 0
-        wide = wide and self.alignment >= 16
+        element, is_matrix = BY_DTYPE[self.dtype], kind == "contiguous" and self.ndim > 1
+        aligned = aligned and not (is_matrix and shape[-1] % 4)
+        wide = is_matrix and element.is_half and self.alignment >= 16 and shape[-1] % 8 == 0
         return ArrayType(element, self.ndim, kind, aligned, shape=shape if static_shape else None, wide=wide)
 
 

@@ -27,6 +27,8 @@ CASES = {
     "tl.load(a, i)  # here": "has 2 axes",
     "tl.load(a, (0, 0))  # here": "none of these indices is a tile",
     "tl.load(a, (i, x))  # here": "must be an integer",
+    "print(x)  # here": "tile of shape",
+    "a[0, 0] = x  # here": "tile of shape",
     "x * pk.float4(1)  # here": "holds scalars",
     "if x > 0: pass  # here": "no truth value",
     "tl.store(t, (0, i, j + 1), x)  # here": "whole slices",

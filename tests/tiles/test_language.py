@@ -1,6 +1,8 @@
 """Tiles on every device, against NumPy."""
 
 import math
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,9 +11,14 @@ import pykern as pk
 from examples.tile_layer_norm import layer_norm
 from examples.tile_matmul import matmul_kernel
 from pykern import tile as tl
+from pykern.runtime.borrowed import BorrowedArray
+from pykern.runtime.dlpack import Layout
+from pykern.runtime.driver import Memory
 from pykern.testing import assert_close
 from tests.tiles import cases
 from tests.tiles.cases import normal, wide
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
@@ -26,6 +33,13 @@ def test_an_empty_sum_is_zero(device):
 
 def test_attention(device):
     cases.check_attention(device, 17, 70, 16, np.float16, (16, 16), 32)
+
+
+def test_the_examples_run(capsys, monkeypatch):
+    monkeypatch.setenv("PYKERN_DEVICE", "interpret")
+    for name in ("tile_matmul", "tile_attention"):
+        runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
+        assert float(capsys.readouterr().out.split()[-1]) < 1e-3
 
 
 def test_layer_norm(device):
@@ -52,8 +66,9 @@ def test_convolution_by_tiles(device, storage):
 
 
 def test_the_accumulator_follows_the_precision():
-    a, b = np.ones((8, 4096), np.float16), np.ones((4096, 8), np.float16)
-    for precision, total in (("f32_f16", 4096), ("f16", 2048)):  # a half cannot add 1 to 2048
+    a, b = np.ones((8, 64), np.float16), np.ones((64, 8), np.float16)
+    a[:, 0] = 2048
+    for precision, total in (("f32_f16", 2048 + 63), ("f16", 2048)):  # a half cannot add 1 to 2048
         c = np.zeros((8, 8), np.float32)
         matmul_kernel[16](a, b, c, 8, 8, 64, group=16, precision=precision, device="interpret")
         assert (c == total).all()
@@ -155,6 +170,16 @@ def test_an_index_tile_keeps_the_scalars_that_it_was_made_from():
     out = np.zeros(8, np.int32)
     kernel[8](out, 1, device="interpret")
     assert out.tolist() == [0, 24, 28, 32, 36, 0, 0, 0]
+
+
+def test_a_single_borrowed_row_is_not_taken_for_whole_vectors():
+    def array_type(*shape):
+        layout = Layout.contiguous(shape, np.dtype(np.float16))
+        return BorrowedArray(layout, pk.device("cpu"), Memory(None, 64, 1024), None).array_type(False)
+
+    assert not array_type(1, 7).aligned
+    assert array_type(1, 12).aligned and not array_type(1, 12).wide
+    assert array_type(1, 16).wide
 
 
 def test_metal_multiplies_simdgroup_matrices():

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import pykern as pk
+from examples.tile_attention import attention_kernel
 from examples.tile_matmul import matmul_kernel
 from pykern import tile as tl
+from pykern.runtime.cuda.compiler import compiled
 from pykern.testing import assert_close
 from tests.graph.reference import kernel_names
 from tests.tiles import cases
@@ -118,6 +120,34 @@ def test_a_model_runs_its_epilogue_inside_the_tiled_kernel(nvidia):
         model.run(x.astype(np.float32))[0], np.maximum(wide(x) @ wide(weights).T + bias + x, 0), "f32_f16"
     )
     assert seen["multiply"]
+
+
+@pk.kernel(group=32)
+def offset_product(a, b, c, offset: int):
+    i = tl.arange(0, 16)
+    total = tl.zeros((16, 16), pk.accum)
+    for first in range(offset, offset + a.shape[1], 16):
+        k = first - offset + i
+        total += tl.load(a, (i[:, None], k[None, :])) @ tl.load(b, (k[:, None], i[None, :]))
+    tl.store(c, (i[:, None], i[None, :]), total)
+
+
+@pytest.mark.parametrize("offset", [-7, 1 << 40])
+def test_a_pipeline_with_any_counter(nvidia, offset):
+    a, b = normal(16, 72, dtype=np.float16), normal(72, 16, dtype=np.float16)
+    offset_product[32](a, b, c := np.zeros((16, 16), np.float32), offset, device=nvidia)
+    assert_close(c, wide(a) @ wide(b))
+
+
+def test_nvrtc_assembles_the_instructions():
+    halves, floats = np.zeros((4, 2, 64, 64), np.float16), np.zeros((3, 64, 64), np.float32)
+    for kernel, arguments in (
+        (attention_kernel, (*halves, 32, 32, 64)),
+        (cases.product, (*floats, "plain", "plain", "tf32")),
+    ):
+        code = kernel.code("cuda", arguments, 64, None, "NVIDIA H100")
+        assert "mma.sync" in code.text
+        assert compiled(code.text, code.interface.name, 90).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("language", ["opencl", "cuda"])

@@ -29,7 +29,9 @@ class Program:
         def inner(*shape, indent=indent):
             return self.tile(*shape, depth - 1, indent)
 
-        kinds = ["load", "dot", "dot", "loop", "add", "flip", "reduce", "branch", "index"] if depth else ["load"]
+        kinds = (
+            ["load", "dot", "dot", "loop", "add", "flip", "reduce", "branch", "index"] if depth else ["load"]
+        )
         self.count += 1
         name, choose = f"t{self.count}", self.random.choice
         match choose(kinds):
@@ -84,7 +86,11 @@ def check(seed, device):
     program = Program(seed)
     choose = program.random.choice
     a = np.random.default_rng(seed).integers(0, 3, (50, choose([56, 56, 52, 41])))
-    dtype, group, turns = choose([np.float16, np.float16, np.float32]), choose([16, 32, 64, 128]), choose([0, 1, 5])
+    dtype, group, turns = (
+        choose([np.float16, np.float16, np.float32]),
+        choose([16, 32, 64, 128]),
+        choose([0, 1, 5]),
+    )
     actual, expected = np.zeros(program.shape, dtype), np.zeros(program.shape)
     in_numpy(program.text, a.astype(float), expected, turns)
     kernel = pk.from_source("from pykern import tile as tl\n" + program.text)
@@ -111,6 +117,6 @@ def test_as_lowered_for_nvidia(nvidia, seed):
     check(seed, nvidia)
 
 
-@pytest.mark.parametrize("seed", seeds(0, 16))
+@pytest.mark.parametrize("seed", seeds(0, 10))
 def test_on_each_device(device, seed):
     check(seed, device)

@@ -159,10 +159,6 @@ def store(emitter: Emitter, statement: TileStore | TileWrite) -> None:
         wider = layouts.widened(held, access.extent, access.axis, emitter.lanes, prefer)
         layout = wider or (access.layout(emitter.items) if is_tensor else held)
     elements = emitter.convert(emitter.elements(value, held, access.extent), access.extent, held, layout)
-    if emitter.tiles.inputs([*access.indices, access.mask]) & emitter.placement.layouts.keys():
-        # Indices may have to change their layout, which must not happen inside a branch.
-        for index in (*access.indices, access.mask):
-            emitter.element(index, layout, (0, 0))
 
     def move(width: int) -> None:
         for start in _starts(access, layout, width):
