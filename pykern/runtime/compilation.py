@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import os
+import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +23,12 @@ if TYPE_CHECKING:
 
 # One kernel may read different things as its constants change. This many such lists are tried.
 _KEPT_RECORDS = 8
+
+# Threads that shared the interpreter would all finish late. In turn, each hands its text to the driver's
+# compiler, which then works while the next one is traced.
+_turn = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: globals().update(_turn=threading.RLock()))
 
 
 def compile_kernel(
@@ -47,7 +55,8 @@ def compile_cached(
     """`compile_kernel`, through the disk cache."""
 
     def produce() -> tuple[Any, Dependencies]:
-        code, dependencies = compile_kernel(kernel, signature, constants, language, device)
+        with _turn:
+            code, dependencies = compile_kernel(kernel, signature, constants, language, device)
         return [code.interface.to_json(), code.text], dependencies
 
     described = dataclasses.replace(device, extensions=sorted(device.extensions))  # type: ignore[arg-type]
