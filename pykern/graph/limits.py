@@ -10,6 +10,8 @@ from pykern.errors import ModelError
 TENSOR_ELEMENTS = 1 << 28
 # All constants together, once sparse ones are dense.
 CONSTANT_ELEMENTS = 1 << 29
+# The inputs, the outputs and all that is alive at once between them.
+LIVE_ELEMENTS = 1 << 30
 TENSORS = 1 << 16
 NODES = 1 << 13
 OPERANDS = 1 << 10

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pykern.errors import LaunchError, ModelError
-from pykern.graph import saved
+from pykern.graph import limits, saved
 from pykern.graph.allocation import PLANNERS, Allocation
 from pykern.graph.fusion import fuse
 from pykern.graph.network import Network, Port
@@ -158,6 +158,7 @@ def load(
     options = Options(Precision(precision), storage, tune, planner, optimize)
     try:
         network = _read(Path(path))
+        limits.check_count("elements alive at once", network.pruned().live_elements(), limits.LIVE_ELEMENTS)
     except ModelError as error:
         error.message = f"{path}: {error.message}"
         raise

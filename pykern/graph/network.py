@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from pykern.graph.planners import Record, lower_bound
 from pykern.ir.device import DeviceDescription
 from pykern.ir.precision import Precision
 from pykern.ops.op import Op
@@ -110,6 +111,17 @@ class Network:
         """The values that outlive a run."""
         return [value for _, value in self.outputs] + [update for _, update in self.variables.values()]
 
+    def live_elements(self) -> int:
+        """The most elements that a run holds at once, constants aside."""
+        ends = {
+            value: step for step, node in enumerate(self.nodes) for value in (*node.outputs, *node.inputs)
+        }
+        ends |= dict.fromkeys(self.results, len(self.nodes))
+        records = [Record(_size(value), 0, len(self.nodes)) for _, value in (*self.inputs, *self.outputs)]
+        for step, node in enumerate(self.nodes):
+            records += [Record(_size(value), step, ends[value]) for value in node.outputs]
+        return lower_bound(records)
+
     def pruned(self) -> Network:
         """Without what no output depends on, in this run or a later one."""
         sources = {output: node.inputs for node in self.nodes for output in node.outputs}
@@ -157,6 +169,10 @@ class Network:
                     yield node
 
         return self.substituted(list(flatten(self.nodes)), aliases)
+
+
+def _size(value: Value) -> int:
+    return value.descriptor.nbytes // value.descriptor.dtype.itemsize
 
 
 def bind(op: Op, arguments: dict[str, Any]) -> inspect.BoundArguments:

@@ -144,7 +144,8 @@ def offsets(records: Sequence[Record], alignment: int = 1) -> Arena:
 
 def lower_bound(records: Sequence[Record]) -> int:
     """The most bytes that are alive at once. No plan needs less."""
-    return max((sum(records[index].size for index in live) for live in _live_sets(records)), default=0)
+    changes = [(first, size) for size, first, _ in records] + [(last + 1, -size) for size, _, last in records]
+    return max(itertools.accumulate(change for _, change in sorted(changes)), default=0)
 
 
 def round_up(size: int, alignment: int) -> int:

@@ -15,6 +15,7 @@ import numpy as np
 
 import pykern as pk
 from pykern import ops
+from pykern.graph import limits
 from pykern.graph.network import Network, Node, OpNode, bind, map_values, window_of
 from pykern.ir.precision import Precision
 from pykern.ops.plan import Value
@@ -48,17 +49,18 @@ def rewrite(network: Network, precision: Precision) -> Network:
 
 def fold_constants(network: Network) -> Network:
     """Runs, once and in float32 on the CPU, each op whose inputs are all constant."""
-    constants, nodes = dict(network.constants), []
+    constants, nodes, room = dict(network.constants), [], limits.CONSTANT_ELEMENTS
 
     def uploaded(value: Value) -> pk.Tensor:
         return pk.tensor(constants[value], dtype=value.descriptor.dtype, device="cpu")
 
     for node in network.nodes:
         is_constant = all(value in constants for value in node.inputs)
-        is_small = _elements(node.outputs) <= max(_elements(node.inputs), _SMALL_CONSTANT)
+        is_small = _elements(node.outputs) <= min(max(_elements(set(node.inputs)), _SMALL_CONSTANT), room)
         if not (isinstance(node, OpNode) and is_constant and is_small):
             nodes.append(node)
             continue
+        room -= _elements(node.outputs)
         arguments = {name: item for name, item in node.arguments.items() if name != "parameters"}
         call = bind(node.op, map_values(arguments, uploaded))
         results = node.op(*call.args, **call.kwargs)

@@ -216,6 +216,7 @@ def test_missing_files_folders_and_other_archives(tmp_path):
     ("build", "message"),
     [
         (lambda file: file.op("ABS", file.input((1 << 20, 1 << 20, 1 << 20))), "beyond the limit"),
+        (lambda file: file.op("ADD_N", *(file.input((1 << 28,)) for _ in range(99))), "alive at once"),
         (lambda file: file.op("ABS", file.input((2, -3))), "negative size"),
         (lambda file: file.op("ABS", file.input((1, 2, 1, 2, 1))), "at most 4 axes"),
         (lambda file: file.op("ABS", file.input((2,), np.int64)), "at most 32 bits"),

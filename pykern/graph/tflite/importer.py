@@ -18,12 +18,15 @@ from flatbuffers import flexbuffers
 
 from pykern import ops
 from pykern.errors import LaunchError, ModelError
-from pykern.graph import registry
+from pykern.graph import limits, registry
 from pykern.graph.builder import Graph, GraphValue
 from pykern.graph.network import Network, Port
 from pykern.graph.tflite import builtins, reader
 from pykern.graph.tflite.operand import Operand, bhwc
 from pykern.graph.tflite.reader import FileTensor, Operator
+
+# Faults in ops that we do support. The names of those that we do not are all given.
+_LISTED = 30
 
 _signature = cache(inspect.signature)
 
@@ -45,7 +48,8 @@ def decode(data: bytes) -> Network:
         names = (name if count == 1 else f"{name} ({count} times)" for name, count in missing.items())
         faults.insert(0, f"unsupported ops: {', '.join(names)}")
     if faults:
-        raise ModelError("\n".join(faults), registry.REMEDY)
+        more = [f"and {len(faults) - _LISTED} more"] * (len(faults) > _LISTED)
+        raise ModelError("\n".join(faults[:_LISTED] + more), registry.REMEDY)
     if not file.outputs:
         raise ModelError("the model has no outputs")
     return importer.graph._network(inputs, [importer.output(tensor) for tensor in file.outputs])
@@ -65,6 +69,7 @@ class _Importer:
         # The outputs of ops that could not be added.
         self.failed: set[FileTensor | None] = set()
         self._operands: dict[FileTensor, Operand] = {}
+        self._copied = 0
 
     def input(self, tensor: FileTensor) -> tuple[Port, GraphValue]:
         port = _port(tensor, tensor.shape)
@@ -87,6 +92,12 @@ class _Importer:
         if not operator.outputs:
             raise ModelError("it has no outputs")
         inputs = [None if tensor is None else self._operand(tensor) for tensor in operator.inputs]
+        if operator.name not in ("DENSIFY", "DEQUANTIZE"):
+            # Each op gets a copy of its own, however many share a constant in the file.
+            self._copied += sum(
+                item.content.size for item in inputs if item and isinstance(item.content, np.ndarray)
+            )
+            limits.check_count("elements of weights", self._copied, limits.CONSTANT_ELEMENTS)
         options = dict(operator.options)
         activation = options.pop("fused_activation_function", "NONE")
         if activation != "NONE" and activation not in builtins.ACTIVATIONS:

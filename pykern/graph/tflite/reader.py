@@ -99,12 +99,14 @@ def _read_model(model: Any, data: bytes) -> ModelFile:
     if not model.SubgraphsLength():
         raise ModelError("the file holds no graph")
     graph = model.Subgraphs(0)
-    tensors = [
-        _read_tensor(graph.Tensors(index), model, data)
-        for index in range(limits.check_count("tensors", graph.TensorsLength(), limits.TENSORS))
-    ]
-    elements = sum(math.prod(tensor.shape) for tensor in tensors if tensor.stored is not None)
-    limits.check_count("elements of constants", elements, limits.CONSTANT_ELEMENTS)
+    tensors, elements = [], 0
+    for index in range(limits.check_count("tensors", graph.TensorsLength(), limits.TENSORS)):
+        tensors.append(tensor := _read_tensor(graph.Tensors(index), model, data))
+        # Tensors may share their data, so the file's length does not bound this.
+        elements += tensor.scale.size + (
+            0 if tensor.stored is None else max(math.prod(tensor.shape), tensor.stored.size)
+        )
+        limits.check_count("elements of constants", elements, limits.CONSTANT_ELEMENTS)
     operators = tuple(
         _read_operator(graph.Operators(index), model, tensors)
         for index in range(limits.check_count("ops", graph.OperatorsLength(), limits.NODES))
