@@ -162,7 +162,9 @@ class Expressions:
                 start = f"({self.leaf('int32')} % 7 * {self.pick(1, 2, 4)})"
                 return f"pk.{type}({scalar_of(type)}s[{start} : {start} + {VECTORS[type][1]}])"
             case "where" if type != "bool":
-                return f"pk.where({self.value('bool', depth)}, {', '.join(self.operands(type, depth))})"
+                # A device may skip the value that is not chosen, and with it a fault that CPython meets.
+                choices = self.operands(type, 0 if self.wild else depth)
+                return f"pk.where({self.value('bool', depth)}, {', '.join(choices)})"
             case "or" if type not in VECTORS:
                 return f"({self.value(type, depth)} {self.pick('and', 'or')} {self.value(type, depth)})"
         if type not in VECTORS and type != "bool" and not self.in_helper and self.chance(0.3):
