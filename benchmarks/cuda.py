@@ -24,6 +24,7 @@ HEADERS = ["work", "ours", "peer", "ratio", "target"]
 SHAPES = ((16384, 4096), (65536, 1000))
 DTYPES = (("f32", torch.float32, 1e-6), ("half", torch.float16, 1e-3))
 WARPS = (1, 2, 4, 8, 16)
+NETWORKS = ("mobilenet_v2", "resnet50")
 
 
 def timed(work: Callable[[], object], budget: float = 0.02) -> float:
@@ -141,39 +142,38 @@ def torch_graph_seconds(module: Any, image: Any, dtype: Any, layout: Any) -> flo
 
 
 @torch.no_grad()
-def networks(profile: bool = False) -> None:
+def network(name: str, profile: bool) -> None:
     """Both sides replay a CUDA graph on an input that is already on the GPU."""
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
+    module, image = calibrated(name), torch.randn(1, 3, 224, 224)
+    expected = copy.deepcopy(module).double()(image.double())
+    graph, output = graph_of(module, image.shape)
     rows = []
-    for name in ("mobilenet_v2", "resnet50"):
-        module, image = calibrated(name), torch.randn(1, 3, 224, 224)
-        expected = copy.deepcopy(module).double()(image.double())
-        graph, output = graph_of(module, image.shape)
-        for precision, dtype, limit, target in (
-            ("f32", torch.float32, 1e-4, "1.3"),
-            ("f32_f16", torch.half, 2e-2, "1"),
-        ):
-            model = graph.compile([output], "cuda", precision)
-            check(model.run(image.permute(0, 2, 3, 1).numpy())[0], expected, limit, name)
-            layouts = torch.contiguous_format, torch.channels_last
-            ours, peer = (
-                timed(model._replay),
-                min(torch_graph_seconds(module, image, dtype, item) for item in layouts),
-            )
-            rows.append([f"{name} {precision}", ours * 1e3, peer * 1e3, peer / ours, target])
-            if profile:
-                print(f"\n{name} {precision}\n{model.profile()}")
+    for precision, dtype, limit, target in (
+        ("f32", torch.float32, 1e-5, "1.3"),
+        ("f32_f16", torch.half, 5e-3, "1"),
+    ):
+        model = graph.compile([output], "cuda", precision)
+        check(model.run(image.permute(0, 2, 3, 1).numpy())[0], expected, limit, name)
+        layouts = torch.contiguous_format, torch.channels_last
+        ours, peer = (
+            timed(model._replay),
+            min(torch_graph_seconds(module, image, dtype, item) for item in layouts),
+        )
+        rows.append([f"{name} {precision}", ours * 1e3, peer * 1e3, peer / ours, target])
+        if profile:
+            print(f"\n{name} {precision}\n{model.profile()}")
     report("Batch 1, in milliseconds, against PyTorch with a CUDA graph in its better layout", HEADERS, rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", default=["softmax", "layer_norm", "launch", "networks"])
+    parser.add_argument("sections", nargs="*", help=f"softmax, layer_norm, launch, {', '.join(NETWORKS)}")
     parser.add_argument("--profile", action="store_true", help="also time each kernel of the networks")
     options = parser.parse_args()
     sections = {section.__name__: section for section in (softmax, layer_norm, launch)}
-    sections["networks"] = partial(networks, options.profile)
+    sections |= {name: partial(network, name, options.profile) for name in NETWORKS}
     gpu("cuda")
     torch.manual_seed(0)
-    for chosen in options.sections:
+    for chosen in options.sections or sections:
         sections[chosen]()

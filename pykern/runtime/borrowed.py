@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 
@@ -27,14 +27,20 @@ def is_foreign(value: Any) -> bool:
     return not isinstance(value, (Tensor, Array, np.ndarray)) and hasattr(type(value), "__dlpack__")
 
 
+def _plain_entry(at: int, scope: dict[str, Any]) -> list[str]:
+    return [f"address{at} = a{at}.memory.address"]
+
+
 class Borrowed:
     device: Device
     memory: Memory
     _key: str
+    # Writes the lines of a replay that find the address of the argument in its place, or else decline.
+    entry: Callable[[int, dict[str, Any]], list[str]]
 
     def _describe(self, layout: Layout, stream: Stream | None) -> None:
         """`stream` is None for a library that does not say where its work is queued."""
-        self.layout, self.stream = layout, stream
+        self.layout, self.stream, self.entry = layout, stream, _plain_entry
         # The widest of the accesses that a kernel may assume it can make at the first element, in bytes.
         self.widths = sorted({4 * layout.dtype.itemsize, 16})
         self.alignment = max((width for width in self.widths if self.memory.address % width == 0), default=1)
@@ -85,12 +91,15 @@ def _is_own(value: Any) -> bool:
     return not isinstance(value, np.ndarray | Borrowed)
 
 
+def _layout(value: Any) -> Layout:
+    return Layout.contiguous((value.memory.nbytes,), np.dtype(np.uint8)) if _is_own(value) else value.layout
+
+
 def _footprint(value: Any) -> np.ndarray:
     """One address space covers the host and every GPU, so NumPy can tell whether any two overlap."""
     if isinstance(value, np.ndarray):
         return value
-    whole = Layout.contiguous((value.memory.nbytes,), np.dtype(np.uint8))
-    return dlpack.array_at(dlpack.address_of(value.memory), getattr(value, "layout", whole))
+    return dlpack.array_at(dlpack.address_of(value.memory), _layout(value))
 
 
 def overlap(first: Any, second: Any) -> bool:
@@ -105,31 +114,40 @@ def overlap(first: Any, second: Any) -> bool:
         return True
 
 
+def is_borrowed_on_gpu(value: Any) -> TypeGuard[Borrowed]:
+    """In a replay such an argument is known by its address alone, as `address0` if it is the first."""
+    return isinstance(value, Borrowed) and value.device.language == "cuda"
+
+
+def entry_text(values: Sequence[Any], scope: dict[str, Any]) -> list[str]:
+    """The first lines of a replay, which find those addresses."""
+    borrowed = [(at, value) for at, value in enumerate(values) if is_borrowed_on_gpu(value)]
+    return [line for at, value in borrowed for line in value.entry(at, scope)]
+
+
 def may_overlap_text(values: Sequence[Any], first: int, second: int, scope: dict[str, Any]) -> str:
     """Python that is true, and quickly so, if later arguments like these two, which are apart, are not."""
     scope |= {"overlap": overlap, "may_share": np.may_share_memory}
     pair, names = (values[first], values[second]), f"a{first}, a{second}"
     own = [at for at in (first, second) if _is_own(values[at])]
+    on_host = [isinstance(value, np.ndarray) for value in pair]
     if len(own) == 2:
         return f"a{first}.memory is a{second}.memory"
-    if own:
-        return f"a{own[0]}.memory.is_lent and overlap({names})"
-    if not all(isinstance(value, Borrowed) for value in pair):
-        return (
-            f"{'may_share' if all(isinstance(value, np.ndarray) for value in pair) else 'overlap'}({names})"
-        )
+    if not any(map(is_borrowed_on_gpu, pair)):
+        test = f"{'may_share' if all(on_host) else 'overlap'}({names})"
+        return f"a{own[0]}.memory.is_lent and {test}" if own else test
+    if any(on_host):
+        return "False"
     # Interleaved views, such as the halves of each row, stay apart as long as their distance is the same.
-    (low, high), (other_low, other_high) = (value.layout.reach for value in pair)
-    distance = f"a{second}.memory.address - a{first}.memory.address"
+    (low, high), (other_low, other_high) = (_layout(value).reach for value in pair)
+    distance = " - ".join(f"a{at}.memory.address" if at in own else f"address{at}" for at in (second, first))
     known = pair[1].memory.address - pair[0].memory.address
     return f"{low - other_high} < {distance} < {high - other_low} and {distance} != {known}"
 
 
 def queue_text(memories: Sequence[Any], passed: Sequence[str], scope: dict[str, Any]) -> list[str]:
     """Python that calls `queue` with `passed`, on the current stream of the first borrowed one of `memories`."""
-    borrowed = [
-        value for value in memories if isinstance(value, Borrowed) and value.device.language == "cuda"
-    ]
+    borrowed = list(filter(is_borrowed_on_gpu, memories))
     streams = dict.fromkeys(value.stream for value in borrowed if value.stream)
     scope |= {f"stream{number}": stream for number, stream in enumerate(streams)}
     asked = [f"stream{number}()" for number in range(len(streams))]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 from operator import attrgetter
@@ -14,9 +13,16 @@ import numpy as np
 
 from pykern.errors import LaunchError
 from pykern.ir.types import BY_NAME
-from pykern.runtime import devices, dlpack, generated
+from pykern.runtime import devices, dlpack
 from pykern.runtime.arguments import Declared, argument_key
-from pykern.runtime.borrowed import Borrowed, BorrowedArray, BorrowedTensor, Stream, is_foreign
+from pykern.runtime.borrowed import (
+    Borrowed,
+    BorrowedArray,
+    BorrowedTensor,
+    Stream,
+    is_borrowed_on_gpu,
+    is_foreign,
+)
 from pykern.runtime.dlpack import Layout
 from pykern.runtime.driver import Device, Memory
 from pykern.runtime.memory import Array, Tensor
@@ -200,11 +206,12 @@ def replayer(
 ) -> Callable[..., bool]:
     """What `prepare(values, device)` gives, as `Launch.replayer` does, made to take foreign arguments too."""
     at_foreign, (adopted, chosen) = positions(parameters, values), adopt(parameters, values, device)
+    if all(_is_plain_torch(type(values[at])) and is_borrowed_on_gpu(adopted[at]) for at in at_foreign):
+        for at in at_foreign:
+            # A copy, or the tensor would stay alive in a cycle until the collector ran.
+            adopted[at].entry = partial(_torch_entry, values[at], adopted[at].over(adopted[at].memory))
+        return prepare(adopted, chosen)
     inner = prepare(adopted, chosen)
-    if not at_foreign:
-        return inner
-    if all(_is_plain_torch(type(values[at])) for at in at_foreign) and chosen.language == "cuda":
-        return _torch_replayer(inner, values, {at: adopted[at] for at in at_foreign})
     expected = [chosen, *(argument_key(adopted[at]) for at in at_foreign)]
 
     def replay(*given: Any) -> bool:
@@ -218,35 +225,20 @@ def replayer(
     return replay
 
 
-def _torch_replayer(
-    inner: Callable[..., bool], values: Sequence[Any], stand_ins: dict[int, Borrowed]
-) -> Callable[..., bool]:
-    """For tensors that differ from `values` in address alone, the same stand-ins serve each time."""
-    scope: dict[str, Any] = {
-        "inner": inner,
-        "lock": threading.Lock(),
-        "is_recording": sys.modules["torch"].is_grad_enabled,
-    }
-    lines, differences = [], []
-    for at, stand_in in stand_ins.items():
-        value, stand_in.memory.handle = values[at], None
-        scope |= {f"b{at}": stand_in, f"memory{at}": stand_in.memory}
-        scope |= {f"dtype{at}": value.dtype, f"device{at}": value.device}
-        lines.append(f"address{at} = a{at}.data_ptr()")
-        differences += [
-            f"a{at}.stride() != {value.stride()} or a{at}.dtype is not dtype{at} or a{at}.device != device{at}",
-            f"a{at}.requires_grad and is_recording()",
-            *(f"{'not ' * (width > stand_in.alignment)}address{at} % {width}" for width in stand_in.widths),
-        ]
-        # A pending negation comes from the imaginary part of a conjugate, whose elements are never neighbours.
-        differences += [f"a{at}.is_neg()"] * (not stand_in.layout.is_contiguous or value.numel() < 2)
-    passed = "".join(f"{'b' if at in stand_ins else 'a'}{at}, " for at in range(len(values)))
-    body = [
-        "try:",
-        *(f"    {line}" for line in [*lines, f"if {' or '.join(differences)}: return False"]),
-        "except RuntimeError: return False",
-        "with lock:",
-        *(f"    memory{at}.address = address{at}" for at in stand_ins),
-        f"    return inner({passed}verify)",
+def _torch_entry(value: Any, seen: Borrowed, at: int, scope: dict[str, Any]) -> list[str]:
+    """Lines that take a PyTorch tensor itself, if it differs from `value` in its address alone."""
+    scope |= {f"dtype{at}": value.dtype, f"device{at}": value.device}
+    scope["is_recording"] = sys.modules["torch"].is_grad_enabled
+    differences = [
+        f"a{at}.stride() != {value.stride()} or a{at}.dtype is not dtype{at} or a{at}.device != device{at}",
+        f"a{at}.requires_grad and is_recording()",
+        *(f"{'not ' * (width > seen.alignment)}address{at} % {width}" for width in seen.widths),
     ]
-    return generated.function([*(f"a{at}" for at in range(len(values))), "verify=True"], body, scope)
+    # A pending negation comes from the imaginary part of a conjugate, whose elements are never neighbours.
+    differences += [f"a{at}.is_neg()"] * (not seen.layout.is_contiguous or value.numel() < 2)
+    return [
+        "try:",
+        f"    address{at} = a{at}.data_ptr()",
+        f"    if {' or '.join(differences)}: return False",
+        "except RuntimeError: return False",
+    ]

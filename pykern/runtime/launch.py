@@ -15,9 +15,9 @@ from pykern.errors import LaunchError
 from pykern.ir.device import DeviceDescription
 from pykern.ir.interface import Interface, Slot
 from pykern.ir.signature import Alias, ArrayType, Signature, TensorType
-from pykern.runtime import generated
+from pykern.runtime import borrowed, generated
 from pykern.runtime.arguments import is_same_memory, is_usable_in_place, scalar_value
-from pykern.runtime.borrowed import Borrowed, BorrowedArray, may_overlap_text, overlap, queue_text
+from pykern.runtime.borrowed import Borrowed, BorrowedArray, is_borrowed_on_gpu
 from pykern.runtime.driver import Device, Memory, Program, Triple
 from pykern.runtime.memory import Array, Tensor, host_array, uploaded
 
@@ -114,7 +114,7 @@ class Launch:
                 f"{self.device.description.constant_memory} bytes of constant memory on {self.device!r}"
             )
         for first, second in self._rivals():
-            if overlap(self.values[first], self.values[second]):
+            if borrowed.overlap(self.values[first], self.values[second]):
                 raise LaunchError(
                     f"{self.names[first]!r} and {self.names[second]!r} overlap in memory, and the kernel writes one",
                     "Pass the very same array for both, or copy one.",
@@ -188,20 +188,27 @@ class Launch:
         }
         stale = ["not is_current()"] + ["not applies()"] * bool(still_applies)
         stale += [
-            f"not is_same(a{at}, a{type.argument})"
+            f"address{at} != address{type.argument}"
+            if is_borrowed_on_gpu(self.values[at])
+            else f"not is_same(a{at}, a{type.argument})"
             for at, type in enumerate(self.types)
             if isinstance(type, Alias)
         ]
-        stale += [may_overlap_text(self.values, *pair, scope) for pair in self._rivals()]
+        stale += [borrowed.may_overlap_text(self.values, *pair, scope) for pair in self._rivals()]
         before, passed = [f"if verify and ({' or '.join(stale)}): return False"], []
         after: list[str] = []
-        fixed = [self._fixed(slot) for slot in self.compiled.interface.slots]
-        for slot in [slot for slot, value in zip(self.compiled.interface.slots, fixed) if value is None]:
+        fixed: list[Any] = [self._fixed(slot) for slot in self.compiled.interface.slots]
+        for place, slot in enumerate(self.compiled.interface.slots):
+            if fixed[place] is not None:
+                continue
             at = slot.source.argument
             value = self.values[at or 0]
             if slot.kind == "scalar":
                 scope[f"convert{at}"] = self._converter(slot)
                 passed.append(_scalar_text(f"a{at}", f"convert{at}", slot, value))
+            elif is_borrowed_on_gpu(value):
+                passed.append(f"address{at}")
+                fixed[place] = int
             elif not isinstance(value, np.ndarray):
                 passed.append(f"a{at}.memory")
             elif self.device.shares_host_memory and is_usable_in_place(value):
@@ -214,7 +221,9 @@ class Launch:
         lines = before[:1]
         if not self.is_empty:
             scope["queue"] = self.compiled.program.launcher(*self._geometry(), fixed)
-            lines = [*before, *queue_text([self.values[at] for at in self.memories], passed, scope), *after]
+            memories = [self.values[at] for at in self.memories]
+            lines = [*before, *borrowed.queue_text(memories, passed, scope), *after]
+        lines = [*borrowed.entry_text(self.values, scope), *lines]
         parameters = [*(f"a{at}" for at in range(len(self.values))), "verify=True"]
         return generated.function(parameters, [*lines, "return True"], scope)
 

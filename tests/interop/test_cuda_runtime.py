@@ -6,6 +6,7 @@ import itertools
 import struct
 import subprocess
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -184,6 +185,46 @@ def test_launches_follow_the_callers_stream(stand_in, monkeypatch):
             ("launch", current[0]),
             *[("cuEventRecord", 1, current[0]), ("cuStreamWaitEvent", 0, 1, 0)],
         ]
+
+
+@pytest.mark.sweep
+def test_a_warm_launch_sees_all_that_can_change_in_a_pytorch_tensor(stand_in, monkeypatch):
+    """The host's tensors pass for the GPU's."""
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(foreign, "_home", lambda value, name: (2, 0))
+    monkeypatch.setattr(foreign, "_stream", lambda library, number: int)
+    kernel, data, resident = (
+        pk.kernel(scale.function),
+        torch.ones(16, 8),
+        pk.array(np.ones((4, 8), np.float32)),
+    )
+    stand_in.parameter_count = 2
+
+    def addresses(src, dst):
+        kernel[8, 4](src, dst)
+        return [struct.unpack_from("Q", cell)[0] for cell in stand_in.launches.pop().parameters]
+
+    for src, dst in [(data[:4], data[4:8]), (data[12:], data[:4]), (data[:4], data[8:12])]:
+        assert addresses(src, dst) == [src.data_ptr(), dst.data_ptr()]
+        assert addresses(src, resident) == [src.data_ptr(), resident.memory.address]
+        assert addresses(np.ones((4, 8), np.float32), dst)[1] == dst.data_ptr()
+    assert len(kernel._compiled) == 1
+    src, dst = data[:4], data[4:8]
+    for other in (src.double(), data[8::2], torch.ones(33)[1:].view(4, 8), dst):
+        count = len(kernel._compiled)
+        assert addresses(other, dst)[0] == other.data_ptr() and len(kernel._compiled) == count + 1
+        addresses(src, dst)
+    for other, message in [
+        (data[3:7], "overlap"),
+        (src.clone().requires_grad_(), "gradients"),
+        (src.to_sparse(), "passed"),
+    ]:
+        with pytest.raises(pk.LaunchError, match=message):
+            addresses(other, dst)
+    alive = weakref.ref(fresh := torch.ones(3, 8))
+    kernel[8, 3](fresh, fresh)
+    del fresh
+    assert alive() is None
 
 
 def test_our_own_memory_is_kept_out_of_another_librarys_graph(stand_in, monkeypatch):

@@ -50,11 +50,14 @@ class CudaProgram(Program):
         self.max_group_size = checked("load a kernel", driver.cuFuncGetAttribute(most_items, self._function))
 
     def launcher(self, groups: Triple, group: Triple, values: Sequence[Any]) -> Callable[..., None]:
-        """The function also takes `stream=`, for another than the device's own."""
+        """Here `int` among the `values` opens a slot as None does, for a bare address.
+
+        The function also takes `stream=`, for another than the device's own.
+        """
         slots, count = self._slots, len(self._slots)
         # The open slots get the first cells, so that one call fills them all.
-        order = sorted(range(count), key=lambda at: values[at] is not None)
-        opened = order[: sum(value is None for value in values)]
+        opened = [at for at, value in enumerate(values) if value is None or value is int]
+        order = sorted(range(count), key=lambda at: at not in opened)
         cells = ctypes.create_string_buffer(_CELL * (count + 2))
         places = [*map(order.index, range(count)), count]
         pointers = (ctypes.c_void_p * len(places))(*(ctypes.addressof(cells) + _CELL * at for at in places))
@@ -73,7 +76,9 @@ class CudaProgram(Program):
             "retry": self._device.retry,
             "kept": (pointers, list(values)),
         }
-        passed = [f"v{at}{'.' * bool(field)}{field}" for at in opened for field in _fields(slots[at]) or [""]]
+        passed = []
+        for at in opened:
+            passed += [f"v{at}.{field}" for field in _fields(slots[at]) if values[at] is None] or [f"v{at}"]
         lines = [f"fill(cells, 0, {', '.join(passed)})"] * bool(opened)
         sizes, is_split = str(groups)[1:-1], any(size > most for size, most in zip(groups, _MOST_GROUPS))
         if is_split:
