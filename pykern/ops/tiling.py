@@ -86,7 +86,7 @@ def candidate_tilings(device: DeviceDescription, rows: int, columns: int, depth:
         for step in (16, 32, 64, 128):
             tiling = Tiling((height, width, step), items)
             is_needed = (
-                height < max(2 * rows, 17) and width < max(2 * columns, 17) and step < max(2 * depth, 17)
+                height < max(2 * rows, 17) and width < max(2 * columns, 33) and step < max(2 * depth, 17)
             )
             if is_needed and (step > 16 or depth < 64) and 2 * tiling.staged_bytes(2) <= device.local_memory:
                 yield tiling
