@@ -126,6 +126,13 @@ class Printer(ABC):
         """An operation that is a library function."""
         return call("fabs" if name == "abs" and type.is_float else name, *map(self.code, operands))
 
+    def widens(self, type: Type) -> bool:
+        """Whether integers of `type` are computed in 32 bits and then narrowed.
+
+        C does so for scalars anyway. Doing it openly keeps the result narrow and products from overflowing.
+        """
+        return type.bits < 32 and type.lanes == 1
+
     def type_name(self, type: Type) -> str:
         return _SCALAR_NAMES[type.scalar.name] + (str(type.lanes) if type.lanes > 1 else "")
 
@@ -376,9 +383,8 @@ class Printer(ABC):
             return self.reinterpret(operands[0], type)
         if name == "vector":
             return self.construct(type, [self.code(lane) for lane in operands])
-        if type.is_integer and type.bits < 32 and type.lanes == 1:
-            # C computes these in int. Doing so openly keeps the result narrow and products from overflowing.
-            wide = int32 if type.is_signed else uint32
+        if type.is_integer and self.widens(type):
+            wide = type.with_scalar(int32 if type.is_signed else uint32)
             widened = tuple(build.cast(item, wide) if item.type is type else item for item in operands)
             return self.convert(Operation(wide, widened, name, exact=True), type)
         if type.is_signed and not node.exact and name in ("add", "sub", "mul", "neg", "abs"):

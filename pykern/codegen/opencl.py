@@ -8,7 +8,7 @@ from pykern.codegen.tile_instructions import nvidia_matrices
 from pykern.ir import build, nodes, walk
 from pykern.ir.device import DeviceDescription, Target
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel
-from pykern.ir.types import Type, float64, int32
+from pykern.ir.types import Type, float64, int32, uint32
 
 _IMAGE_TYPES = {
     "buffer": "image1d_buffer_t",
@@ -47,6 +47,11 @@ static inline {type} pk_shuffle_{type}({type} value, int lane) {{
     {type} result;
     asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "={kind}"(result) : "{kind}"(value), "r"(lane));
     return result;
+}}"""
+_NVIDIA_OPAQUE = """\
+// Keeps arithmetic from being narrowed to 16 bits, where NVIDIA's assembler negates -32768 to +32768.
+static inline {type} pk_opaque_{type}({type} value) {{
+{lines}    return value;
 }}"""
 _NVIDIA_HALVES = """\
 static inline float2 pk_unpack_half2(uint bits) {
@@ -185,9 +190,25 @@ class OpenCL(Printer):
                 name = f"pk_nan_to_zero_{real}"
                 text = call(self.helper(name, _NAN_TO_ZERO.format(name=name, type=real)), text.code)
             return call(f"convert_{self.type_name(type)}_sat", text.code)
+        if (
+            self.device.vendor == "nvidia"
+            and type.bits == 16
+            and value.type.is_integer
+            and value.type.bits > 16
+        ):
+            wide = self.type_name(type.with_scalar(uint32))
+            lanes = [f"value.{lane}" for lane in "xyzw"[: type.lanes]] if type.lanes > 1 else ["value"]
+            lines = "".join(
+                f'{INDENT}{{ uint lane = {lane}; asm("" : "+r"(lane)); {lane} = lane; }}\n' for lane in lanes
+            )
+            function = self.helper(f"pk_opaque_{wide}", _NVIDIA_OPAQUE.format(type=wide, lines=lines))
+            text = call(function, self.code(build.cast(value, type.with_scalar(uint32))))
         if type.lanes == 1:
             return self.c_cast(type, text)
         return call(f"convert_{self.type_name(type)}", f"-({text.code})" if value.type.is_bool else text.code)
+
+    def widens(self, type: Type) -> bool:
+        return super().widens(type) or (self.device.vendor == "nvidia" and type.bits == 16)
 
     def reinterpret(self, value: Expression, type: Type) -> Text:
         return call(f"as_{self.type_name(type)}", self.code(value))

@@ -41,18 +41,6 @@ def test_local_memory_beyond_48_kilobytes(cuda):
     np.testing.assert_array_equal(data, expected)
 
 
-@pk.kernel
-def negate(out, a):
-    i = pk.global_id(0)
-    out[0, i], out[1, i], out[2, i] = -a[i], a[i] // -1, pk.int16(-pk.int64(a[i]))
-
-
-def test_negating_the_lowest_int16_wraps(cuda):
-    out = np.zeros((3, 2), np.int64)
-    negate[2](out, np.array([-32768, 5], np.int16), device=cuda)
-    assert out.tolist() == [[-32768, -5]] * 3
-
-
 def test_a_sequence_replays_in_order(cuda):
     a, b = (pk.array(np.ones((4, 6), np.float32), device=cuda) for _ in range(2))
     replay = cuda.sequence([scale.bind((6, 4), a, b, 2.0), scale.bind((6, 4), b, a, 3.0)])

@@ -90,14 +90,34 @@ def test_integers_wrap_at_their_width(device, dtype):
         assert row == [*map(wrap, results), wrap(x + 1) > x, wrap(x * 77) % 10, max(x, y)], (x, y)
 
 
+def test_the_lowest_int16_wraps_before_it_is_widened(device):
+    @pk.kernel
+    def negate(out, a):
+        for row, value in enumerate(
+            (-a[0], a[0] // -1, pk.int16(-pk.int64(a[0])), -a[0:4], abs(a[0:4]), 0 - a[0:4])
+        ):
+            out[row, 0:4] = value
+
+    a, out = np.full(4, -32768, np.int16), np.zeros((6, 4), np.int64)
+    if device.name == "interpret":
+        with pytest.raises(pk.CheckError, match="overflow"):
+            negate[1](out, a)
+    else:
+        negate[1](out, a)
+        assert (out == -32768).all()
+
+
 def test_a_hash_of_the_id_wraps(device):
     @pk.kernel
     def scatter(out):
         h = pk.global_id(0) * 1103515245 + 12345
         out[pk.global_id(0)] = h % 10 + (h // 7) % 3
 
-    if device.name != "interpret":
-        out = np.zeros(64, np.int32)
+    out = np.zeros(64, np.int32)
+    if device.name == "interpret":
+        with pytest.raises(pk.CheckError, match="overflow"):
+            scatter[64](out)
+    else:
         scatter[64](out)
         h = np.arange(64, dtype=np.int32) * np.int32(1103515245) + np.int32(12345)
         np.testing.assert_array_equal(out, h % 10 + (h // 7) % 3)
