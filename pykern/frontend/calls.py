@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import itertools
 import math
 import operator
 from collections.abc import Hashable
@@ -30,12 +31,17 @@ from pykern.frontend.values import (
 )
 from pykern.ir.nodes import Expression, Leave, Region, Variable
 from pykern.ir.types import Type
+from pykern.language.accessors import TensorAccessors
+from pykern.language.standard import STAND_INS
 from pykern.language.types import PrecisionType
 
 MAX_CALL_DEPTH = 32
 
 # Methods of constants that change nothing, so Python can run them.
 _PURE_METHODS = {"get", "keys", "values", "items", "index", "count", "startswith", "endswith", "bit_length"}
+# These can run for hours on large numbers. The factorial of the limit is the largest that a float holds.
+_COUNTING_FUNCTIONS, _MAX_COUNTED = (math.factorial, math.comb, math.perm), 170
+_ARRAY_MAKERS = ("array", "empty", "zeros", "ones", "full", "empty_like", "zeros_like")
 
 
 class Closure(Special):
@@ -87,7 +93,16 @@ def _resolved(tracer: Tracer, value: Value) -> Value:
 
 @syntax(ast.Attribute)
 def _attribute(tracer: Tracer, node: ast.Attribute) -> Value:
-    return attribute(tracer, tracer.visit(node.value), node.attr)
+    return attribute(tracer, tracer.visit(node.value), _mangled(tracer.frame.function, node.attr))
+
+
+def _mangled(function: FunctionType, name: str) -> str:
+    """Inside a class, `self.__scale` means `self._Class__scale`."""
+    if not name.startswith("__") or name.endswith("__"):
+        return name
+    scopes = itertools.pairwise(function.__code__.co_qualname.split("."))
+    classes = [pair[0].lstrip("_") for pair in scopes if "<locals>" not in pair]
+    return f"_{classes[-1]}{name}" if classes else name
 
 
 def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
@@ -98,10 +113,14 @@ def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
         if name in ("dtype", "astype"):
             return value.type.scalar if name == "dtype" else Method(maths.as_type, value)
         return sequences.pick_lanes(value, sequences.lanes_named(value, name))
-    if isinstance(owner, Table) and name == "shape":
-        return len(owner), *(
-            attribute(tracer, owner[0], name) if owner and isinstance(owner[0], Table) else ()
-        )
+    if isinstance(owner, Table):
+        return _table_attribute(owner, name)
+    if isinstance(owner, Type) and name in ("type", "kind", "itemsize"):
+        return owner.scalar if name == "type" else getattr(owner.dtype, name)
+    if isinstance(owner, TensorAccessors) and name[0].isupper():
+        raise CompileError("a kernel can use only the tensors that it is passed", "Make this an argument.")
+    if type(owner) is tuple and hasattr(list, name) and not hasattr(tuple, name):
+        raise CompileError("a list cannot be changed in a kernel", "Use a comprehension or pk.private_array.")
     read = tracer.dependencies.read
     try:
         if isinstance(owner, tuple) and not tracer.dependencies.knows(owner) and hasattr(owner, "_fields"):
@@ -117,6 +136,20 @@ def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
         raise
     except Exception as error:  # a property may raise anything
         raise CompileError(f"cannot read {name!r}: {error}") from error
+
+
+def _table_attribute(table: Table, name: str) -> Value:
+    shape: list[int] = []
+    row: Value = table
+    while isinstance(row, Table):
+        shape.append(len(row))
+        row = row[0] if row else None
+    attributes = {"shape": tuple(shape), "size": math.prod(shape), "ndim": len(shape)}
+    if name not in attributes:
+        raise CompileError(
+            f"a constant array has no attribute {name!r} inside a kernel", "Compute it outside."
+        )
+    return attributes[name]
 
 
 @syntax(ast.Call)
@@ -176,8 +209,14 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
         read("attribute", callee, "_field_defaults")
         return _run_in_python(callee, arguments, keywords)
     if _is_pure(callee) and is_plain(operands := tuple(map(known, arguments))) and not keywords:
+        if callee in _COUNTING_FUNCTIONS and any(
+            is_literal(item) and item > _MAX_COUNTED for item in operands
+        ):
+            raise CompileError(f"{callee.__name__} takes at most {_MAX_COUNTED} here", "Compute it outside.")
         result = _run_in_python(callee, list(operands), {})
         return tuple(result) if callee.__name__ in ("keys", "values", "items") else imported(result)
+    if is_key and callee in STAND_INS:
+        return call(tracer, STAND_INS[callee], arguments, keywords)
     if type(callee).__module__.startswith("numba.") and hasattr(callee, "py_func"):
         return call(tracer, read("attribute", callee, "py_func"), arguments, keywords)
     if type(callee).__module__.startswith("pykern.") and callable(callee):
@@ -188,9 +227,17 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
         return call(tracer, read("attribute", callee, "__call__"), arguments, keywords)
     if not callable(callee):
         raise CompileError(f"{describe(callee)} cannot be called")
+    name = getattr(callee, "__name__", describe(callee))
+    if _is_pure(callee):
+        raise CompileError(
+            f"in a kernel, {name} takes only positional arguments that are known at compile time",
+            "Write it as a helper function.",
+        )
     raise CompileError(
-        f"{getattr(callee, '__name__', describe(callee))} cannot be called in a kernel",
-        "Kernels call pk.*, math.*, simple builtins and plain Python functions. Compute constants outside.",
+        f"{name} cannot be called in a kernel",
+        "Use pk.private_array or pk.local_array."
+        if name in _ARRAY_MAKERS
+        else "Kernels call pk.*, math.*, simple builtins and plain Python functions. Compute constants outside.",
     )
 
 
@@ -198,7 +245,7 @@ def _is_pure(callee: Any) -> bool:
     if not isinstance(callee, BuiltinFunctionType):
         return False
     if callee.__self__ is math:
-        return callee.__name__ not in ("factorial", "comb", "perm")  # these can run for hours
+        return True
     return isinstance(callee.__self__, str | int | tuple | dict) and callee.__name__ in _PURE_METHODS
 
 

@@ -11,6 +11,7 @@ import dataclasses
 import enum
 import hashlib
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -23,6 +24,7 @@ from pykern.language.types import PrecisionType
 Step = tuple[str, int, str]
 
 _ATOMS = (bool, int, float, complex, str, bytes, range, type(None), Type, PrecisionType, np.dtype, np.generic)
+_NAMED = (type, BuiltinFunctionType, ModuleType, np.ufunc, type(np.where))
 _MUTABLE = (list, dict, set, np.ndarray)
 # Their attributes are not checked again at each launch.
 _SETTLED_MODULES = ("pykern", "math", "numpy", "itertools", "functools", "operator")
@@ -103,7 +105,7 @@ class Dependencies:
     def _fingerprint(self, value: Any) -> str:
         """Plain data by value. Anything else gets a number, and matters only through what is read from it."""
         kind = type(value)
-        if isinstance(value, _ATOMS) and not isinstance(value, enum.Enum):
+        if _is_atom(value):
             return f"{kind.__name__}:{hex(value) if kind is int else repr(value)}"  # type: ignore[arg-type]
         if isinstance(value, np.ndarray):
             return f"{value.dtype}{value.shape}:{hashlib.sha256(value.tobytes()).hexdigest()}"
@@ -114,17 +116,19 @@ class Dependencies:
             return hashlib.sha256(text.encode()).hexdigest()
         if isinstance(value, set | frozenset):
             return f"set({','.join(sorted(map(self._fingerprint, value)))})"
-        if kind in (tuple, list, dict, MethodType):
+        if kind in (tuple, list, dict) or _is_method(value):
             return f"{kind.__name__}({','.join(map(self._fingerprint, _contents(value)))})"
         if not self.knows(value):
             self._numbers[id(value)] = len(self._objects)
             self._objects.append(value)
         label = f"#{self._numbers[id(value)]}:{kind.__qualname__}"
+        # The language's own functions are known by name: many share one wrapper, and so its code.
         if isinstance(value, FunctionType):
-            return f"{label}:{value.__module__}:{self._fingerprint(value.__code__)}"
-        if isinstance(value, type | BuiltinFunctionType | ModuleType | np.ufunc):
+            return f"{label}:{value.__module__}.{value.__qualname__}:{self._fingerprint(value.__code__)}"
+        if isinstance(value, _NAMED):
             owner = getattr(value, "__module__", "")
             return f"{label}:{owner}.{value.__name__}{getattr(value, '_fields', '')}"
+        label += f":{hasattr(kind, '__bool__') or hasattr(kind, '__len__')}"
         return f"{label}({','.join(map(self._fingerprint, _contents(value)))})"
 
 
@@ -135,13 +139,28 @@ def constant_key(value: Any) -> Any:
         return kind, value
     if isinstance(value, enum.Enum | Type | FunctionType):
         return kind, value
-    if isinstance(value, _ATOMS):
+    if _is_atom(value):
         return kind, repr(value)
     if isinstance(value, frozenset):
         return kind, frozenset(map(constant_key, value))
-    if isinstance(value, tuple | MethodType) or _is_record(value):
+    if kind is tuple or _is_method(value):
         return kind, *map(constant_key, _contents(value))
+    if isinstance(value, tuple) or _is_record(value):
+        return kind, *map(constant_key, _state(value))
     return _Identity(value)
+
+
+def _state(value: Any) -> Sequence[Any]:
+    """The fields of a record or a tuple, and any further attributes, which its equality does not see."""
+    contents, attributes = _contents(value), getattr(value, "__dict__", {})
+    fields = getattr(value, "__dataclass_fields__", {})
+    if attributes.keys() <= fields.keys():
+        return contents
+    return [*contents] + [
+        (name, attribute)
+        for name, attribute in attributes.items()
+        if name not in fields and not isinstance(getattr(type(value), name, None), cached_property)
+    ]
 
 
 class _Identity:
@@ -163,6 +182,19 @@ def is_plain(value: Any) -> bool:
     return is_container and all(map(is_plain, _contents(value)))
 
 
+def _is_atom(value: Any) -> bool:
+    """An enum, or a subclass of a number or a string, also has attributes that can change."""
+    has_attributes = hasattr(value, "__dict__") and not isinstance(value, Type | PrecisionType)
+    return isinstance(value, _ATOMS) and not has_attributes
+
+
+def _is_method(value: Any) -> bool:
+    """Python makes a new one at each access, so only its parts identify it."""
+    if type(value) is BuiltinFunctionType:
+        return not isinstance(value.__self__, ModuleType | None)
+    return type(value) is MethodType
+
+
 def _is_record(value: Any) -> bool:
     parameters = getattr(type(value), "__dataclass_params__", None)
     return bool(parameters and parameters.frozen and parameters.eq)
@@ -171,8 +203,10 @@ def _is_record(value: Any) -> bool:
 def _contents(value: Any) -> Sequence[Any]:
     if isinstance(value, enum.Enum):
         return value.name, value.value
-    if isinstance(value, MethodType):
-        return value.__func__, value.__self__
+    if _is_method(value):
+        return getattr(value, "__func__", None) or value.__name__, value.__self__
+    if isinstance(value, _ATOMS):
+        return () if _is_atom(value) else (repr(value), *getattr(value, "__getnewargs__", tuple)())
     if isinstance(value, dict):
         return list(value.items())
     if _is_record(value):

@@ -11,7 +11,7 @@ from pykern.errors import CompileError
 from pykern.frontend import operators, sequences
 from pykern.frontend.conversions import common_type, convert, float_type, resolve_type, truth, typed
 from pykern.frontend.tracer import FUNCTIONS, Tracer, implements
-from pykern.frontend.values import Special, Value, describe, is_literal, known
+from pykern.frontend.values import Special, Table, Value, describe, is_literal, known
 from pykern.ir import build
 from pykern.ir.nodes import Expression
 from pykern.ir.operations import OPERATIONS, evaluate
@@ -153,6 +153,38 @@ def _numpy_extreme(name: str, tracer: Tracer, first: Value, second: Value, /) ->
 FUNCTIONS[np.minimum], FUNCTIONS[np.maximum] = partial(_numpy_extreme, "min"), partial(_numpy_extreme, "max")
 
 
+def _are_integers(tracer: Tracer, *values: Value) -> bool:
+    return not operators.special_among(*values) and not common_type(tracer, values).is_float
+
+
+def _numpy_float_extreme(name: str, tracer: Tracer, first: Value, second: Value, /) -> Value:
+    if _are_integers(tracer, first, second):
+        return extreme(name, tracer, first, second)
+    return float_function(f"f{name}", tracer, first, second)
+
+
+FUNCTIONS[np.fmin], FUNCTIONS[np.fmax] = (partial(_numpy_float_extreme, name) for name in ("min", "max"))
+
+
+@implements(np.fmod)
+def _numpy_remainder(tracer: Tracer, dividend: Value, divisor: Value, /) -> Value:
+    """NumPy keeps integers whole, with the dividend's sign."""
+    if not _are_integers(tracer, dividend, divisor):
+        return float_function("fmod", tracer, dividend, divisor)
+    apply = partial(operators.binary, tracer)
+    dividend, divisor = operators.reusable(tracer, (dividend, divisor))
+    floored = operators.reusable(tracer, apply("mod", dividend, divisor))
+    differs = apply(
+        "and", apply("ne", floored, 0), apply("ne", apply("lt", dividend, 0), apply("lt", divisor, 0))
+    )
+    return apply("sub", floored, where(tracer, differs, divisor, 0))
+
+
+@implements(math.hypot)
+def _hypotenuse(tracer: Tracer, *sides: Value) -> Value:
+    return reduce(partial(float_function, "hypot", tracer), sides if sides[1:] else (0.0, *sides))
+
+
 def _accumulated(tracer: Tracer, value: Value) -> Value:
     """`value` at the width at which it is summed."""
     if isinstance(value, Expression) and value.type.is_half:
@@ -286,7 +318,15 @@ def as_type(tracer: Tracer, value: Expression, dtype: Value) -> Value:
 def _is_instance(tracer: Tracer, value: Value, kinds: Value, /) -> Value:
     if isinstance(known(value), Expression | Special):
         raise CompileError("isinstance applies only to constants", "Test value.dtype.")
+    if tracer.dependencies.knows(value):
+        # The answer follows from these, so reading them puts it in the cache's key.
+        tracer.dependencies.read(
+            "attribute", tracer.dependencies.read("attribute", value, "__class__"), "__mro__"
+        )
     try:
-        return isinstance(known(value), kinds)
+        result = isinstance(np.empty(0) if isinstance(value, Table) else known(value), kinds)
     except TypeError:
         raise CompileError(f"{describe(kinds)} is not a class") from None
+    if type(value) is tuple and not result and isinstance([], kinds):
+        raise CompileError("a list is a tuple in a kernel", "Test for (list, tuple).")
+    return result

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+
 from pykern.errors import CompileError
 from pykern.frontend import names
 from pykern.frontend.conversions import common_type, convert, float_type, truth, typed
@@ -105,7 +107,11 @@ def _on_objects(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
     tuples = [isinstance(operand, tuple) for operand in (left, right)]
     if isinstance(left, Table) or isinstance(right, Table):
         raise CompileError("arithmetic on a whole array is not supported", "Index it to get an element.")
+    for operand in (left, right):
+        _refuse_overload(operand, name)
     if name in ("eq", "ne"):
+        if isinstance(left, Type) != isinstance(right, Type):
+            left, right = _named_type(left), _named_type(right)
         if all(tuples):
             pairs = (truth(binary(tracer, "eq", imported(a), imported(b))) for a, b in zip(left, right))
             equal = len(left) == len(right) and short_circuit(tracer, pairs, stop_at=False, empty=True)
@@ -122,6 +128,30 @@ def _on_objects(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
         except TypeError:
             pass
     raise CompileError(f"this operator does not apply to {describe(left)} and {describe(right)}")
+
+
+def _refuse_overload(operand: Value, name: str) -> None:
+    """The user's own operator would run outside the kernel, where nothing tracks what it reads."""
+    stem = "eq" if name == "ne" else _PYTHON[name].__name__.rstrip("_")
+    for method in (f"__{stem}__", f"__r{stem}__", f"__i{stem}__"):
+        function = getattr(type(operand), method, None)
+        # What `dataclass` and `enum` supply depends on the operands alone.
+        code = getattr(function, "__code__", None)
+        if code and code.co_filename != "<string>" and function.__module__ not in ("enum", "collections"):
+            raise CompileError(
+                f"{type(operand).__name__} defines {method}, and a kernel has no operator overloading",
+                "Call a method or a helper function.",
+            )
+
+
+def _named_type(value: Value) -> Value:
+    """What a dtype is compared with: NumPy lets "float32" or `float` stand for one."""
+    if not (isinstance(value, str) or any(value is kind for kind in (bool, int, float))):
+        return value
+    try:
+        return imported(np.dtype(value))
+    except (TypeError, ValueError, SyntaxError):
+        return value
 
 
 def require_short(length: int) -> None:
@@ -228,6 +258,8 @@ def _compare(tracer: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Valu
         run_time = isinstance(left, Expression) or isinstance(right, Expression)
         if run_time and is_number(left) and is_number(right):
             raise CompileError("'is' does not apply to run-time numbers", "Use ==.")
+        if isinstance(left, Special) and isinstance(right, Special):
+            raise CompileError(f"'is' does not apply to {describe(left)}", "Pass a pk.Const flag.")
         return (left is right) == isinstance(kind, ast.Is)
     if isinstance(kind, ast.In | ast.NotIn):
         found = _contains(tracer, right, known(left))

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from pykern.errors import CompileError
 from pykern.frontend import names, operators
@@ -29,7 +30,7 @@ from pykern.frontend.values import (
 )
 from pykern.ir import build
 from pykern.ir.nodes import Bounded, Buffer, Constant, Expression
-from pykern.ir.types import float64
+from pykern.ir.types import float64, int64
 from pykern.language import intrinsics
 
 LANE_NAMES = "xyzw"
@@ -152,12 +153,24 @@ def _product(tracer: Tracer, *sequences: Value) -> Value:
 
 @implements(reversed)
 def _reversed(tracer: Tracer, value: Value, /) -> Value:
-    if isinstance(value, Range) and is_literal(value.step) and abs(value.step) == 1:
-        last, before = (
-            operators.binary(tracer, "sub", bound, value.step) for bound in (value.stop, value.start)
-        )
-        return Range(last, before, -value.step)
-    return value[::-1] if isinstance(value, range) else items(tracer, value)[::-1]
+    if not isinstance(value, Range):
+        return value[::-1] if isinstance(value, range) else items(tracer, value)[::-1]
+    if not is_literal(value.step):
+        raise CompileError("a reversed range needs a constant step", "Write the range with a negative step.")
+    # One step before an unsigned or a narrow bound may lie outside its type.
+    start, stop = (
+        operators.reusable(tracer, bound if is_literal(bound) else _signed(tracer, bound))
+        for bound in (value.start, value.stop)
+    )
+    apply, sign = partial(operators.binary, tracer), 1 if value.step > 0 else -1
+    last = apply("sub", stop, sign)
+    if value.step != sign:
+        last = apply("sub", last, apply("mod", apply("sub", last, start), value.step))
+    return Range(last, apply("sub", start, sign), -value.step)
+
+
+def _signed(tracer: Tracer, bound: Expression) -> Expression:
+    return convert(bound, int64 if bound.type.maximum > tracer.index.maximum else tracer.index)
 
 
 @syntax(ast.Tuple, ast.List)
@@ -250,7 +263,18 @@ def _slice(tracer: Tracer, node: ast.Slice) -> Value:
 
 @syntax(ast.Subscript)
 def _subscript(tracer: Tracer, node: ast.Subscript) -> Value:
-    return get_item(tracer, *tracer.in_order(map(tracer.visit, (node.value, node.slice))))
+    def operands() -> Iterator[Value]:
+        yield tracer.visit(node.value)
+        yield subscript_of(tracer, node)
+
+    return get_item(tracer, *tracer.in_order(operands()))
+
+
+def subscript_of(tracer: Tracer, node: ast.Subscript) -> Value:
+    # A list would become a tuple, which means one index for each axis.
+    if isinstance(node.slice, ast.List | ast.ListComp):
+        raise CompileError("a list of indices is not supported in a kernel", "Index one element at a time.")
+    return tracer.visit(node.slice)
 
 
 def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
@@ -258,7 +282,7 @@ def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
         return container.get_item(tracer, index)
     index = known(index)
     if isinstance(container, dict):
-        if not is_plain(index) or index not in container:
+        if not is_plain(index) or index not in tuple(container):
             raise CompileError(
                 f"this dict has no key {describe(index)}", "A key must be known at compile time."
             )
@@ -271,7 +295,8 @@ def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
         return container
     is_vector = isinstance(container, Expression) and container.type.lanes > 1
     if not is_vector and not isinstance(container, tuple | range | str):
-        raise CompileError(f"{describe(container)} cannot be indexed")
+        remedy = "Pass it to the kernel as an argument." if hasattr(container, "__dlpack__") else None
+        raise CompileError(f"{describe(container)} cannot be indexed", remedy)
     if isinstance(index, Slice):
         bounds = [None if part is None else constant_integer(part, "a slice bound") for part in index.bounds]
         if bounds[2] == 0:

@@ -10,7 +10,7 @@ from pykern.frontend import calls, names, operators, sequences
 from pykern.frontend.arrays import ArrayView
 from pykern.frontend.conversions import common_type, convert, integer, typed
 from pykern.frontend.tracer import Tracer, syntax
-from pykern.frontend.values import Special, Value, describe, known, map_expressions
+from pykern.frontend.values import Special, Table, Value, describe, known, map_expressions
 from pykern.ir import build
 from pykern.ir.nodes import Assert, Expression, If, Return
 
@@ -80,7 +80,7 @@ class _Place:
             yield value
             yield tracer.visit(self.root)
             for step in self.steps:
-                yield tracer.visit(step.slice) if isinstance(step, ast.Subscript) else step.attr
+                yield sequences.subscript_of(tracer, step) if isinstance(step, ast.Subscript) else step.attr
 
         self.value, container, *self.keys = tracer.in_order(operands())
         if reads or len(self.steps) > 1:
@@ -101,6 +101,11 @@ class _Place:
         if isinstance(container, Special) and isinstance(self.steps[-1], ast.Subscript):
             container.set_item(tracer, key, value)
             return
+        if isinstance(container, Table) or hasattr(container, "__dlpack__"):
+            raise CompileError(
+                "an array from outside the kernel is a constant, and cannot be changed",
+                "Pass it to the kernel as an argument.",
+            )
         if not isinstance(container, Expression) or container.type.lanes == 1:
             raise CompileError(
                 f"{describe(container)} cannot be changed in a kernel",

@@ -15,10 +15,12 @@ from pykern.ir.nodes import (
     Buffer,
     Collective,
     Constant,
+    Definition,
     Expression,
     For,
     Load,
     Operation,
+    Statement,
     Store,
     TensorRead,
     TensorWrite,
@@ -27,6 +29,7 @@ from pykern.ir.nodes import (
 )
 
 Holder = Variable | Buffer
+Definitions = dict[Any, list[Definition]]
 _ADDITIONS = ("add", "sub", "fma", "dot")
 
 
@@ -49,9 +52,19 @@ def narrow_sums(tracer: Tracer) -> set[Any]:
 def refuse_sums_in_memory(block: Block) -> None:
     """A half in the user's own memory cannot be widened, so a sum there would narrow at every step."""
     for loop in walk.statements(block):
-        for store in walk.statements(loop.body) if isinstance(loop, For | While) else ():
-            if not isinstance(store, Store | TensorWrite) or not store.operands[-1].type.is_half:
-                continue
+        stores = [
+            store
+            for store in (walk.statements(loop.body) if isinstance(loop, For | While) else ())
+            if isinstance(store, Store | TensorWrite) and store.operands[-1].type.is_half
+        ]
+        if not stores:
+            continue
+        definitions = defaultdict(list)
+        for statement in walk.statements([loop]):
+            if isinstance(statement, Definition):
+                definitions[statement.target].append(statement)
+        advancing = _advancing(loop, definitions)
+        for store in stores:
             *place, value = store.operands
             memory = store.buffer if isinstance(store, Store) else store.tensor
             rereads = any(
@@ -61,14 +74,35 @@ def refuse_sums_in_memory(block: Block) -> None:
                 and all(
                     walk.structure(one) == walk.structure(other) for one, other in zip(read.operands, place)
                 )
-                for read, added in _inputs(value, False)
+                for read, added in _reads(value, definitions)
             )
-            if rereads and not walk.variables_in(place) & walk.assigned_in([loop]):
+            if rereads and not walk.variables_in(place) & advancing:
                 raise CompileError(
                     f"this loop sums into an element of {memory.name!r}, which would round to half at every step",
                     "Sum in a variable and store it after the loop.",
                     store.span,
                 )
+
+
+def _advancing(loop: Statement, definitions: Definitions) -> set[Variable]:
+    """The variables that may take other values in each pass of `loop`. An inner loop's counter does not."""
+    advancing = set(definitions)
+    for variable, (first, *others) in definitions.items():
+        repeats = isinstance(first, Assign | For) and first is not loop and not others
+        if repeats and not walk.variables_in(first.operands) & advancing:
+            advancing.remove(variable)
+    return advancing
+
+
+def _reads(value: Expression, definitions: Definitions) -> set[tuple[Expression, bool]]:
+    """`_inputs`, followed back through assignments."""
+    pending, found = list(_inputs(value, False)), set()
+    for source, added in pending:
+        if (source, added) not in found:
+            found.add((source, added))
+            for statement in definitions.get(source, ()):
+                pending += _inputs(statement.operands[0], added) if isinstance(statement, Assign) else ()
+    return found
 
 
 def adds_only_halves(body: Block, total: Variable) -> bool:

@@ -25,7 +25,7 @@ def trace(
     while True:
         tracer = Tracer(signature, dependencies, widened)
         kernel = _trace_once(tracer, function, constants)
-        if signature.precision is not Precision.F32_F16:
+        if signature.precision is Precision.F16:
             return kernel
         # Widening a sum changes the type of all that follows from it, so the kernel is traced again.
         narrow = sums.narrow_sums(tracer) - widened

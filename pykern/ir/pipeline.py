@@ -14,6 +14,7 @@ from pykern.ir.nodes import Buffer, Kernel, Parameter, Store
 from pykern.ir.passes.accumulate import widen_sums
 from pykern.ir.passes.addresses import mark_addresses
 from pykern.ir.passes.arrays import lower_arrays
+from pykern.ir.passes.asserts import check_asserts
 from pykern.ir.passes.barriers import close_barriers
 from pykern.ir.passes.collectives import lower_collectives
 from pykern.ir.passes.copies import remove_copies
@@ -57,7 +58,7 @@ def lower(kernel: Kernel, target: Target) -> Usage:
         run(*() if target.checked else passes)
 
     # What is refused does not depend on the device, so these come before anything is optimised.
-    run(inline, check_uniformity)
+    run(inline, check_asserts, check_uniformity)
     usage = find_usage(kernel)
     run(partial(remove_diagnostics, target=target))
     if kernel.group and has_tiles(kernel.body):

@@ -42,6 +42,8 @@ class Kernel:
     """Launch it with `kernel[grid](*arguments, group=None, precision=None, device=None)`."""
 
     __name__: str
+    # Python would otherwise iterate by indexing, without end.
+    __iter__ = None
 
     def __init__(self, function: FunctionType, group: Group = None, simd: int = 32) -> None:
         if not isinstance(function, FunctionType):
@@ -138,6 +140,10 @@ class Kernel:
         No device need be present: a `TensorDescriptor` may stand for a tensor, and `device` may be a
         GPU's name such as "Adreno 640".
         """
+        if not isinstance(language, str):
+            raise LaunchError(
+                "source takes a language first", f"Write {self.__name__}.source('opencl', ...)."
+            )
         return Listing(
             self.code(language, self.match(values, keywords), group, precision, device).text, language
         )
@@ -161,6 +167,12 @@ class Kernel:
                 f"They are {', '.join(positional)}.",
             )
         given = dict(zip(positional, values))
+        for parameter in self.parameters:
+            if parameter.name in (*_OPTIONS, "static_shapes") and parameter.name not in given:
+                raise LaunchError(
+                    f"{self.__name__} has a parameter {parameter.name!r}, and so has the launch itself",
+                    "Pass the kernel's by position, or rename it.",
+                )
         for name in keywords:
             if name in given or all(parameter.name != name for parameter in self.parameters):
                 problem = f"got two values for {name!r}" if name in given else f"has no parameter {name!r}"

@@ -94,6 +94,8 @@ class Array:
         return len(self.shape)
 
     def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("an array of no axes has no length")
         return self.shape[0]
 
     def __getitem__(self, index: Any) -> Any:
@@ -137,6 +139,8 @@ class Placeholder(ABC):
 
 def host_array(data: Any, what: str) -> np.ndarray:
     """`data` as a NumPy array of numbers in the machine's byte order."""
+    if isinstance(data, np.ndarray) and hasattr(data, "mask"):
+        raise LaunchError(f"{what} is a masked array, and its mask would be lost", "Pass .filled(...).")
     try:
         array = data.numpy() if isinstance(data, Tensor | Array) else np.asarray(data)
     except (TypeError, ValueError, RuntimeError) as error:

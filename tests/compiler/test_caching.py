@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 
 import pykern as pk
+from pykern.frontend.dependencies import Dependencies
+from pykern.frontend.tracer import FUNCTIONS
 from pykern.runtime import compilation
 
 SCALE = 2
@@ -170,3 +172,69 @@ def test_racing_writers_and_truncated_entries(tmp_path):
     for path in entries:
         path.write_bytes(path.read_bytes()[:-9])
     assert start(tmp_path).communicate()[0] == "6\n"
+
+
+def test_a_held_method_follows_its_owner():
+    settings = {"gain": 1}
+    get = settings.get
+
+    @pk.kernel
+    def look_up(out):
+        out[0] = get("gain")
+
+    for settings["gain"] in (1, 2, 1):
+        assert value_of(look_up) == settings["gain"]
+
+
+def test_attributes_that_equality_does_not_see():
+    @dataclasses.dataclass(frozen=True)
+    class Derived:
+        seed: dataclasses.InitVar[int]
+
+        def __post_init__(self, seed):
+            object.__setattr__(self, "gain", seed)
+
+    @pk.kernel
+    def read(out, owner: pk.Const):
+        out[0] = owner.gain
+
+    assert [value_of(read, Derived(gain)) for gain in (1, 2)] == [1, 2]
+    for base in (float, str, tuple):
+        kind = type("Tagged", (base,), {})
+        for owner, gains in ((kind(), (1, 2)), (kind(), (3,))):
+            for owner.gain in gains:
+                assert value_of(read, owner) == owner.gain
+
+
+def test_private_attributes_of_a_class():
+    class Layer:
+        def __init__(self, gain):
+            self.__gain = gain
+
+        @pk.kernel
+        def apply(self, out):
+            out[0] = (lambda: self.__gain)()
+
+    assert value_of(Layer(3).apply) == 3
+
+
+def test_the_languages_functions_are_told_apart():
+    @pk.kernel(group=4)
+    def combine(out, reduction: pk.Const):
+        out[0] = reduction(pk.local_id(0) + 1)
+
+    for reduction, expected in ((pk.group_sum, 10), (pk.group_max, 4), (pk.group_min, 1)):
+        out = np.zeros(1)
+        combine[4](out, reduction)
+        assert out[0] == expected
+    assert len({Dependencies([function]).root_key[0] for function in FUNCTIONS}) == len(FUNCTIONS)
+
+
+def test_classes_of_one_name_are_told_apart():
+    base = type("Base", (), {})
+
+    @pk.kernel
+    def classify(out, value: pk.Const):
+        out[0] = isinstance(value, base)
+
+    assert [value_of(classify, type("Twin", bases, {})()) for bases in ((base,), ())] == [1, 0]

@@ -59,6 +59,14 @@ REFUSED = {
     "a tensor cannot be indexed": "a[0] = t[0] #!",
     "a tensor has no attribute 'read'": "v = t.read(0, 0, 0) #!",
     "'wrap' is not a border": "v = t.Read(0, 0, 0, border='wrap') #!",
+    "a list of indices is not supported": "a[[0]] = 1 #!",
+    "a list cannot be changed": "v = [1]\nv.append(n) #!",
+    "a list is a tuple in a kernel": "a[0] = isinstance([1], list) #!",
+    "'is' does not apply to an array": "a[0] = a is a #!",
+    "gamma takes only positional arguments that are known": "a[0] = math.gamma(n) #!",
+    "factorial takes at most 170": "a[0] = math.factorial(10**9) #!",
+    "a reversed range needs a constant step": "for k in reversed(range(0, 9, n)): #!\n    pass",
+    "this assertion always fails: a matrix": "assert a.ndim == 2, 'a matrix' #!",
     "an address is opaque": "v = t.Read(t.GetAddress(0, 0, 0) + 1) #!",
 }
 
@@ -121,3 +129,24 @@ def test_invalid_python_and_annotations():
 def test_intrinsics_outside_a_kernel():
     with pytest.raises(pk.CompileError, match="only inside a kernel"):
         pk.global_id(0)
+
+
+@pytest.mark.parametrize(
+    ("outside", "use", "advice"),
+    [
+        ("pk.array([1], device='interpret')", "a[0] = held[0]", "as an argument"),
+        ("np.zeros(2)", "held[0] = 1", "as an argument"),
+        ("pk.empty((1, 1, 4), device='interpret')", "a[0] = held.Width()", "Make this an argument"),
+        ("np.zeros(2)", "a[0] = held.sum()", "a constant array has no attribute 'sum'"),
+        ("np.zeros", "v = held(4)", "pk.private_array"),
+        ("{1: 2}", "a[0] = held[held,]", "has no key"),
+        ("type('Pair', (tuple,), {'__add__': lambda a, b: a})()", "v = held + held", "operator overloading"),
+    ],
+)
+def test_misused_globals(outside, use, advice):
+    assert advice in str(refusal(f"held = {outside}\ndef faulty(a, t, n):\n    {use}"))
+
+
+def test_a_false_assertion_that_may_not_be_reached_compiles():
+    text = "def guarded(n):\n    if n < 0:\n        assert False\n    if n:\n        return\n    assert False"
+    assert "guarded" in pk.from_source(text).source("opencl", 1)

@@ -143,3 +143,42 @@ def test_a_launch_after_fork_is_right_or_advises_spawn(device):
         process.kill()
         process.join()
     assert answer == [3] * 8 or "spawn" in answer
+
+
+def test_a_parameter_that_shares_an_options_name():
+    @pk.kernel
+    def fill(out, group: int = 1):
+        out[pk.global_id(0)] = group
+
+    out = ones()
+    fill[8](out, 3, group=2, device="cpu")
+    assert (out == 3).all()
+    with pytest.raises(pk.LaunchError, match="by position"):
+        fill[8](out, group=2, device="cpu")
+
+
+def test_misuse_on_the_host():
+    with pytest.raises(TypeError):
+        iter(scale)
+    with pytest.raises(pk.LaunchError, match="language first"):
+        scale.source(ones(), ones(), ones())
+    with pytest.raises(pk.LaunchError, match="mask"):
+        pk.tensor(np.ma.masked_all((1, 1, 4)), device="cpu")
+
+
+def test_a_branch_on_data_does_not_fit_a_batch_into_one():
+    @pk.kernel
+    def write(src, dst, case: pk.Const):
+        v = src.Read(0, 0, 0)
+        if pk.batch_id() == 1 if case == "chosen" else v.x > 0:
+            dst.Write(9 if case == "flag" else v, 0, 0, 0)
+
+    src, dst = (
+        pk.tensor(np.arange(1.0, 9).reshape(2, 1, 1, 4), device="cpu"),
+        pk.empty((1, 1, 4), device="cpu"),
+    )
+    with pytest.raises(pk.LaunchError, match="same places in 'dst'"):
+        write[1](src, dst, "data")
+    for case, expected in (("chosen", [5, 6, 7, 8]), ("flag", [9] * 4)):
+        write[1](src, dst, case)
+        assert dst.numpy().ravel().tolist() == expected

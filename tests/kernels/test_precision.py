@@ -109,3 +109,35 @@ def test_tensors_must_agree_unless_the_launch_decides(device):
         convert[1](src, dst)
     convert[1](src, dst, precision="f32")
     np.testing.assert_array_equal(dst.numpy(), np.full((1, 1, 4), 0.1, np.float16))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for j in range(len(out)): out[j] += a[k]",
+        "before = out[0]; out[0] = before + a[k]",
+        "i = pk.global_id(0); out[i] += a[k]",
+    ],
+)
+@pytest.mark.parametrize("chosen", ["f32", "f32_f16"])
+def test_no_spelling_sums_in_half_memory(body, chosen):
+    summing = pk.from_source(f"def summing(a, out):\n    for k in range(len(a)):\n        {body}")
+    with pytest.raises(pk.CompileError, match="round to half at every step"):
+        summing.source("ir", np.ones(8, np.float16), np.zeros(2, np.float16), precision=chosen)
+
+
+def test_halves_under_f32(device):
+    @pk.kernel
+    def totals(a, out):
+        total = a[0]
+        for k in range(1, len(a)):
+            total += a[k]
+            at = k - 1
+            a[at] += 1
+        out[0] = total
+
+    a, out = np.full(40, 128, np.float16), np.zeros(1, np.float32)
+    a[-1] = 1
+    totals[1](a, out, precision="f32")
+    assert out[0] == 39 * 128 + 1
+    assert (a[:-1] == 129).all()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from pykern.errors import CompileError
 from pykern.ir import build, walk
@@ -12,6 +12,7 @@ from pykern.ir.nodes import (
     Assign,
     Atomic,
     Block,
+    Constant,
     Expression,
     If,
     Kernel,
@@ -53,8 +54,7 @@ def find_usage(kernel: Kernel) -> Usage:
     }
     repeated = []
     if any(access.tensor.type.batched for access in implicit):
-        on_batch = Dependence(kernel.body, _is_batch_id, lambda item: isinstance(item, Atomic) or None)
-        distinct = {*on_batch.scattered, *on_batch.divergence}
+        distinct = _distinct_writes(kernel, implicit)
         repeated = [writes[item] for item in writes if item not in distinct and not isinstance(item, Atomic)]
 
     def arguments(items: Iterable[TensorRead | TensorWrite]) -> tuple[int, ...]:
@@ -71,6 +71,29 @@ def find_usage(kernel: Kernel) -> Usage:
         repeated_writes=tuple(sorted(set(repeated))),
         flat=arguments(access for access in accesses if "z" in access.omitted),
     )
+
+
+def _distinct_writes(kernel: Kernel, implicit: list[TensorRead | TensorWrite]) -> set[Statement]:
+    """The writes that batch elements do not all repeat."""
+
+    def following(is_source: Callable[[Expression], bool]) -> Dependence:
+        return Dependence(kernel.body, is_source, lambda item: isinstance(item, Atomic) or None)
+
+    on_batch = following(_is_batch_id)
+    conditional = set(on_batch.divergence) - on_batch.scattered
+    # A branch on the data does not make room for a batch of results in a tensor of batch 1.
+    doubtful = {
+        write
+        for write in implicit
+        if isinstance(write, TensorWrite)
+        and write in conditional
+        and not isinstance(write.operands[-1], Constant)
+    }
+    if doubtful:
+        supplied = {part for part in walk.expressions(kernel.body) if isinstance(part, TensorRead)}
+        ids = {read.operands[3] for read in supplied if "b" in read.omitted}
+        doubtful -= following(lambda part: _is_batch_id(part) and part not in ids).divergence.keys()
+    return on_batch.scattered | (conditional - doubtful)
 
 
 def _written_argument(statement: Statement) -> int | None:
