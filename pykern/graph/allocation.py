@@ -12,6 +12,7 @@ from pykern.errors import ModelError
 from pykern.graph import planners
 from pykern.graph.planners import Record
 from pykern.graph.schedule import Schedule
+from pykern.ir.tensor import IMAGE_KINDS
 from pykern.ops.execution import upload
 from pykern.ops.plan import Value, Weights
 from pykern.runtime import storage
@@ -122,7 +123,9 @@ class Allocation:
 
     def _pool_buffers(self, records: dict[Value, Record], planner: str) -> int:
         device, listed = self._device, list(records.values())
-        if planner == "offsets":
+        # Several OpenCL drivers, PoCL among them, refuse an image over part of a buffer.
+        has_images = any(value.descriptor.storage in IMAGE_KINDS for value in records)
+        if planner == "offsets" and not (has_images and device.description.api == "opencl"):
             arena = planners.offsets(listed, device.description.view_alignment)
             if arena.total <= device.description.max_allocation:
                 whole = device.allocate(arena.total)

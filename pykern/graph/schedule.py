@@ -173,7 +173,7 @@ class _Lowering:
         layer = _layer_name(node)
         if layer not in self._choices and (self._tune or node.tune):
             arguments = {name: item for name, item in node.arguments.items() if name != "parameters"}
-            if choice := node.op.tune(self._device, **arguments):
+            if (choice := node.op.tune(self._device, **arguments)) is not None:
                 self._choices[layer] = choice
         if layer in self._choices:
             # A choice is a hint, and one saved by another release may no longer apply.

@@ -53,10 +53,11 @@ class FileTensor:
     def real_values(self) -> np.ndarray:
         """A constant, dense and dequantised, with floats as float32."""
         assert self.stored is not None
+        is_float = self.dtype.kind == "f"
         dense = self.sparsity.densify(self.stored, self.shape) if self.sparsity else self.stored
         dense = dense.reshape(self.shape)
         if not self.is_quantized:
-            return dense.astype(np.float32, copy=False) if self.dtype.kind == "f" else dense
+            return dense.astype(np.float32, copy=False) if is_float else dense
         spread = [self.scale.size if axis == self.quantized_axis else 1 for axis in range(dense.ndim)]
         zero_point = np.broadcast_to(self.zero_point, self.scale.shape).astype(np.float32)
         return np.asarray(
