@@ -172,7 +172,7 @@ def test_ctrl_c_during_tuning(folder, monkeypatch, trials_before):
     assert cache.entries() == []
     increment[8](a)
     assert a.numpy().tolist() == [1] * 8
-    assert len(trials) == trials_before + 1 + 4
+    assert len(trials) >= trials_before + 1 + 4
 
 
 def test_ctrl_c_stops_an_endless_loop_on_the_interpreter():

@@ -323,7 +323,8 @@ class Program(Expressions):
         call = f"pk.{scope}_{name}({self.value(type, 1)}{lane.get(name, '')})"
         if name == "sum" and scalar_of(type) in FLOATS:
             return [self.output(call, type, self.random.randrange(4))]
-        return [f"{self.define(type)} = {call}"]
+        # Narrow integers are summed as int32.
+        return [f"{self.define(type)} = pk.{type}({call})"]
 
     def uniform_flow(self, depth):
         head = self.pick(
