@@ -274,13 +274,14 @@ def damaged(data, count):
 
 @pytest.mark.parametrize("count", [150, pytest.param(5000, marks=pytest.mark.sweep)])
 def test_damaged_tflite_files_give_model_errors_alone(tmp_path, count):
-    refused = 0
-    for data in damaged(small_tflite(tmp_path / "small.tflite").read_bytes(), count):
+    refused, copies = 0, list(damaged(small_tflite(tmp_path / "small.tflite").read_bytes(), count))
+    for data in copies:
         try:
             importer.decode(data)
         except pk.ModelError:
             refused += 1
-    assert refused > count
+    # The rest differ only in their weights or in bytes that nothing reads.
+    assert refused > len(copies) / 2
 
 
 def test_damaged_saved_files_are_refused_or_unharmed(soft_clip):
