@@ -58,9 +58,13 @@ def _require_64_bits(literal: int) -> None:
         raise CompileError("this integer needs more than 64 bits", "Write it as a float.")
 
 
+def _remedy(value: Value, usual: str) -> str:
+    return (isinstance(value, Special) and value.remedy) or usual
+
+
 def require_number(value: Value) -> Value:
     if not is_number(value):
-        remedy = "Index it to get an element." if isinstance(value, Special | tuple) else None
+        remedy = _remedy(value, "Index it to get an element.") if isinstance(value, Special | tuple) else None
         raise CompileError(f"expected a number or a vector, not {describe(value)}", remedy)
     return value
 
@@ -106,7 +110,8 @@ def integer(tracer: Tracer, value: Value, what: str) -> Expression:
     type = common_type(tracer, [value]) if is_number(value) else None
     if type is None or not type.is_integer or type.lanes > 1:
         raise CompileError(
-            f"{what} must be an integer, not {describe(value)}", "Convert with int(), or divide with //."
+            f"{what} must be an integer, not {describe(value)}",
+            _remedy(value, "Convert with int(), or divide with //."),
         )
     return convert(value, int64 if type.bits == 64 else tracer.index)
 
@@ -124,7 +129,8 @@ def truth(value: Value) -> bool | Expression:
     is_sequence = isinstance(value, tuple | dict)
     if isinstance(value, Special | Table) or (has_own_truth and not is_sequence and not is_plain(value)):
         raise CompileError(
-            f"{describe(value)} has no truth value in a kernel", "Compare it, or test its length."
+            f"{describe(value)} has no truth value in a kernel",
+            _remedy(value, "Compare it, or test its length."),
         )
     return bool(value)
 

@@ -91,7 +91,7 @@ def _round(name: str, tracer: Tracer, value: Value, /) -> Value:
 
 
 def _round_to_integer(name: str, tracer: Tracer, value: Value, /) -> Value:
-    return _to_int(tracer, _round(name, tracer, value))
+    return to_int(tracer, _round(name, tracer, value))
 
 
 for _name, _same_type, _to_integer in (
@@ -256,7 +256,9 @@ def where(tracer: Tracer, condition: Value, if_true: Value, if_false: Value) -> 
 
 
 @implements(maths.bitcast)
-def _bitcast(tracer: Tracer, value: Value, dtype: Value) -> Value:
+def bitcast(tracer: Tracer, value: Value, dtype: Value) -> Value:
+    if isinstance(value, Special):
+        return value.operate(tracer, "bitcast", (value, dtype))
     source, target = typed(tracer, value), resolve_type(tracer, dtype)
     if source.type.bits != target.bits or target.bits < 32 or target.lanes not in (1, source.type.lanes):
         raise CompileError(
@@ -266,7 +268,9 @@ def _bitcast(tracer: Tracer, value: Value, dtype: Value) -> Value:
 
 
 @implements(int)
-def _to_int(tracer: Tracer, value: Value = 0, /) -> Value:
+def to_int(tracer: Tracer, value: Value = 0, /) -> Value:
+    if isinstance(value, Special):
+        return value.operate(tracer, "int", (value,))
     if is_literal(value) and (isinstance(value, int) or math.isfinite(value)):
         return int(value)
     type = common_type(tracer, [value])
@@ -281,7 +285,9 @@ def _to_int(tracer: Tracer, value: Value = 0, /) -> Value:
 
 
 @implements(float)
-def _to_float(tracer: Tracer, value: Value = 0.0, /) -> Value:
+def to_float(tracer: Tracer, value: Value = 0.0, /) -> Value:
+    if isinstance(value, Special):
+        return value.operate(tracer, "float", (value,))
     if isinstance(value, str) and value.lower().lstrip("+-") in ("inf", "infinity", "nan"):
         return float(value)
     type = float_type(tracer, [value])

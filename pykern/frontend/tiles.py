@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -32,6 +33,11 @@ Sizes = tuple[int, ...]
 
 _LONGEST_SIDE = 1 << 20
 _OPERATORS = {name for name, _ in operators.BINARY.values()}
+_CONVERSIONS: dict[str, Callable[..., Value]] = {
+    "int": maths.to_int,
+    "float": maths.to_float,
+    "bitcast": maths.bitcast,
+}
 
 
 class _Shape(Special):
@@ -48,6 +54,9 @@ _shape = cache(_Shape)
 class Tile(Record):
     element: Expression
     shape: _Shape
+    remedy = (
+        "With tiles, choose by pk.where, & and |, index by pk.tile.load, or reduce by pk.tile.sum or max."
+    )
 
     @property
     def description(self) -> str:  # type: ignore[override]
@@ -63,6 +72,8 @@ class Tile(Record):
                 return _transpose(tracer, self)
             case "astype" | "to":
                 return Method(_cast, self)
+            case "sum" | "max" | "min" | "trans":
+                raise CompileError(f"a tile has no method {name!r}", f"Use pk.tile.{name}(tile, ...).")
         return super().attribute(tracer, name)
 
     def get_item(self, tracer: Tracer, index: Value) -> Value:
@@ -83,6 +94,8 @@ class Tile(Record):
             raise CompileError("pk.dot takes vectors, not tiles", "Use @ or pk.tile.dot.")
         if name == "cast":
             return _cast(tracer, *operands)
+        if name in _CONVERSIONS:
+            return Tile(_CONVERSIONS[name](tracer, self.element, *operands[1:]), self.shape)
         sizes = _broadcast(*operands)
         if name == "add" and (product := _accumulated_product(tracer, *operands)):
             return product

@@ -36,6 +36,8 @@ class Special:
     """A value that the front end defines. Each hook refuses unless a subclass says otherwise."""
 
     description = "this value"
+    # What to do where a number was expected, if the usual advice does not apply.
+    remedy: str | None = None
 
     def attribute(self, tracer: Tracer, name: str) -> Value:
         raise CompileError(f"{self.description} has no attribute {name!r} inside a kernel")

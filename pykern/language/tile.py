@@ -7,11 +7,35 @@ element by element and broadcast as in NumPy. A tile has `.shape`, `.dtype`, `.T
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from pykern.ir.types import SCALARS
+from pykern.language import maths
 from pykern.language.intrinsics import kernel_only
 
 __all__ = ["arange", "cdiv", "dot", "full", "load", "max", "min", "store", "sum", "trans", "zeros"]
+
+# What `triton.language` has, and pykern has elsewhere.
+_RENAMED = {
+    "constexpr": "pk.Const",
+    "debug_barrier": "pk.barrier",
+    "maximum": "pk.max",
+    "minimum": "pk.min",
+    "num_programs": "pk.grid_size(axis) // pk.group_size(axis)",
+    "program_id": "pk.group_id",
+    "range": "range",
+    "static_range": "pk.unroll(range(...))",
+}
+
+
+def _missing(name: str) -> Any:
+    is_general = getattr(getattr(maths, name, None), "__module__", "") == maths.__name__
+    instead = f"pk.{name}" if is_general or name in (type.name for type in SCALARS) else _RENAMED.get(name)
+    raise AttributeError(f"pykern.tile has no {name!r}" + (f"; use {instead}" if instead else ""))
+
+
+if not TYPE_CHECKING:  # a type checker would take any name for an attribute
+    __getattr__ = _missing
 
 
 def cdiv(size: Any, block: Any) -> Any:

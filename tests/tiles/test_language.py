@@ -187,3 +187,16 @@ def test_metal_multiplies_simdgroup_matrices():
     for gpu, has_matrices in (("Apple M2", True), ("Apple A12", False)):
         text = str(matmul_kernel.source("msl", *arguments, group=128, device=gpu))
         assert ("simdgroup_multiply_accumulate" in text) == has_matrices
+
+
+def test_conversions_apply_to_each_element():
+    @pk.kernel(group=32)
+    def convert(a, out):
+        i = tl.arange(0, 16)
+        x = tl.load(a, i)
+        for row, value in enumerate((int(x), round(x), math.floor(x), float(i), pk.bitcast(x, pk.int32))):
+            tl.store(out, (row, i), value)
+
+    a, out = 4 * cases.normal(13), np.zeros((5, 13), np.int32)
+    convert[32](a, out, device="cpu")
+    np.testing.assert_array_equal(out, [np.trunc(a), np.rint(a), np.floor(a), range(13), a.view(np.int32)])
