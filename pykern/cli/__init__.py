@@ -27,7 +27,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         command = commands.add_parser(name, help=summary, description=module.__doc__)
         module.configure(command)
         command.set_defaults(main=module.main)
-    arguments = parser.parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    # Through the main parser, a file that follows an option would be refused.
+    chosen = commands.choices.get(words[0]) if words else None
+    arguments = chosen.parse_intermixed_args(words[1:]) if chosen else parser.parse_args(words)
     try:
         arguments.main(arguments)
     except (Error, OSError) as error:

@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("inputs", type=Path, nargs="*", help="a .npy file for each input (default: noise)")
     parser.add_argument("--device", help="as `pykern devices` lists them (default: a GPU, else cpu)")
     parser.add_argument("--precision", choices=[str(precision) for precision in pk.Precision], default="f32")
-    parser.add_argument("--storage", choices=list(AXES))
+    parser.add_argument("--storage", choices=["auto", *AXES], default="auto")
     parser.add_argument("--tune", action="store_true", help="time the choices of each convolution first")
 
 

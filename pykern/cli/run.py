@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from pykern.cli import model_options
+from pykern.errors import LaunchError
 from pykern.runtime.cache import write_atomically
 
 
@@ -25,7 +26,10 @@ def main(arguments: argparse.Namespace) -> None:
     if arguments.output:
         file = io.BytesIO()
         np.savez(file, *outputs)
-        write_atomically(arguments.output, file.getvalue())
+        try:
+            write_atomically(arguments.output, file.getvalue())
+        except OSError as error:
+            raise LaunchError(f"cannot write {arguments.output}: {error.strerror}") from error
     rows = [
         (
             port.name,

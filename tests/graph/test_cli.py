@@ -49,6 +49,8 @@ def test_errors_are_one_message(model, tmp_path, capsys):
         ([model, model], "not a .npy file"),
         ([model, str(tmp_path / "absent.npy")], "No such file"),
         ([model, str(tmp_path / "x.npy"), "--device", "cpu"], "not the shape (5, 3)"),
+        ([model, "--device", "cpu", "--storage", "auto", str(tmp_path / "x.npy")], "not the shape (5, 3)"),
+        ([model, "--device", "cpu", "-o", str(tmp_path / "absent" / "y.npz")], "y.npz: No such file"),
         ([model, "--device", "tpu"], "not a device name"),
     ):
         assert main(["run", *arguments]) == 1
