@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 
 
 def accesses(step: Step) -> fuse.Accesses:
+    return examine(step)[1]
+
+
+def examine(step: Step) -> tuple[Callable[[], bool], fuse.Accesses]:
+    """A test of whether the kernel's globals and closure values are still as they are now, and its accesses."""
     kernel, values = step.kernel, [_stand_in(item) for item in step.arguments]
     signature = kernel._signature(
         values, triple(step.grid, "grid", 0), step.group, step.precision, False, False
@@ -31,7 +36,7 @@ def accesses(step: Step) -> fuse.Accesses:
     if not slot or not slot[0][0]():
         found, dependencies = remembered(kernel, signature, constants, "accesses", produce)
         slot[:] = [(dependencies.guard(), fuse.Accesses(*found))]
-    return slot[0][1]
+    return slot[0]
 
 
 def tensors_at(step: Step, positions: Iterable[int]) -> tuple[Value, ...]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 import pykern as pk
 from pykern.errors import LaunchError, ModelError
 from pykern.graph import limits, registry
-from pykern.graph.analysis import accesses
+from pykern.graph.analysis import examine
 from pykern.graph.network import Blank, Call, Launch, Network, Node, OpNode, Port, Variable, bind
 from pykern.graph.rewrites import fold_constants
 from pykern.ir.device import DeviceDescription
@@ -19,7 +20,7 @@ from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.op import Op, Symbol
 from pykern.ops.plan import Step, Value, Weights
 from pykern.runtime.arguments import triple
-from pykern.runtime.memory import Placeholder
+from pykern.runtime.memory import Placeholder, host_array
 
 if TYPE_CHECKING:
     from pykern.graph.model import Model
@@ -80,6 +81,8 @@ class Graph:
         # The nodes around each registered op that is being called, outermost first.
         self._outer: list[list[Node]] = []
         self._blank: set[Value] = set()
+        # Kernels are compiled after they are launched. These tell whether each still means what it meant.
+        self._guards: dict[Callable[[], bool], str] = {}
 
     def input(self, shape: Sequence[int], dtype: Any = np.float32, name: str | None = None) -> GraphValue:
         """The next argument of `Model.run`."""
@@ -104,7 +107,7 @@ class Graph:
 
     def assign(self, variable: GraphValue, value: GraphValue) -> None:
         """From here on, and at the start of the next run, `variable` holds `value`."""
-        if not any(variable is handle for _, handle in self._variables.values()):
+        if not self._is_variable(variable):
             raise ModelError(f"{variable!r} is not a variable of this graph", "Make one with graph.variable.")
         self._check_assignable(variable, value)
         variable._value = value._value
@@ -118,8 +121,9 @@ class Graph:
 
     def call(self, name: str, /, *inputs: Any, **options: Any) -> Any:
         """Applies the op that `pk.register_op` knows as `name`. A saved model refers to it by that name."""
-        if name not in registry.REGISTERED:
+        if not isinstance(name, str) or name not in registry.REGISTERED:
             raise ModelError(f"no op is registered as {name!r}", registry.REMEDY)
+        _check_call(name, inputs, options)
         arguments = self._frozen({"inputs": inputs, "options": options})
         self._outer.append(self._nodes)
         body: list[Node] = []
@@ -127,9 +131,16 @@ class Graph:
         try:
             # The function gets handles of its own: all that it hands back is its result, as after loading.
             given = self._thawed(arguments)
+            pairs = list(_pairs((inputs, options), (given["inputs"], given["options"])))
             returned = registry.REGISTERED[name](*given["inputs"], **given["options"])
         finally:
             self._nodes = self._outer.pop()
+        for outer, inner in pairs:
+            if inner._value is not outer._value and self._is_variable(outer):
+                raise ModelError(
+                    f"{name} writes to a variable that it was given, and a registered op changes only copies",
+                    "Return the new value, and give it to graph.assign.",
+                )
         is_several = isinstance(returned, list | tuple)
         results = tuple(
             self._read(item, f"what {name} returns") for item in (returned if is_several else [returned])
@@ -170,6 +181,11 @@ class Graph:
         outputs: Sequence[tuple[Port, GraphValue]],
         choices: dict[str, dict[str, dict[str, Any]]] | None = None,
     ) -> Network:
+        if changed := dict.fromkeys(name for is_same, name in self._guards.items() if not is_same()):
+            raise ModelError(
+                f"a global or closure value that {', '.join(changed)} uses has changed since its launch",
+                "A graph's kernels are compiled later. Pass the value as an argument, or as a pk.Const.",
+            )
         return Network(
             tuple((port, handle._value) for port, handle in inputs),
             tuple((port, handle._value) for port, handle in outputs),
@@ -185,10 +201,12 @@ class Graph:
         folded = fold_constants(network.flattened().pruned())
         return folded.constants.get(folded.outputs[0][1])
 
-    def _record(self, op: Op, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    def _record(
+        self, op: Op, arguments: tuple[Any, ...], keywords: dict[str, Any], is_loaded: bool = False
+    ) -> Any:
         keywords = dict(keywords)
         tune = bool(keywords.pop("tune", False))
-        call = op.__signature__.bind(*arguments, **keywords)
+        call = op._bound(arguments, keywords)
         call.apply_defaults()
         frozen = self._frozen(dict(call.arguments))
         # Shapes are the same on every device, but forced parameters may suit only one.
@@ -197,7 +215,7 @@ class Graph:
         outputs = tuple(Value(value.descriptor) for value in planned)
         for value in outputs:
             limits.check_shape(f"the result of {op.name}", value.descriptor.shape)
-        self._nodes.append(OpNode(frozen, outputs, op, tune))
+        self._nodes.append(OpNode(frozen, outputs, op, tune, is_loaded))
         handles = tuple(GraphValue(self, value) for value in outputs)
         return handles if op.returns_tuple or len(handles) != 1 else handles[0]
 
@@ -210,7 +228,7 @@ class Graph:
         precision: Precision | None,
     ) -> None:
         given = {name: self._kernel_argument(item) for name, item in arguments.items()}
-        found = accesses(Step(kernel, grid, tuple(given.values()), group, precision=precision))
+        is_same, found = examine(Step(kernel, grid, tuple(given.values()), group, precision=precision))
         names = list(given)
         written: dict[Any, str] = {}
         for name in (names[position] for position in found.written):
@@ -227,6 +245,7 @@ class Graph:
         # Each name under which a written tensor was passed, so that the kernel sees one tensor.
         targets = tuple(tuple(name for name in names if arguments[name] is handle) for handle in written)
         self._nodes.append(Launch(given, outputs, kernel, grid, group, precision, targets))
+        self._guards[is_same] = kernel.__name__
         for handle, value in zip(written, outputs):
             handle._value = value
 
@@ -260,6 +279,9 @@ class Graph:
             return GraphValue(self, item)
         return item.copy() if isinstance(item, np.ndarray) else item
 
+    def _is_variable(self, handle: GraphValue) -> bool:
+        return any(handle is variable for _, variable in self._variables.values())
+
     def _own(self, handle: GraphValue) -> Value:
         if handle.graph is not self:
             raise ModelError(f"{handle!r} belongs to another graph")
@@ -277,6 +299,27 @@ class Graph:
             raise ModelError(f"a variable that is {variable!r} cannot hold {value!r}")
 
 
+def _check_call(name: str, inputs: tuple[Any, ...], options: dict[str, Any]) -> None:
+    try:
+        inspect.signature(registry.REGISTERED[name], follow_wrapped=False).bind(*inputs, **options)
+    except TypeError as error:
+        raise ModelError(
+            f"the function registered as {name!r} cannot take {len(inputs)} inputs "
+            f"and the options {list(options)}: {error}"
+        ) from None
+
+
+def _pairs(given: Any, copied: Any) -> Iterator[tuple[GraphValue, GraphValue]]:
+    """Each handle among the arguments, and the one that stands in its place in their copy."""
+    if isinstance(given, GraphValue):
+        yield given, copied
+    elif isinstance(given, dict):
+        yield from _pairs(tuple(given.values()), tuple(copied.values()))
+    elif type(given) in (list, tuple):
+        for pair in zip(given, copied):
+            yield from _pairs(*pair)
+
+
 def _new_value(shape: Sequence[int], dtype: Any) -> Value:
     descriptor = TensorDescriptor(shape, dtype=dtype)
     limits.check_shape("a tensor", descriptor.shape)
@@ -285,7 +328,7 @@ def _new_value(shape: Sequence[int], dtype: Any) -> Value:
 
 def _tensor_data(array: Any) -> np.ndarray:
     """A copy, with NumPy's 64-bit defaults narrowed to what a tensor can hold."""
-    data = np.array(array.numpy() if isinstance(array, pk.Tensor) else array)
+    data = np.array(host_array(array, "the data for a graph's tensor"))
     if data.dtype.itemsize < 8 or data.dtype.kind not in "fiu":
         return data
     narrow = data.astype(f"{data.dtype.kind}4")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import reprlib
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +26,7 @@ from pykern.ir.tensor import AXES
 from pykern.runtime import devices
 from pykern.runtime.cache import write_atomically
 from pykern.runtime.driver import Device
+from pykern.runtime.memory import host_array
 
 
 class Options(NamedTuple):
@@ -97,7 +99,7 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file that `pk.load` opens on any device. `path` is either replaced whole or left alone."""
         try:
-            write_atomically(Path(path), saved.encode(self._network))
+            write_atomically(_file_path(path), saved.encode(self._network))
         except OSError as error:
             raise ModelError(f"cannot write {path}: {error.strerror}") from error
 
@@ -119,7 +121,7 @@ class Model:
                     f"the model takes {_spelled(port)}, not {array.dtype}",
                     f"Convert with .astype(np.{port.dtype}).",
                 )
-        return [np.ascontiguousarray(array) for array in inputs]
+        return [np.ascontiguousarray(host_array(array, "an input")) for array in inputs]
 
     def _upload(self, arrays: list[np.ndarray]) -> None:
         for memory, array in zip(self._allocation.inputs, arrays):
@@ -156,13 +158,20 @@ def load(
     `optimize` nothing is rewritten or fused.
     """
     options = Options(Precision(precision), storage, tune, planner, optimize)
+    path = _file_path(path)
     try:
-        network = _read(Path(path))
+        network = _read(path)
         limits.check_count("elements alive at once", network.pruned().live_elements(), limits.LIVE_ELEMENTS)
     except ModelError as error:
         error.message = f"{path}: {error.message}"
         raise
     return Model(network, device, options)
+
+
+def _file_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise ModelError(f"expected the path of a file, not {reprlib.repr(path)}")
+    return Path(os.fsdecode(path))
 
 
 def _read(path: Path) -> Network:

@@ -53,6 +53,8 @@ class OpNode(Node):
 
     op: Op
     tune: bool = False
+    # Whether its `parameters` come from a file, and so may be meant for another device or release.
+    is_loaded: bool = False
 
     def plan(self, device: DeviceDescription, **changes: Any) -> Plan:
         call = bind(self.op, self.arguments | changes)

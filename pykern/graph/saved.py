@@ -225,7 +225,7 @@ class _Reader:
         if unknown := arguments.keys() - op.__signature__.parameters.keys():
             raise ModelError(f"{op.name} has no argument {', '.join(sorted(unknown))}", "Upgrade pykern.")
         call = bind(op, arguments)
-        return self._graph._record(op, call.args, call.kwargs)
+        return self._graph._record(op, call.args, call.kwargs, is_loaded=True)
 
     def _item(self, item: Any) -> Any:
         match item:

@@ -168,6 +168,10 @@ class _Lowering:
 
     def _plan(self, node: OpNode) -> Plan:
         description = self._device.description
+        if node.is_loaded and node.arguments.get("parameters"):
+            with contextlib.suppress(LaunchError):
+                return node.plan(description)
+            node = node.changed(parameters=None)
         if "parameters" not in node.arguments or node.arguments["parameters"]:
             return node.plan(description)
         layer = _layer_name(node)

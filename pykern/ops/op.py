@@ -75,12 +75,7 @@ class Op:
 
     def plan(self, device: DeviceDescription, /, *arguments: Any, **keywords: Any) -> Plan:
         """The plan for `Value`s in place of tensors. Its errors name the op."""
-        try:
-            self.__signature__.bind(*arguments, **keywords)
-        except TypeError as error:
-            # Python's own message would count the device, which the user never passed.
-            names = ", ".join(self.__signature__.parameters)
-            raise LaunchError(f"{self.name}: {error}", f"Its arguments are {names}.") from None
+        self._bound(arguments, keywords)
         try:
             return self.planner(device, *arguments, **keywords)
         except LaunchError as error:
@@ -111,6 +106,14 @@ class Op:
         from pykern.ops.search import search
 
         return search(self, device, arguments, keywords)
+
+    def _bound(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> inspect.BoundArguments:
+        try:
+            return self.__signature__.bind(*arguments, **keywords)
+        except TypeError as error:
+            # Python's own message would count the device, which the user never passed.
+            names = ", ".join(self.__signature__.parameters)
+            raise LaunchError(f"{self.name}: {error}", f"Its arguments are {names}.") from None
 
     def _prepare(self, device: Device, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Executable:
         inputs: list[Value] = []

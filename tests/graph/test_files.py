@@ -289,3 +289,12 @@ def test_damaged_saved_files_are_refused_or_unharmed(soft_clip):
     for data in damaged(intact, 300):
         with contextlib.suppress(pk.ModelError):
             assert saved.encode(saved.decode(data)) == intact
+
+
+def test_parameters_forced_for_one_device_do_not_bar_another(tmp_path):
+    graph = pk.Graph()
+    y = ops.conv2d(graph.input(X.shape), WEIGHTS, parameters={"tile": (256, 16, 64), "items": 128})
+    with pytest.raises(pk.LaunchError, match="do not fit"):
+        graph.compile(y, "interpret")
+    graph.compile(y, "cpu").save(tmp_path / "forced.pkm")
+    assert_near(pk.load(tmp_path / "forced.pkm", "interpret").run(X)[0], convolve(X, WEIGHTS))

@@ -240,3 +240,52 @@ def test_mistakes_are_named():
         graph.compile(x, "cpu", planner="best")
     with pytest.raises(pk.LaunchError, match="not a storage type"):
         graph.compile(x, "cpu", storage="texture")
+
+
+def test_a_closure_value_that_changes_after_the_launch_is_refused():
+    def scaled(x, factors):
+        for factor in factors:
+
+            @pk.kernel
+            def scale(src, dst):
+                x, y, s = pk.global_id(0), pk.global_id(1), pk.global_id(2)
+                dst.Write(src.Read(x, y, s) * factor, x, y, s)  # noqa: B023
+
+            scale[x.grid](x, x := pk.empty_like(x))
+        return x
+
+    graph = pk.Graph()
+    x = graph.input(X.shape)
+    assert_near(graph.compile(scaled(scaled(x, [2.0, 2.0]), [3.0]), "interpret").run(X)[0], 12 * X)
+    with pytest.raises(pk.ModelError, match="that scale uses has changed since its launch"):
+        graph.compile(scaled(x, [2.0, 3.0]), "interpret")
+
+
+def test_a_registered_op_does_not_lose_a_write_to_a_variable(register):
+    register("Double", lambda terms: add_in_place[terms[0].grid](terms[0], terms[0]) or terms[0])
+    graph = pk.Graph()
+    x = graph.input(X.shape)
+    doubled, same = graph.compile([graph.call("Double", [x]), x], "interpret").run(X)
+    assert (doubled == 2 * X).all() and (same == X).all()
+    with pytest.raises(pk.ModelError, match="Double writes to a variable"):
+        graph.call("Double", [graph.variable(X)])
+
+
+def test_arguments_of_the_wrong_kind_are_named(register, model):
+    register("SoftClip", apply_soft_clip)
+    graph = pk.Graph()
+    x = graph.input(X.shape)
+    for mistake, message in (
+        (lambda: ops.transpose(x), "transpose: missing a required argument: 'axes'"),
+        (lambda: ops.relu(x, slope=1), "relu: .*'slope'"),
+        (lambda: graph.call("SoftClip", x, bound=1), "'SoftClip' cannot take .*'bound'"),
+        (lambda: graph.call([], x), "no op is registered"),
+        (lambda: graph.constant([[[1], [1, 2]]]), "not an array"),
+        (lambda: graph.variable(np.ma.array(X)), "mask would be lost"),
+        (lambda: model.run(np.ma.array(X)), "mask would be lost"),
+        (lambda: model.save(None), "path of a file, not None"),
+        (lambda: pk.load(b"TFL3" * 99), "path of a file"),
+        (lambda: pk.load("a\0b"), "path of a file"),
+    ):
+        with pytest.raises(pk.Error, match=message):
+            mistake()
