@@ -76,7 +76,7 @@ def fully_connected(
     With a `scale`, the weights are int8 or uint8 and stand for `scale * (weights - zero_point)`.
     Each of the two is one number, or one for each output.
     """
-    src, matrix = described(x, FLOATS), array(weights)
+    src, matrix = described(x, FLOATS), array(weights, "weights")
     if matrix.ndim != 2 or matrix.shape[1] != src.channels or not matrix.size:
         raise LaunchError(
             f"shape {src.shape} needs weights of shape (outputs, {src.channels}), not {matrix.shape}"

@@ -133,15 +133,17 @@ def scalar(name: str, value: Any, dtype: np.dtype[Any]) -> Any:
     return real(name, array(value).item()) if dtype.kind == "f" else converted(value, dtype).item()
 
 
-def array(value: Any) -> np.ndarray:
+def array(value: Any, name: str = "a constant") -> np.ndarray:
     """`value` as a NumPy array of numbers."""
+    if isinstance(value, Value):
+        raise LaunchError(f"{name} must be a NumPy array, not a tensor: it is packed once, on the host")
     try:
         data = np.asarray(value)
     except ValueError:
-        data = np.asarray(None)
+        raise LaunchError(f"{name} must be an array, and its rows differ in length") from None
     if data.dtype.kind not in ANY:
-        found = "a tensor" if isinstance(value, Value) else type(value).__name__
-        raise LaunchError(f"expected a number or a NumPy array of numbers, not {found}")
+        found = data.dtype if isinstance(value, np.ndarray) else f"this {type(value).__name__}"
+        raise LaunchError(f"{name} must hold real numbers of at most 64 bits, unlike {found}")
     return data
 
 

@@ -231,7 +231,7 @@ def pad(name, mode, draw):
     x = draw.anything(draw.shape(side=4))
     most = [{"reflect": length - 1, "symmetric": length}.get(mode, 4) for length in x.shape]
     paddings = [[draw.choice(0, limit, draw.integer(0, limit)) for _ in range(2)] for limit in most]
-    value = draw.choice(0, 1)
+    value = draw.choice(0, 1) if mode == "constant" else 0
     expected = np.pad(x, paddings, mode, **{"constant_values": value} if mode == "constant" else {})
     draw.same(draw.run(ops.pad, draw.tensor(x), paddings, mode, value), expected)
 

@@ -13,13 +13,13 @@ import numpy as np
 
 from pykern.errors import LaunchError
 from pykern.ir.tensor import TensorDescriptor
-from pykern.ops.operands import option
-from pykern.ops.plan import Value, Weights
+from pykern.ops import operands
+from pykern.ops.plan import Weights
 
 
 def checked_weights(weights: Any, src: TensorDescriptor, groups: int = 1) -> np.ndarray:
     """`weights` as an OHWI array whose I suits `src`."""
-    array = _numbers("weights", weights)
+    array = operands.array(weights, "weights")
     if array.ndim != 4 or array.size == 0:
         raise LaunchError(
             f"weights are OHWI and not empty; got {array.shape} for an input of shape {src.shape}"
@@ -36,7 +36,7 @@ def checked_weights(weights: Any, src: TensorDescriptor, groups: int = 1) -> np.
 
 
 def checked_bias(bias: Any, channels: int, weights: np.ndarray) -> np.ndarray:
-    array = np.zeros(channels, np.float32) if bias is None else _numbers("bias", bias)
+    array = np.zeros(channels, np.float32) if bias is None else operands.array(bias, "bias")
     if array.shape != (channels,):
         raise LaunchError(
             f"weights of shape {weights.shape} need a bias of shape {(channels,)}, not {array.shape}"
@@ -90,7 +90,7 @@ _hints = cache(typing.get_type_hints)
 def _field(name: str, hint: Any, value: Any) -> Any:
     options = typing.get_args(hint)
     if typing.get_origin(hint) is typing.Literal:
-        return option(f"the parameter {name}", value, options)
+        return operands.option(f"the parameter {name}", value, options)
     try:
         if hint is int:
             return operator.index(value)
@@ -98,15 +98,3 @@ def _field(name: str, hint: Any, value: Any) -> Any:
     except (TypeError, ValueError):
         wanted = f"{len(options)} integers" if options else "an integer"
         raise LaunchError(f"the parameter {name} is {wanted}, not {value!r}") from None
-
-
-def _numbers(name: str, value: Any) -> np.ndarray:
-    if isinstance(value, Value):
-        raise LaunchError(f"{name} must be a NumPy array, not a tensor: it is packed once, on the host")
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        raise LaunchError(f"{name} must be an array, and its rows differ in length") from None
-    if array.dtype.kind not in "fiub":
-        raise LaunchError(f"{name} must hold real numbers, not {array.dtype}")
-    return array
