@@ -145,6 +145,9 @@ class TunedKernel:
         """What this launch would use, found by timing if it is not yet known. The arguments stay as they are."""
         stated = self._stated(values, keywords)
         free = {name: options for name, options in self._options.items() if name not in stated}
+        first = {name: options[0] for name, options in free.items()}
+        if any(isinstance(value, memory.Placeholder) for value in (*values, *keywords.values())):
+            return first  # a graph has neither a device nor data to time on
         launch = {name: keywords.pop(name, None) for name in ("group", "precision", "device")}
 
         def grid_of(choice: dict[str, Any]) -> Any:
@@ -156,7 +159,7 @@ class TunedKernel:
         device = launch["device"] = self.kernel._device(matched, asked)
         key = (
             # Equal arguments may come with another grid, which the last choice need not even fit.
-            repr(grid_of({name: options[0] for name, options in free.items()})),
+            repr(grid_of(first)),
             repr(launch),
             frozenset(stated),
             *(

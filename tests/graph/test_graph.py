@@ -289,3 +289,16 @@ def test_arguments_of_the_wrong_kind_are_named(register, model):
     ):
         with pytest.raises(pk.Error, match=message):
             mistake()
+
+
+def test_a_tuned_kernel_takes_its_first_choice():
+    @pk.autotune(factor=[2, 3])
+    @pk.kernel
+    def scale(src, dst, factor: pk.Const):
+        x, y, s = pk.global_id(0), pk.global_id(1), pk.global_id(2)
+        dst.Write(src.Read(x, y, s) * factor, x, y, s)
+
+    graph = pk.Graph()
+    x, y = graph.input(X.shape), graph.empty(X.shape)
+    scale[lambda choice: y.grid](x, dst=y)
+    assert_near(graph.compile(y, "interpret").run(X)[0], 2 * X)
