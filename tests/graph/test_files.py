@@ -183,6 +183,8 @@ def test_all_faults_are_listed_at_once(tmp_path):
     x = file.input(X.shape)
     unknown = file.op("TOPK_V2", file.op("LSTM", file.op("LSTM", x)))
     computed = file.op("CONV_2D", x, file.input(WEIGHTS.shape), options=CONVOLUTION)
+    file.op("EXP", file.input((2, 2, 2, 2, 2)))
+    file.input((3,), np.int64)
     with pytest.raises(pk.ModelError) as caught:
         pk.load(file.write(tmp_path / "bad.tflite", unknown, computed, file.op("ADD", x, TABLE)), "cpu")
     for part in (
@@ -190,6 +192,8 @@ def test_all_faults_are_listed_at_once(tmp_path):
         "LSTM (2 times), TOPK_V2",
         "CONV_2D (op 3): its weights must be constant",
         "broadcast",
+        "at most 4 axes",
+        "holds int64",
     ):
         assert part in str(caught.value)
 

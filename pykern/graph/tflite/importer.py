@@ -33,9 +33,15 @@ _signature = cache(inspect.signature)
 
 def decode(data: bytes) -> Network:
     file, importer = reader.read(data), _Importer()
-    inputs = [importer.input(tensor) for tensor in file.inputs]
     missing = Counter(operator.name for operator in file.operators if not _is_known(operator))
     faults: list[str] = []
+    inputs = []
+    for tensor in file.inputs:
+        try:
+            inputs.append(importer.input(tensor))
+        except (LaunchError, ModelError) as error:
+            faults.append(f"input {tensor.name!r}: {error}")
+            importer.failed.add(tensor)
     for number, operator in enumerate(file.operators):
         try:
             if _is_known(operator) and importer.failed.isdisjoint(operator.inputs):
@@ -66,7 +72,7 @@ def _table(operator: Operator) -> dict[str, Callable[..., Any]]:
 class _Importer:
     def __init__(self) -> None:
         self.graph = Graph()
-        # The outputs of ops that could not be added.
+        # The inputs, and the outputs of ops, that could not be added.
         self.failed: set[FileTensor | None] = set()
         self._operands: dict[FileTensor, Operand] = {}
         self._copied = 0
