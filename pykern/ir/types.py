@@ -61,7 +61,10 @@ class Type:
         return _intern, (self._scalar_name, self.lanes)
 
 
-_intern = cache(Type)
+@cache
+def _intern(name: str, lanes: int) -> Type:
+    return Type(name, lanes)
+
 
 bool_ = _intern("bool", 1)
 int8, int16, int32, int64 = (_intern(f"int{bits}", 1) for bits in (8, 16, 32, 64))

@@ -101,3 +101,20 @@ def test_the_dask_example_equals_a_single_process():
     run = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert "12 chunks equals" in run.stdout and "200 images equal" in run.stdout
+
+
+@pytest.mark.parametrize("type", [pk.float16, pk.int32, pk.float4, pk.flt, pk.accum4], ids=str)
+def test_types_keep_their_identity(type):
+    assert pickle.loads(pickle.dumps(type)) is copy.deepcopy(type) is type
+
+
+def test_a_kernel_that_holds_types():
+    rounded = pk.float16
+
+    @pk.kernel
+    def fill(a, value: pk.float64):
+        a[0] = rounded(value)
+
+    a = np.zeros(1)
+    pickle.loads(pickle.dumps(fill))[1](a, 0.1, device="interpret")
+    assert a[0] == np.float16(0.1)
