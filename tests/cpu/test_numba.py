@@ -138,3 +138,25 @@ def test_launch_from_a_parallel_loop():
 def test_refusals_name_the_cause(caller, cause):
     with pytest.raises(pk.LaunchError, match=cause):
         numba.njit(caller)(np.zeros(32, np.int32))
+
+
+def test_each_caller_has_the_globals_of_its_own_compilation():
+    factor = 2
+
+    @pk.kernel
+    def times(src, dst):
+        dst[pk.global_id(0)] = src[pk.global_id(0)] * factor
+
+    def call(src, dst):
+        times[1](src, dst)
+        return dst[0]
+
+    early, ones = numba.njit(call), np.ones(1)
+    assert early(ones, np.zeros(1)) == 2
+    factor = 3
+    assert numba.njit(call)(ones, np.zeros(1)) == 3
+    assert early(ones, np.zeros(1)) == 2
+    with pytest.raises(pk.LaunchError, match="recompile"):
+        early(ones, ones)
+    early.recompile()
+    assert early(ones, np.zeros(1)) == early(ones, ones) == 3

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numba
@@ -43,6 +42,7 @@ from pykern.runtime.launch import Launch
 _SMALL = NARROW_SIZE_LIMIT - (1 << 20)
 # Numba never unloads a caller, so what callers refer to is kept here, by number.
 _launches: list[tuple[Kernel, Launch]] = []
+_callers: dict[tuple[Kernel, tuple[Any, ...]], tuple[Launch, Callable[..., None]]] = {}
 
 
 class KernelType(types.Dummy):
@@ -171,6 +171,12 @@ def _sample(kernel: Kernel, position: int, type: Any) -> Any:
 
 def _launch_from_python(number: int, grid: tuple[int, ...], given: tuple[Any, ...]) -> None:
     kernel, launch = _launches[number]
+    if not launch.compiled.is_current():
+        # The caller's other launches keep the old values, and this one could only have the new.
+        raise LaunchError(
+            f"a global of {kernel.__name__} has changed since its @njit caller was compiled",
+            "Call .recompile() on the caller, or pass the value as an argument.",
+        )
     values = [
         type(sample)(value) if isinstance(sample, np.generic) else value
         for sample, value in zip(launch.values, given)
@@ -228,9 +234,15 @@ def _conditions(launch: Launch, arguments: tuple[Any, ...], kernel: Kernel) -> l
     ]
 
 
-@cache
 def _caller(kernel: Kernel, arguments: tuple[Any, ...]) -> Callable[..., None]:
-    """A function of the grid and the arguments, for Numba to compile."""
+    """A function of the grid and the arguments, for Numba to compile. It has the globals' present values."""
+    known = _callers.get((kernel, arguments))
+    if not (known and known[0].compiled.is_current()):
+        known = _callers[kernel, arguments] = _new_caller(kernel, arguments)
+    return known[1]
+
+
+def _new_caller(kernel: Kernel, arguments: tuple[Any, ...]) -> tuple[Launch, Callable[..., None]]:
     samples = [_sample(kernel, position, type) for position, type in enumerate(arguments)]
     launch = kernel._launch(0, kernel.match(samples, {}), None, None, "cpu", False)
     program, group = launch.compiled.program, launch.compiled.interface.group or (1, 1, 1)
@@ -264,7 +276,7 @@ def _caller(kernel: Kernel, arguments: tuple[Any, ...]) -> Callable[..., None]:
         "launch_slowly": _launch_slowly,
         "__name__": __name__,
     }
-    return generated.function(
+    return launch, generated.function(
         ["grid", *names], lines, scope | {"span": _span, "is_plain": _is_plain, "run": _run}
     )
 
