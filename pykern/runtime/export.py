@@ -20,10 +20,11 @@ from pykern.ir.precision import Precision
 from pykern.ir.signature import NARROW_SIZE_LIMIT, Alias, ArgumentType, ArrayType, Signature, TensorType
 from pykern.ir.tensor import AXES, IMAGE_KINDS
 from pykern.ir.types import Type, int32
-from pykern.runtime import devices
+from pykern.runtime import devices, foreign
+from pykern.runtime.borrowed import BorrowedArray
 from pykern.runtime.cache import write_atomically
 from pykern.runtime.driver import Device
-from pykern.runtime.kernel import Group, Kernel
+from pykern.runtime.kernel import Group, Kernel, _Method
 
 SUFFIXES = {"opencl": ".cl", "msl": ".metal"}
 _AXIS_SIZES = {"b": "batch", "y": "height", "x": "width", "z": "depth", "s": "slices"}
@@ -45,6 +46,10 @@ def export(
     The arguments are as for `Kernel.source`. `device` names a GPU, such as "Adreno 640" or "Apple A14", and
     `language` keeps only "opencl" or "msl". The same call always gives the same bytes.
     """
+    if isinstance(kernel, _Method):
+        kernel, values = kernel._kernel, (kernel._instance, *values)
+    if not isinstance(folder, str | os.PathLike) or "\0" in str(folder):
+        raise LaunchError(f"{folder!r} is not a folder's path", "Write pk.export(kernel, folder, ...).")
     if not isinstance(kernel, Kernel):
         raise LaunchError(
             f"pk.export takes a kernel, not {type(kernel).__name__}",
@@ -52,13 +57,21 @@ def export(
         )
     if language not in (None, *SUFFIXES):
         raise LaunchError(f"{language!r} is not a language that can be exported", "Use 'opencl' or 'msl'.")
-    matched = kernel.match(values, keywords)
+    # A host's arrays are in C order, whatever the strides of these examples.
+    matched = [
+        value.numpy() if isinstance(value, BorrowedArray) else value
+        for value in foreign.adopt(kernel.parameters, kernel.match(values, keywords), None)[0]
+    ]
     signature = kernel._signature(matched, (1, 1, 1), group, precision, False, False)
     names = [parameter.name for parameter in kernel.parameters]
     # Everything is compiled before anything is written.
     files: dict[str, str] = {}
     for chosen in [language] if language else SUFFIXES:
         description = devices.describe_for(chosen, device)
+        if description.api == "cpu":
+            raise LaunchError(
+                "the device 'cpu' runs neither OpenCL C nor MSL", "Name a GPU, or leave device= out."
+            )
         code = kernel.code(chosen, matched, group, precision, description)
         file = (kernel.__name__ if kernel.__name__.isidentifier() else code.interface.name) + SUFFIXES[chosen]
         manifest = _Manifest(chosen, description, names, signature, code.interface).document(file)
