@@ -30,6 +30,12 @@ def tolerance(precision: Precision | str) -> float:
     return _TOLERANCES[Precision(precision)]
 
 
+def _on_host(item: Any) -> np.ndarray:
+    if hasattr(item, "detach"):  # a reference from PyTorch may need gradients, or be on a GPU
+        item = item.detach().cpu()
+    return np.asarray(item.numpy() if hasattr(item, "numpy") else item)
+
+
 def assert_close(actual: Any, expected: Any, precision: Precision | str | None = None) -> None:
     """Checks the shape, and each value to within `tolerance(precision)`.
 
@@ -38,9 +44,7 @@ def assert_close(actual: Any, expected: Any, precision: Precision | str | None =
     defaults to a tensor's own, or to "f32_f16" for float16 and "f32" for the rest.
     """
     __tracebackhide__ = True
-    result, reference = (
-        np.asarray(item.numpy() if hasattr(item, "numpy") else item) for item in (actual, expected)
-    )
+    result, reference = _on_host(actual), _on_host(expected)
     if result.shape != reference.shape:
         raise AssertionError(f"the shape is {result.shape}, not {reference.shape}")
     if result.dtype.kind != "f":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeGuard
 
@@ -123,6 +124,26 @@ def entry_text(values: Sequence[Any], scope: dict[str, Any]) -> list[str]:
     """The first lines of a replay, which find those addresses."""
     borrowed = [(at, value) for at, value in enumerate(values) if is_borrowed_on_gpu(value)]
     return [line for at, value in borrowed for line in value.entry(at, scope)]
+
+
+def _lender(value: Any) -> Any:
+    """What holds an argument's memory: for one that was borrowed from PyTorch, the tensor."""
+    holder = value.memory.handle if isinstance(value, Borrowed) else value
+    return getattr(holder.base, "owner", None) if isinstance(holder, np.ndarray) else holder
+
+
+def announcement_text(values: Sequence[Any], written: Sequence[int], scope: dict[str, Any]) -> list[str]:
+    """Python that tells autograd which tensors change, or it would work out gradients from the new values."""
+    torch: Any = sys.modules.get("torch")
+    changed = [
+        f"lender(a{at}), " if getattr(values[at], "entry", _plain_entry) is _plain_entry else f"a{at}, "
+        for at in written
+        if isinstance(_lender(values[at]), getattr(torch, "Tensor", ()))
+    ]
+    if not changed:
+        return []
+    scope |= {"lender": _lender, "increment_version": torch._C._increment_version}
+    return [f"increment_version(({''.join(changed)}))"]
 
 
 def may_overlap_text(values: Sequence[Any], first: int, second: int, scope: dict[str, Any]) -> str:

@@ -225,6 +225,27 @@ def replayer(
     return replay
 
 
+def guarded(
+    parameters: Sequence[Declared], values: Sequence[Any], bound: Callable[[], None]
+) -> Callable[[], None]:
+    """`bound`, refused once a PyTorch tensor has left its memory, which holding the tensor does not prevent."""
+    held = [
+        (parameters[at].name, values[at], values[at].data_ptr())
+        for at in positions(parameters, values)
+        if _is_torch(type(values[at]))
+    ]
+
+    def launch() -> None:
+        for name, value, address in held:
+            if value.data_ptr() != address:
+                raise LaunchError(
+                    f"{name!r} has moved to other memory since the launch was bound", "Bind it again."
+                )
+        bound()
+
+    return launch if held else bound
+
+
 def _torch_entry(value: Any, seen: Borrowed, at: int, scope: dict[str, Any]) -> list[str]:
     """Lines that take a PyTorch tensor itself, if it differs from `value` in its address alone."""
     scope |= {f"dtype{at}": value.dtype, f"device{at}": value.device}

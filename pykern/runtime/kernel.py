@@ -121,9 +121,9 @@ class Kernel:
 
         It keeps the globals' present values. `static_shapes` compiles the arguments' shapes in.
         """
-        return self._launch(
-            grid, self.match(values, keywords), group, precision, device, static_shapes
-        ).bound()
+        matched = self.match(values, keywords)
+        launch = self._launch(grid, matched, group, precision, device, static_shapes)
+        return foreign.guarded(self.parameters, matched, launch.bound())
 
     def source(
         self,

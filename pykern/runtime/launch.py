@@ -222,6 +222,12 @@ class Launch:
         if not self.is_empty:
             scope["queue"] = self.compiled.program.launcher(*self._geometry(), fixed)
             memories = [self.values[at] for at in self.memories]
+            written = [
+                at
+                for at, type in enumerate(self.types)
+                if (type.argument if isinstance(type, Alias) else at) in self.usage.written
+            ]
+            before += borrowed.announcement_text(self.values, written, scope)
             lines = [*before, *borrowed.queue_text(memories, passed, scope), *after]
         lines = [*borrowed.entry_text(self.values, scope), *lines]
         parameters = [*(f"a{at}" for at in range(len(self.values))), "verify=True"]

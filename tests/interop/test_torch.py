@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import pykern as pk
+from pykern.testing import assert_close
 from tests.interop.kernels import add_position, scale, scale_by_four
 
 pytestmark = pytest.mark.sweep
@@ -163,3 +164,34 @@ def test_pytorch_can_capture_a_launch(torch, cuda):
     graph.replay()
     graph.replay()
     assert (data == 8).all()
+
+
+@pytest.mark.parametrize("kernel", [scale, add_position])
+def test_autograd_hears_of_writes_and_not_of_reads(torch, place, kernel):
+    shape, grid = ((1, 4), (4, 1)) if kernel is scale else ((1, 4, 1, 1), (1, 1, 1))
+    for _ in range(2):
+        weight = torch.ones(shape, device=place, requires_grad=True)
+        src, dst = torch.ones_like(weight), torch.ones_like(weight)
+        uses_src, uses_dst = (weight * src).sum(), (weight * dst).sum()
+        kernel[grid](src, dst)
+        uses_src.backward()
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            uses_dst.backward()
+    with torch.inference_mode():
+        kernel[grid](src, torch.ones(shape, device=place))
+
+
+def test_a_bound_launch_refuses_a_tensor_that_has_moved(torch, place):
+    src, dst = torch.ones(1, 4, device=place), torch.zeros(1, 4, device=place)
+    launch = scale.bind((4, 1), src, dst)
+    launch()
+    assert (dst == 2).all()
+    dst.resize_(1000, 1000)
+    with pytest.raises(pk.LaunchError, match="'dst' has moved"):
+        launch()
+
+
+def test_a_reference_may_need_gradients(torch, place):
+    assert_close(np.ones(3, np.float32), torch.ones(3, device=place, requires_grad=True))
+    with pytest.raises(AssertionError):
+        assert_close(np.zeros(3, np.float32), torch.ones(3, device=place, requires_grad=True))
