@@ -132,6 +132,22 @@ def test_private_arrays_beyond_the_stack(cpu):
     np.testing.assert_array_equal(out, [(3_000 + i % 64) * i for i in range(256)])
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_deferred_additions_all_arrive(cpu, dtype):
+    @pk.kernel
+    def totals(x, out):
+        column, row = pk.global_id(0), pk.global_id(1)
+        if x[row, column] > 2:
+            pk.atomic_add(out, row % 3, x[row, column])
+        pk.atomic_add(out, 3, 1)
+        pk.atomic_add(out, 4 + column % 2, 1)
+
+    x, out = np.random.default_rng(0).integers(0, 9, (300, 203)).astype(dtype), np.ones(6, dtype)
+    totals[203, 300](x, out, device=cpu)
+    sums = [(x * (x > 2))[first::3].sum() for first in range(3)]
+    assert (out - 1).tolist() == [*sums, 300 * 203, 300 * 102, 300 * 101]
+
+
 def test_a_long_run_of_early_exits():
     @pk.kernel
     def first_divisor(x, out):

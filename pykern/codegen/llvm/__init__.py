@@ -20,6 +20,7 @@ from pykern.ir.nodes import Block, Constant, For, ImageWrite, Kernel, Load, Oper
 ENTRY_POINT = "kernel"
 # What a loop of unknown length is taken to run.
 _UNKNOWN_TRIPS = 256
+_FEW_NODES = 150
 
 
 def target(device: DeviceDescription) -> Target:
@@ -62,7 +63,9 @@ def _gang_width(kernel: Kernel, device: DeviceDescription) -> int:
         return lanes // max(vectors)
     # A loop of pure arithmetic waits on its own results, and a second register fills the gaps.
     loops = [each for each in walk.statements(kernel.body) if isinstance(each, For | While)]
-    return 2 * lanes if any(map(_stays_in_registers, loops)) and lanes < 16 else lanes
+    # Short phases spend much of their time going from gang to gang.
+    is_short = synchronises(kernel.body) and len(walk.expressions(kernel.body)) < _FEW_NODES
+    return 2 * lanes if (is_short or any(map(_stays_in_registers, loops))) and lanes < 16 else lanes
 
 
 def _stays_in_registers(loop: For | While) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from pykern.codegen.llvm import arithmetic
 from pykern.codegen.llvm.builder import literal, mangle, phi_text, spell
-from pykern.codegen.llvm.gang import Gang, Value, constant, varying
+from pykern.codegen.llvm.gang import Gang, Value, varying
 from pykern.ir.types import Type, bool_, int64
 
 # Where items that are not running load from and store to, so that they need no branch.
@@ -27,6 +27,9 @@ class Access:
         self.base, self.element, self.index = base, element, index
         self.align = f"align {element.scalar.size}"
 
+    def first_address(self) -> str:
+        return self._address(self.index.text)
+
     def load(self, type: Type, unchanging: bool = False, only_if: tuple[str, ...] = ()) -> Value:
         """Gives zero unless the uniform conditions `only_if` hold. With those, the index must not vary."""
         gang, builder, stored = self.gang, self.builder, type.with_scalar(self.element.scalar)
@@ -44,7 +47,7 @@ class Access:
             return builder.pure(f"getelementptr i8, ptr {base}, i64 {near}")
 
         if self.index.is_uniform:
-            address = source(self._address(self.index.text))
+            address = source(self.first_address())
             text = read(f"load {spell(stored)}, ptr {address}, {self.align}")
             if unchanging and type.lanes > 1:
                 gang.origins[text] = address
@@ -69,7 +72,7 @@ class Access:
         gang, builder, stored = self.gang, self.builder, value.type.with_scalar(self.element.scalar)
         if self.index.is_uniform and value.is_uniform:
             text = arithmetic.convert(gang, value.text, value.type, stored, 1)
-            builder.do(f"store {spell(stored)} {text}, ptr {self._address(self.index.text)}, {self.align}")
+            builder.do(f"store {spell(stored)} {text}, ptr {self.first_address()}, {self.align}")
             return
         wide = spell(stored, gang.width)
         data = varying(stored, arithmetic.convert(gang, gang.spread(value), value.type, stored, gang.width))
@@ -191,15 +194,12 @@ class Access:
             for item, address in enumerate(addresses)
         ]
 
-    def atomic(self, name: str, operands: list[Value], shared: bool, wanted: bool) -> Value:
-        """The old values, if `wanted`. Memory that is not `shared` among threads needs no locking."""
+    def atomic(self, name: str, operands: list[Value], shared: bool) -> Value:
+        """The old values. Memory that is not `shared` among threads needs no locking."""
         gang, builder, type = self.gang, self.builder, operands[0].type
         if gang.width == 1:
             texts = [operand.text for operand in operands]
-            return Value(type, self._update(name, type, self._address(self.index.text), texts, shared))
-        if name == "add" and self.index.is_uniform and not wanted:
-            self._add_all(operands[0], shared)
-            return constant(0, type)
+            return Value(type, self._update(name, type, self.first_address(), texts, shared))
         bits, wide = f"i{gang.width}", spell(type, gang.width)
         vectors = [(spell(value.type, gang.width), gang.spread(value)) for value in (self.index, *operands)]
         running = gang.bits(gang.mask) if gang.mask else "-1"
@@ -220,27 +220,6 @@ class Access:
         )
         builder.enter(after)
         return varying(type, updated)
-
-    def _add_all(self, value: Value, shared: bool) -> None:
-        """Adds every item's value to one place in one step, with the rounding of one after another."""
-        gang, builder, type = self.gang, self.builder, value.type
-        if gang.mask:
-            value = gang.choose(
-                varying(bool_, gang.mask), value, constant(-0.0 if type.is_float else 0, type)
-            )
-        held, wide, address = spell(type), spell(type, gang.width), self._address(self.index.text)
-        terms = (wide, gang.spread(value))
-        if type.is_float:
-            function = f"llvm.vector.reduce.fadd.{mangle(wide)}"
-            self._modify(
-                type,
-                address,
-                shared,
-                lambda old: builder.fresh(builder.call(held, function, (held, old), terms)),
-            )
-        else:
-            total = builder.pure(builder.call(held, f"llvm.vector.reduce.add.{mangle(wide)}", terms))
-            self._update("add", type, address, [total], shared)
 
     def _update(self, name: str, type: Type, address: str, operands: list[str], shared: bool) -> str:
         gang, builder, held = self.gang, self.builder, spell(type)
@@ -285,9 +264,7 @@ class Access:
     def reduce(self, name: str, count: int) -> Value:
         """The "sum", "min" or "max" of `count` elements from the uniform index on."""
         builder, type = self.builder, self.element
-        elements = builder.fresh(
-            f"load {spell(type, count)}, ptr {self._address(self.index.text)}, {self.align}"
-        )
+        elements = builder.fresh(f"load {spell(type, count)}, ptr {self.first_address()}, {self.align}")
         if count == 1:
             return Value(type, elements)
         held, wide = spell(type), spell(type, count)

@@ -177,9 +177,11 @@ class Body:
             index, *values = map(self.evaluate, statement.operands)
             self._note_effects([statement])
             places = self._places(statement.buffer, index, values[0].type.lanes)
-            if isinstance(statement, Atomic):
-                shared, wanted = statement.buffer.space == "global", bool(self.liveness.results[statement])
-                self.values[statement.target] = places[0].atomic(statement.name, values, shared, wanted)
+            if index.is_uniform and (tally := self.frame.tallies.get(statement.buffer)):
+                tally.add(self.gang, places[0].first_address(), values[0])
+            elif isinstance(statement, Atomic):
+                shared = statement.buffer.space == "global"
+                self.values[statement.target] = places[0].atomic(statement.name, values, shared)
             elif len(places) == 1:
                 places[0].store(values[0])
             else:

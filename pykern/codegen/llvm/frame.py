@@ -10,6 +10,7 @@ from collections.abc import Hashable
 from pykern.codegen.llvm.access import SINK, ZEROS
 from pykern.codegen.llvm.builder import Builder, literal, spell
 from pykern.codegen.llvm.gang import Value
+from pykern.codegen.llvm.tallies import Tally, unobserved_sums
 from pykern.errors import CompileError
 from pykern.ir import build, walk
 from pykern.ir.nodes import (
@@ -55,6 +56,7 @@ class Frame:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.builder = kernel, Builder()
         self.scalars: dict[Variable, Value] = {}
+        self.tallies = {buffer: Tally(self.builder, buffer) for buffer in unobserved_sums(kernel)}
         self.tables = [f"{ZEROS} = private constant [128 x i64] zeroinitializer, align 64"]
         self._addresses: dict[Hashable, str] = {}
         self._images: dict[Image, tuple[Buffer, list[Variable]]] = {}
@@ -177,6 +179,8 @@ class Frame:
     def functions(self, name: str) -> str:
         """The finished code, and an entry point called `name` that runs it."""
         self.builder.blocks[0].lines[:0] = self._setup
+        for tally in self.tallies.values():
+            tally.flush()
         self.builder.block.terminator = "ret void"
         entry, heap = self._entry, "null"
         if self._heap:
