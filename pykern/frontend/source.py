@@ -35,11 +35,16 @@ def remember_source(function: FunctionType) -> None:
         _versions[file] = [lines, *earlier][:_KEPT_VERSIONS]
 
 
+def remembered_text(code: CodeType) -> str | None:
+    """The version of its file that `code` came from, if that was kept."""
+    texts = map("".join, _versions.get(code.co_filename, ()))
+    return next((text for text in texts if _find(code, text)), None)
+
+
 def definition_of(function: FunctionType) -> Definition:
     code = function.__code__
-    for lines in _versions.get(code.co_filename, ()):
-        if definition := _find(code, "".join(lines)):
-            return definition
+    if (text := remembered_text(code)) and (definition := _find(code, text)):
+        return definition
     for _ in range(2):
         text = "".join(linecache.getlines(code.co_filename, function.__globals__))
         if definition := _find(code, text):

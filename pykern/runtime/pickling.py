@@ -14,6 +14,7 @@ from typing import Any
 
 import cloudpickle
 
+from pykern.frontend.source import remembered_text
 from pykern.language import types
 from pykern.runtime.kernel import Kernel
 
@@ -57,8 +58,9 @@ class _Pickler(cloudpickle.Pickler):
         if item is types.Const:  # it is told by its identity
             return getattr, (types, "Const")
         if isinstance(item, CodeType):
-            text = self._texts.setdefault(item.co_filename, "".join(linecache.getlines(item.co_filename)))
-            return _code_with_source, (marshal.dumps(item), text)
+            text = remembered_text(item) or "".join(linecache.getlines(item.co_filename))
+            # Pickle writes one object once, however many functions share the file.
+            return _code_with_source, (marshal.dumps(item), self._texts.setdefault(text, text))
         return super().reducer_override(item)
 
 

@@ -1,6 +1,8 @@
 import copy
+import linecache
 import os
 import pickle
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -118,3 +120,17 @@ def test_a_kernel_that_holds_types():
     a = np.zeros(1)
     pickle.loads(pickle.dumps(fill))[1](a, 0.1, device="interpret")
     assert a[0] == np.float16(0.1)
+
+
+@pytest.mark.parametrize("deleted", [False, True])
+def test_a_kernel_travels_with_the_text_that_it_was_imported_from(tmp_path, deleted):
+    file = tmp_path / "edited.py"
+    file.write_text("import pykern as pk\n@pk.kernel\ndef fill(a):\n    a[0] = 1\n")
+    kernel = runpy.run_path(str(file))["fill"]
+    file.unlink() if deleted else file.write_text(file.read_text().replace("1", "222"))
+    linecache.checkcache()
+    program = (
+        "import pickle, sys, numpy\na = numpy.zeros(1)\n"
+        "pickle.load(sys.stdin.buffer)[1](a, device='interpret')\nassert a[0] == 1"
+    )
+    subprocess.run([sys.executable, "-c", program], input=pickle.dumps(kernel), cwd=ROOT, check=True)
