@@ -13,7 +13,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from pykern.errors import CompileError
-from pykern.frontend import maths, names, operators, sequences
+from pykern.frontend import maths, names, numba_calls, operators, sequences
 from pykern.frontend.conversions import truth, typed
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.source import Definition, definition_of
@@ -217,8 +217,8 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
         return tuple(result) if callee.__name__ in ("keys", "values", "items") else imported(result)
     if is_key and callee in STAND_INS:
         return call(tracer, STAND_INS[callee], arguments, keywords)
-    if type(callee).__module__.startswith("numba.") and hasattr(callee, "py_func"):
-        return call(tracer, read("attribute", callee, "py_func"), arguments, keywords)
+    if numba_calls.is_numbas(callee):
+        return numba_calls.call_numba(tracer, call, callee, arguments, keywords)
     if type(callee).__module__.startswith("pykern.") and callable(callee):
         raise CompileError(
             "a kernel or an op cannot be called from a kernel", "Call a plain Python function."

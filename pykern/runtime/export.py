@@ -47,7 +47,7 @@ def export(
     `language` keeps only "opencl" or "msl". The same call always gives the same bytes.
     """
     if isinstance(kernel, _Method):
-        kernel, values = kernel._kernel, (kernel._instance, *values)
+        values, kernel = (kernel._instance, *values), kernel._kernel
     if not isinstance(folder, str | os.PathLike) or "\0" in str(folder):
         raise LaunchError(f"{folder!r} is not a folder's path", "Write pk.export(kernel, folder, ...).")
     if not isinstance(kernel, Kernel):

@@ -160,3 +160,49 @@ def test_each_caller_has_the_globals_of_its_own_compilation():
         early(ones, ones)
     early.recompile()
     assert early(ones, np.zeros(1)) == early(ones, ones) == 3
+
+
+@pk.kernel
+def apply(src, dst, function: pk.Const):
+    dst[0] = function(src, src[0])
+
+
+def halved(row, value):
+    return value / 2
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_a_helpers_declared_signature_converts(dtype):
+    src, dst = np.array([301.5]).astype(dtype), np.zeros(1)
+    # One function under each signature, which the cache must tell apart.
+    for signature in (
+        "int32({0}[:], {0})",
+        "float64({0}[:], uint16)",
+        "uint8({0}[:], float64)",
+        "int32(int32[:], int32); float32(float32[:], float32)",
+    ):
+        helper = numba.njit(signature.format(dtype.__name__).split("; "))(halved)
+        apply[1](src, dst, helper, device="cpu")
+        assert dst[0] == helper(src, src[0])
+
+
+def test_a_helper_may_use_numbas_types_and_prange():
+    @numba.njit
+    def helper(row, value):
+        total = numba.float32(0)
+        for at in numba.prange(len(row)):
+            total += numba.int16(row[at])
+        return total
+
+    src, dst = np.float32([1.5, 2.75]), np.zeros(1)
+    apply[1](src, dst, helper, device="cpu")
+    assert dst[0] == helper(src, 0) == 3
+
+
+@pytest.mark.parametrize(
+    ("decorator", "cause"),
+    [(numba.njit(locals={"value": numba.int8}), "locals="), (numba.vectorize, "DUFunc")],
+)
+def test_helpers_that_would_mean_something_else_are_refused(decorator, cause):
+    with pytest.raises(pk.CompileError, match=cause):
+        apply[1](np.ones(1), np.zeros(1), decorator(halved), device="cpu")
