@@ -35,7 +35,7 @@ def _numpy(tensor: Any) -> Any:
 
 def _mean(x: Any, size: Any) -> Any:
     assert size == (1, 1)
-    return pk.ops.reduce_mean(x, axes=(1, 2))
+    return pk.ops.reduce_mean(x, axis=(1, 2))
 
 
 def _layer(layer: Any, x: Any) -> Any:

@@ -35,7 +35,7 @@ def step(field):
 def small_classifier(random):
     graph = pk.Graph()
     x = pk.ops.conv2d(graph.input((1, 32, 32, 3)), random.normal(size=(8, 3, 3, 3)), stride=2)
-    x = pk.ops.reduce_mean(pk.ops.relu(x), axes=(1, 2))
+    x = pk.ops.reduce_mean(pk.ops.relu(x), axis=(1, 2))
     return graph.compile([pk.ops.softmax(pk.ops.fully_connected(x, random.normal(size=(10, 8))))])
 
 

@@ -48,7 +48,7 @@ def _quotient(left: Any, right: Any) -> Any:
     return (left - np.fmod(left, right)) // right
 
 
-_FLOAT_FUNCTIONS = {
+_FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sqrt": np.sqrt,
     "rsqrt": lambda value: 1 / np.sqrt(value),
     "cbrt": np.cbrt,

@@ -116,7 +116,7 @@ class _Printer:
                 value = f"{scope}_{name}({self._list(operands)})"
             case _:
                 value = f"{kind}({self._list(operands)})" if operands else kind
-        target = statement.target if isinstance(statement, nodes.Definition) else None
-        if target is None:
+        if not isinstance(statement, nodes.Definition):
             return value
+        target = statement.target
         return f"{self.name(target) if target in self._names else self.declaration(target)} = {value}"

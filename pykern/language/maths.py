@@ -201,12 +201,12 @@ def fma(left: Any, right: Any, addend: Any) -> Any:
 
 def min(*values: Any) -> Any:
     """Python's `min`, lane by lane: the first value unless a later one is smaller."""
-    return reduce(lambda best, value: np.where(value < best, value, best)[()], values)
+    return reduce(lambda best, value: where(value < best, value, best), values)
 
 
 def max(*values: Any) -> Any:
     """Python's `max`, lane by lane: the first value unless a later one is larger."""
-    return reduce(lambda best, value: np.where(value > best, value, best)[()], values)
+    return reduce(lambda best, value: where(value > best, value, best), values)
 
 
 def fmin(first: Any, second: Any) -> Any:

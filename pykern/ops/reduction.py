@@ -177,38 +177,38 @@ def _summable(x: Value) -> TensorDescriptor:
 
 
 @op
-def reduce_mean(device: DeviceDescription, x: Value, axes: Axes = None) -> Plan:
-    """The mean of floats over `axes`, or over all. Reduced axes stay, with length 1."""
-    return _reduce(device, x, axes, Reduction(operator.add, 0, _texel(described(x, FLOATS)), is_mean=True))
+def reduce_mean(device: DeviceDescription, x: Value, axis: Axes = None) -> Plan:
+    """The mean of floats over `axis`: one, several or by default all. Reduced axes stay, with length 1."""
+    return _reduce(device, x, axis, Reduction(operator.add, 0, _texel(described(x, FLOATS)), is_mean=True))
 
 
 @op
-def reduce_sum(device: DeviceDescription, x: Value, axes: Axes = None) -> Plan:
-    """The sum over `axes`, or over all. Reduced axes stay, with length 1."""
-    return _reduce(device, x, axes, Reduction(operator.add, 0, _texel(_summable(x))))
+def reduce_sum(device: DeviceDescription, x: Value, axis: Axes = None) -> Plan:
+    """The sum over `axis`: one, several or by default all. Reduced axes stay, with length 1."""
+    return _reduce(device, x, axis, Reduction(operator.add, 0, _texel(_summable(x))))
 
 
 @op
-def reduce_product(device: DeviceDescription, x: Value, axes: Axes = None) -> Plan:
-    """The product over `axes`, or over all. Reduced axes stay, with length 1."""
-    return _reduce(device, x, axes, Reduction(operator.mul, 1, _texel(_summable(x))))
+def reduce_product(device: DeviceDescription, x: Value, axis: Axes = None) -> Plan:
+    """The product over `axis`: one, several or by default all. Reduced axes stay, with length 1."""
+    return _reduce(device, x, axis, Reduction(operator.mul, 1, _texel(_summable(x))))
 
 
 @op
-def reduce_max(device: DeviceDescription, x: Value, axes: Axes = None) -> Plan:
-    """The largest over `axes`, or over all; NaN if any is. Reduced axes stay, with length 1."""
+def reduce_max(device: DeviceDescription, x: Value, axis: Axes = None) -> Plan:
+    """The largest over `axis`: one, several or by default all; NaN if any is. Reduced axes stay, with length 1."""
     src = described(x, NUMBERS)
     return _reduce(
-        device, x, axes, Reduction(larger, -math.inf if src.precision else src.element.minimum, _texel(src))
+        device, x, axis, Reduction(larger, -math.inf if src.precision else src.element.minimum, _texel(src))
     )
 
 
 @op
-def reduce_min(device: DeviceDescription, x: Value, axes: Axes = None) -> Plan:
-    """The smallest over `axes`, or over all; NaN if any is. Reduced axes stay, with length 1."""
+def reduce_min(device: DeviceDescription, x: Value, axis: Axes = None) -> Plan:
+    """The smallest over `axis`: one, several or by default all; NaN if any is. Reduced axes stay, with length 1."""
     src = described(x, NUMBERS)
     return _reduce(
-        device, x, axes, Reduction(smaller, math.inf if src.precision else src.element.maximum, _texel(src))
+        device, x, axis, Reduction(smaller, math.inf if src.precision else src.element.maximum, _texel(src))
     )
 
 

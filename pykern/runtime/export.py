@@ -103,7 +103,8 @@ class _Manifest:
         self.types: Any = signature.arguments
         per_batch = sorted({*self.usage.batch_reads, *self.usage.batch_writes})
         # The tensors whose batch the launch repeats the grid for.
-        self.batched = [position for position in per_batch if self.types[position].batched]
+        types: Any = signature.arguments
+        self.batched = [position for position in per_batch if types[position].batched]
 
     def document(self, file: str) -> dict[str, Any]:
         batch = f"args.{self.names[self.batched[0]]}.batch" if self.batched else "1"

@@ -225,12 +225,14 @@ class TunedKernel:
         return fastest(device, kernel.__name__, key, choices, prepare)
 
 
-def autotune(**options: Iterable[Any]) -> Callable[[Kernel], TunedKernel]:
+def autotune(*unnamed: Any, **options: Iterable[Any]) -> Callable[[Kernel], TunedKernel]:
     """Makes a kernel try each combination of these values, for `group` and for its `pk.Const` parameters.
 
     The first launch on a device with new shapes times them all on copies of the arguments. The fastest is
     remembered on disk.
     """
+    if unnamed:
+        raise CompileError("@pk.autotune takes named lists of values", "Write @pk.autotune(group=[64, 128]).")
     listed = {}
     for name, values in options.items():
         listed[name] = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
