@@ -31,7 +31,7 @@ _AXIS_SIZES = {"b": "batch", "y": "height", "x": "width", "z": "depth", "s": "sl
 
 
 def export(
-    kernel: Kernel,
+    kernel: Kernel | _Method,
     folder: str | os.PathLike[str],
     /,
     *values: Any,

@@ -11,7 +11,7 @@ import pytest
 import pykern as pk
 from pykern.runtime.cuda.compiler import compiled
 from tests.interop.kernels import add_position
-from tests.interop.test_cuda_device import negate, reverse
+from tests.interop.test_cuda_device import reverse
 
 ROOT = Path(__file__).parents[2]
 
@@ -67,7 +67,11 @@ def test_local_memory_beyond_48_kilobytes_is_dynamic_and_has_the_gpus_limit():
 
 
 def test_the_instruction_that_ptxas_gets_wrong_is_avoided():
-    text = ptx(negate.source("cuda", np.zeros((3, 2), np.int64), np.zeros(2, np.int16)))
+    @pk.kernel
+    def negate(out, a):
+        out[0], out[1], out[2] = -a[0], a[1] // -1, pk.int16(-pk.int64(a[2]))
+
+    text = ptx(negate.source("cuda", np.zeros(3, np.int64), np.zeros(3, np.int16)))
     assert "neg.s32" in text and "neg.s16" not in text
 
 
