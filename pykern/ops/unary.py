@@ -26,6 +26,8 @@ from pykern.ops.operands import (
 from pykern.ops.places import position
 from pykern.ops.plan import Plan, Value
 
+_LARGEST_HALF = 65504
+
 
 @pk.kernel
 def unary(src: pk.Tensor, dst: pk.Tensor, function: pk.Const) -> None:
@@ -239,6 +241,9 @@ def quantize_and_dequantize(
     low, high, step = real("min", min), real("max", max), real("scale", scale)
     if not (-math.inf < low <= high and 0 < step < math.inf):
         raise LaunchError(f"expected a finite min <= max and a positive scale, not {min}, {max} and {scale}")
+    # What fed this op has then overflowed already, and clipping would hide that.
+    if src.element.is_half and (low < -_LARGEST_HALF or high > _LARGEST_HALF):
+        raise LaunchError(f"the range from {min} to {max} does not fit in a half", "Use the precision 'f32'.")
     dst = result(device, src, src.shape)
     return single(snap_to_steps, dst, x, dst, low, high, step)
 

@@ -46,6 +46,11 @@ BAD = [
     ("relu", lambda: (tensor(), {"min": 1, "max": 0}), ["min 1", "max 0"]),
     ("relu", lambda: (tensor(), {"min": -1, "alpha": 0.5}), ["alpha 0.5", "min -1"]),
     ("quantize_and_dequantize", lambda: (tensor(), 0, 1, 0), ["positive scale"]),
+    (
+        "quantize_and_dequantize",
+        lambda: (pk.ops.cast(tensor(), precision="f16"), 0, 1e5, 1),
+        ["fit in a half"],
+    ),
     ("cast", lambda: (tensor(), np.float64), ["float64"]),
     ("cast", lambda: (tensor(),), ["dtype"]),
     ("concat", lambda: ([tensor(A), tensor(B)],), [A, B]),
