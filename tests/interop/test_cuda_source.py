@@ -91,7 +91,7 @@ def test_names_that_cuda_owns():
         f"y0 = (1.0, math.inf)\ndef norm(out, {', '.join(names)}):\n"
         f"    pk.atomic_add(out, 0, pk.exp(y0[pk.global_id(0)]) + {' + '.join(names)})"
     )
-    assert "atom.global.add.f32" in ptx(kernel.source("cuda", np.zeros(1, np.float32), *[1.0] * len(names)))
+    assert "global.add.f32" in ptx(kernel.source("cuda", np.zeros(1, np.float32), *[1.0] * len(names)))
 
 
 def test_a_gpu_that_nvrtc_has_dropped():

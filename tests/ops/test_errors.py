@@ -28,7 +28,7 @@ BAD = [
     ("gelu", lambda: (tensor(), {"approximate": "none"}), ["True or False", "'none'"]),
     ("cumsum", lambda: (tensor(), 1, {"reverse": np.ones(2)}), ["reverse"]),
     ("matmul", lambda: (tensor(), tensor(), {"transpose_b": "no"}), ["transpose_b"]),
-    ("reduce_sum", lambda: (tensor(), {"dim": 1}), ["'dim'", "x, axes"]),
+    ("reduce_sum", lambda: (tensor(), {"dim": 1}), ["'dim'", "x, axis"]),
     ("max_pool2d", lambda: (tensor(), 2, 2), ["positional", "stride"]),
     ("relu", lambda: (tensor(), {"device": "cpu"}), ["'device'"]),
     ("relu", lambda: (tensor(), {"min": np.nan}), ["min nan"]),
