@@ -11,6 +11,7 @@ from collections import namedtuple
 import numpy as np
 
 from pykern.errors import CheckError, CompileError
+from pykern.runtime.metal_emu import Emulator
 from pykern.runtime.metal_emu.function import Function, Texture
 
 MTLCommandBufferStatusCommitted, MTLCommandBufferStatusCompleted, MTLCommandBufferStatusError = 2, 4, 5
@@ -105,7 +106,7 @@ class _VariableList:
 
 class MTLBuffer:
     def __init__(self, length):
-        self._data = np.full(length, 0xFF, np.uint8)
+        self._data = Emulator().allocate(length).handle  # aligned for any vector, as Metal's are
 
     def contents(self):
         return _VariableList(self._data)
