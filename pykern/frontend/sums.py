@@ -27,10 +27,10 @@ from pykern.ir.nodes import (
     Variable,
     While,
 )
+from pykern.ir.operations import ADDITIONS
 
 Holder = Variable | Buffer
 Definitions = dict[Any, list[Definition]]
-_ADDITIONS = ("add", "sub", "fma", "dot")
 
 
 def narrow_sums(tracer: Tracer) -> set[Any]:
@@ -137,7 +137,7 @@ def _inputs(value: Expression, added: bool) -> Iterator[tuple[Expression, bool]]
         yield value, added
         return
     for operand in value.operands:
-        yield from _inputs(operand, added or (isinstance(value, Operation) and value.name in _ADDITIONS))
+        yield from _inputs(operand, added or (isinstance(value, Operation) and value.name in ADDITIONS))
 
 
 def _flows(body: Block) -> dict[Any, list[tuple[Holder, bool]]]:

@@ -134,6 +134,8 @@ OPERATIONS: dict[str, Row] = {
     **{name: Row(1, "same", "f", _precise(function)) for name, function in _FLOAT_FUNCTIONS.items()},
 }
 
+# The operations that sum: they make a carried half an accumulator, and are done at its width.
+ADDITIONS = frozenset({"add", "sub", "fma", "dot"})
 LAZY = frozenset({"select", "logical_and", "logical_or"})
 
 

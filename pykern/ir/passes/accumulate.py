@@ -17,11 +17,9 @@ from pykern.ir.nodes import (
     Swizzle,
     Variable,
 )
+from pykern.ir.operations import ADDITIONS
 from pykern.ir.precision import Precision
 from pykern.ir.types import float32
-
-# The operands of each operation that are terms of a sum.
-_SUMS = ("add", "sub", "fma", "dot")
 
 
 def widen_sums(kernel: Kernel) -> None:
@@ -46,7 +44,7 @@ class _Widener(walk.Rewriter):
     def expression(self, expression: Expression) -> Expression:
         if (
             isinstance(expression, Operation)
-            and expression.name in _SUMS
+            and expression.name in ADDITIONS
             and expression.type.scalar is float32
         ):
             return walk.with_operands(expression, tuple(map(self._term, expression.operands)))
@@ -59,7 +57,7 @@ class _Widener(walk.Rewriter):
             return self._wide(value.operands[0]) if value.operands[0].type.is_half else value
         return (
             value
-            if value.name in _SUMS
+            if value.name in ADDITIONS
             else walk.with_operands(value, tuple(map(self._term, value.operands)))
         )
 
