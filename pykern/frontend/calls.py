@@ -27,6 +27,7 @@ from pykern.frontend.values import (
     imported,
     is_literal,
     known,
+    leaves,
     map_expressions,
 )
 from pykern.ir.nodes import Expression, Leave, Region, Variable
@@ -174,14 +175,14 @@ def _call(tracer: Tracer, node: ast.Call) -> Value:
 
     callee, *arguments = tracer.in_order(operands())
     keywords: dict[str, Value] = {}
-    for keyword in reversed(node.keywords):
-        value = arguments.pop()
+    count = len(arguments) - len(node.keywords)
+    for keyword, value in zip(node.keywords, arguments[count:]):
         if keyword.arg is None and not isinstance(value, dict):
             raise CompileError(f"** needs a dict, not {describe(value)}")
         keywords |= (
             {keyword.arg: value} if keyword.arg else {key: imported(item) for key, item in value.items()}
         )
-    return call(tracer, callee, arguments, keywords)
+    return call(tracer, callee, arguments[:count], keywords)
 
 
 def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
@@ -213,6 +214,8 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
             is_literal(item) and item > _MAX_COUNTED for item in operands
         ):
             raise CompileError(f"{callee.__name__} takes at most {_MAX_COUNTED} here", "Compute it outside.")
+        if any(isinstance(leaf, Expression) for leaf in leaves(callee.__self__)):
+            raise CompileError(f"{callee.__name__} needs a tuple of literals", "Compare its items with ==.")
         result = _run_in_python(callee, list(operands), {})
         return tuple(result) if callee.__name__ in ("keys", "values", "items") else imported(result)
     if is_key and callee in STAND_INS:

@@ -20,6 +20,7 @@ from pykern.frontend.values import (
     Table,
     Value,
     describe,
+    identical,
     imported,
     is_literal,
     is_number,
@@ -258,7 +259,9 @@ def _compare(tracer: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Valu
         run_time = isinstance(left, Expression) or isinstance(right, Expression)
         if run_time and is_number(left) and is_number(right):
             raise CompileError("'is' does not apply to run-time numbers", "Use ==.")
-        if isinstance(left, Special) and isinstance(right, Special):
+        # A list or a constant array is copied as it is read, so equal ones may have been the same.
+        are_copies = isinstance(left, tuple) and left is not right and identical(left, right)
+        if are_copies or (isinstance(left, Special) and isinstance(right, Special)):
             raise CompileError(f"'is' does not apply to {describe(left)}", "Pass a pk.Const flag.")
         return (left is right) == isinstance(kind, ast.Is)
     if isinstance(kind, ast.In | ast.NotIn):

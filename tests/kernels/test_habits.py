@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+import pytest
 
 import pykern as pk
 
@@ -63,3 +64,49 @@ def test_float_functions(matches_python):
         out[i, 4], out[i, 5] = math.isclose(x, 2.3, rel_tol=0.1), math.isclose(x, math.inf)
 
     matches_python(real, np.float32([0, 2.25, -3.5, math.inf]), columns=6, dtype=np.float32, rtol=1e-6)
+
+
+def digits(**named):
+    number = 0
+    for digit in named.values():
+        number = 10 * number + digit
+    return number
+
+
+MODES, TENS = {"relu6": 6, "relu1": 1}, {"b": 2, "c": 3}
+
+
+def test_keywords_keep_their_order(matches_python):
+    @pk.kernel
+    def ordered(out, a):
+        i = pk.global_id(0)
+        out[i, 0], out[i, 1] = digits(x=1, y=a[i], z=3), digits(a=a[i], **TENS, d=4)
+
+    matches_python(ordered, np.int32([5, 7]), columns=2)
+
+
+def test_an_f_string_of_constants_is_a_string(matches_python):
+    @pk.kernel
+    def named(out, a, top: pk.Const, empty: pk.Const):
+        name = f"relu{top}"
+        out[0, 0], out[0, 1], out[0, 2], out[0, 3] = MODES[name], name == "relu6", len(name), name in MODES
+        out[0, 4], out[0, 5] = bool(f"{empty}"), len(f"{name!r}")
+
+    matches_python(named, np.zeros(1), 6, "", columns=6)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "(n, 1).count(5)",
+        "(n, 5).index(5)",
+        "f'{n}' == '5'",
+        "len(f'{n}')",
+        "LIST is LIST",
+        "TABLE is not TABLE",
+    ],
+)
+def test_what_python_would_answer_otherwise_is_refused(expression):
+    kernel = pk.from_source(f"LIST, TABLE = [1, 2], np.ones(2)\ndef ask(out, n):\n    out[0] = {expression}")
+    with pytest.raises(pk.CompileError):
+        kernel.source("ir", np.zeros(1), 5)
