@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import dis
 import hashlib
+import itertools
 import linecache
 import textwrap
 import warnings
@@ -51,6 +52,16 @@ def definition_of(function: FunctionType) -> Definition:
             return definition
         # The lines may be those of an earlier version of a module that was since reloaded.
         linecache.checkcache(code.co_filename)
+    # cloudpickle drops the name of a function's file. The file may be here, or have come with a kernel.
+    module = linecache.getlines(str(function.__globals__.get("__file__")))
+    for lines in (module, *itertools.chain(*_versions.values())):
+        if definition := _find(code, "".join(lines)):
+            return definition
+    if code.co_filename == "<dynamic-code>":
+        raise CompileError(
+            f"{function.__name__!r} was pickled without its source",
+            "Define it in the file or the cell of a kernel that is sent too, or in a module that can be imported.",
+        )
     if not text:
         raise CompileError(
             f"the source of {function.__name__!r} is not available (it comes from {code.co_filename})",

@@ -51,6 +51,43 @@ def test_a_scripts_kernel_runs_where_its_file_is_missing_or_differs(tmp_path, de
         assert kernel.group == (2, 1, 1)
 
 
+TASKS = """
+import sys, cloudpickle, numpy as np, pykern as pk
+
+@pk.kernel
+def apply(out, function: pk.Const):
+    out[0] += function(1)
+
+class Filler:
+    def amount(self):
+        return 20
+
+    @pk.kernel
+    def fill(self, out):
+        out[0] += self.amount()
+
+def task(out, filler=Filler()):
+    @pk.kernel
+    def inner(out):
+        out[0] += 300
+
+    apply[1](out, lambda value: value + 2)
+    filler.fill[1](out)
+    inner[1](out)
+
+sys.stdout.buffer.write(cloudpickle.dumps(task))
+"""
+
+
+def test_functions_that_travel_beside_a_kernel_find_their_source(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(TASKS)
+    sent = subprocess.check_output([sys.executable, script], env=os.environ | {"PYTHONPATH": str(ROOT)})
+    script.unlink()
+    pickle.loads(sent)(out := np.zeros(1, np.int32))
+    assert out == 323
+
+
 def test_an_importable_kernel_travels_by_name():
     assert pickle.loads(pickle.dumps(softmax_by_item)) is softmax_by_item
 
