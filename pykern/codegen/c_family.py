@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pykern.codegen import Emitted, scopes, tile_instructions
+from pykern.codegen import Emitted, printf, scopes, tile_instructions
 from pykern.codegen.names import Namer
 from pykern.ir import build, functions, nodes, walk
 from pykern.ir.device import DeviceDescription
 from pykern.ir.nodes import Block, Buffer, Expression, Kernel, Operation, Variable
 from pykern.ir.tile_nodes import MATRIX_STATEMENTS
-from pykern.ir.types import Type, float32, int32, uint32
+from pykern.ir.types import Type, int32, uint32
 
 # C's precedence, tightest last.
 CHOICE, EITHER, BOTH, BITS, COMPARISON, SHIFT, SUM, PRODUCT, PREFIX, ATOM = range(10)
@@ -287,26 +287,11 @@ class Printer(ABC):
             self.names[loop.target] = outer
 
     def _print(self, statement: nodes.Print) -> str:
-        pattern, arguments = statement.texts[0].replace("%", "%%"), []
-        for value, text in zip(statement.operands, statement.texts[1:]):
-            fields = []
-            for lane in build.lanes_of(value):
-                type = lane.type
-                if type.is_bool:
-                    fields.append("%d")
-                    arguments.append(self.code(build.cast(lane, int32)))
-                elif type.is_float:
-                    fields.append("%g")
-                    arguments.append(self.code(build.cast(lane, float32) if type.is_half else lane))
-                else:
-                    fields.append(
-                        "%" + self.long_suffix.lower() * (type.bits == 64) + "du"[not type.is_signed]
-                    )
-                    arguments.append(self.code(lane))
-            pattern += (f"({', '.join(fields)})" if fields[1:] else fields[0]) + text.replace("%", "%%")
+        pattern, scalars = printf.arguments(statement, self.long_suffix.lower())
+        arguments = map(self.code, scalars)
         # Anything that C would read as other than text is escaped, a question mark's trigraphs included.
         unsafe = rb'[^ -~]|["\\?]'
-        escaped = re.sub(unsafe, lambda found: b"\\%03o" % found[0][0], pattern.encode(errors="replace"))
+        escaped = re.sub(unsafe, lambda found: b"\\%03o" % found[0][0], pattern)
         return call("printf", '"' + escaped.decode().replace("\\012", "\\n") + '"', *arguments).code
 
     # Expressions.

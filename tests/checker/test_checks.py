@@ -358,12 +358,23 @@ def test_infinities_that_are_not_overflow_do_not_warn():
     assert a.tolist() == [np.inf, np.inf, 2.5]
 
 
-def test_print_on_opencl_keeps_text_as_text(capfd):
-    @pk.kernel
-    def chatty(a):
-        if pk.global_id(0) == 1:
-            print('100% "sure" \\n', a[1], f"of {len(a)}")
+@pytest.mark.parametrize("device", ["cpu", "opencl"])
+def test_print_in_compiled_code(device, capfd):
+    @pk.kernel(group=8)
+    def chatty(counter, small, halves):
+        i = pk.global_id(0)
+        total = pk.group_sum(i)
+        for trip in range(i % 3):
+            if pk.atomic_add(counter, 0, 1) >= 0 and i < 12:
+                print(i, trip, f"of {total}", small[i], -(2**40) * i, halves[0:2], i / 4, ("s",), flush=True)
 
-    chatty[3](np.array([4, -5, 6], np.int32), device="opencl")
-    pk.device("opencl").synchronize()
-    assert capfd.readouterr().out == '100% "sure" \\n -5 of 3\n'
+    chatty[16](
+        np.zeros(1, np.int32), np.arange(240, 256).astype(np.uint8), np.float16([0.5, -2]), device=device
+    )
+    pk.device(device).synchronize()
+    expected = [
+        f"{i} {trip} of {28 if i < 8 else 92} {240 + i} {-(2**40) * i} (0.5, -2) {i / 4:g} ('s',)"
+        for i in range(12)
+        for trip in range(i % 3)
+    ]
+    assert sorted(capfd.readouterr().out.splitlines()) == sorted(expected)

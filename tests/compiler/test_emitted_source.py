@@ -60,5 +60,5 @@ def test_text_stays_text(device, capfd):
     speak[1](out)
     device.synchronize()
     assert out[0] == 1
-    if device.name in ("interpret", "opencl"):
+    if device.name in ("interpret", "cpu", "opencl"):
         assert capfd.readouterr().out == '"); 100%s ??/ \\ é 7\n'

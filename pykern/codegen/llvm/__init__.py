@@ -6,6 +6,7 @@ work items in a unit along x, and a rough count of the operations in a work item
 
 from __future__ import annotations
 
+import os
 from importlib import resources
 
 from pykern.codegen import Emitted
@@ -15,7 +16,7 @@ from pykern.codegen.llvm.frame import Frame
 from pykern.codegen.llvm.phases import synchronises
 from pykern.ir import walk
 from pykern.ir.device import DeviceDescription, Target
-from pykern.ir.nodes import Block, Constant, For, ImageWrite, Kernel, Load, Operation, Store, While
+from pykern.ir.nodes import Block, Constant, For, ImageWrite, Kernel, Load, Operation, Print, Store, While
 
 ENTRY_POINT = "kernel"
 # What a loop of unknown length is taken to run.
@@ -24,7 +25,9 @@ _FEW_NODES = 150
 
 
 def target(device: DeviceDescription) -> Target:
-    return Target(device, keeps_collectives=True, missing=frozenset({"erf", "expm1", "log1p"}))
+    missing = frozenset({"erf", "expm1", "log1p"})
+    # Windows' C library has printf only as an inline function.
+    return Target(device, keeps_collectives=True, missing=missing, can_print=os.name != "nt")
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:
@@ -51,6 +54,8 @@ def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:
 
 def _gang_width(kernel: Kernel, device: DeviceDescription) -> int:
     """As many work items as fill a vector register with the kernel's usual type."""
+    if any(isinstance(each, Print) for each in walk.statements(kernel.body)):
+        return 1  # a gang may run its items again, or under a mask
     features = device.extensions if device.api == "cpu" else {"avx2"}
     lanes = 16 if "avx512f" in features else 8 if "avx2" in features else 4
     work = [part.type for part in walk.expressions(kernel.body) if isinstance(part, Operation | Load)]

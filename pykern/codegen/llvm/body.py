@@ -9,9 +9,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
+from pykern.codegen import printf
 from pykern.codegen.llvm import arithmetic, linear, maths
 from pykern.codegen.llvm.access import Access
-from pykern.codegen.llvm.builder import UNROLL_IF_CONSTANT, BasicBlock, literal, phi_text
+from pykern.codegen.llvm.builder import UNROLL_IF_CONSTANT, BasicBlock, literal, phi_text, spell
 from pykern.codegen.llvm.gang import Gang, Value, common_shape, constant, portable_shape, varying
 from pykern.codegen.llvm.structure import Liveness
 from pykern.ir import build, walk
@@ -27,6 +28,7 @@ from pykern.ir.nodes import (
     If,
     Load,
     Operation,
+    Print,
     Statement,
     Store,
     Swizzle,
@@ -35,7 +37,7 @@ from pykern.ir.nodes import (
     WorkItem,
 )
 from pykern.ir.operations import LAZY
-from pykern.ir.types import bool_
+from pykern.ir.types import bool_, float64
 
 if TYPE_CHECKING:
     from pykern.codegen.llvm.frame import Frame
@@ -172,6 +174,8 @@ class Body:
             self._if(statement)
         elif isinstance(statement, While):
             self._loop(statement)
+        elif isinstance(statement, Print):
+            self._print(statement)
         else:
             assert isinstance(statement, Store | Atomic), statement
             index, *values = map(self.evaluate, statement.operands)
@@ -187,6 +191,16 @@ class Body:
             else:
                 for lane, place in enumerate(places):
                     place.store(self.gang.swizzle(values[0], (lane,)))
+
+    def _print(self, statement: Print) -> None:
+        builder, (pattern, scalars) = self.builder, printf.arguments(statement, "ll")
+        passed = [f"ptr {self.frame.string(pattern)}"]
+        for scalar in scalars:
+            value = self.evaluate(build.cast(scalar, float64) if scalar.type.is_float else scalar)
+            passed.append(f"{spell(value.type)} {value.text}")
+        builder.declarations["declare i32 @printf(ptr, ...)"] = None
+        builder.fresh(f"call i32 (ptr, ...) @printf({', '.join(passed)})")
+        builder.fresh(builder.call("i32", "fflush", ("ptr", "null")))
 
     def _note_effects(self, block: Block) -> None:
         """Items can run again after a store, as long as the kernel never reads that buffer."""

@@ -157,6 +157,12 @@ class Frame:
             return self._addresses[buffer]
         return self.allocate(buffer, buffer.length * buffer.element.size)
 
+    def string(self, text: bytes) -> str:
+        """The address of `text` as C holds it."""
+        name, escaped = f"@text{len(self.tables)}", "".join(f"\\{byte:02X}" for byte in text)
+        self.tables.append(f'{name} = private constant [{len(text) + 1} x i8] c"{escaped}\\00"')
+        return name
+
     def allocate(self, key: Hashable, nbytes: int) -> str:
         """Working memory for one thread: the same for the same `key`."""
         if key not in self._addresses:
