@@ -92,8 +92,10 @@ class Kernel:
         )
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        is_method = instance is not None and self.function.__code__.co_varnames[:1] == ("self",)
-        return _Method(self, instance) if is_method else self
+        return _Method(self, instance) if self._binds(instance) else self
+
+    def _binds(self, instance: Any) -> bool:
+        return instance is not None and self.function.__code__.co_varnames[:1] == ("self",)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         from pykern.runtime.pickling import reduced
@@ -196,7 +198,11 @@ class Kernel:
         count = -1 if any(parameter.keyword_only for parameter in self.parameters) else len(keys)
         lines = [
             f"({values}) = match(values, keywords) if keywords or len(values) != {count} else values",
-            f"key = (grid, group, precision, device, {', '.join(keys)})",
+            f"try: key = (grid, group, precision, device, {', '.join(keys)})",
+            # Some of PyTorch's tensors have no shape, and borrowing them says so clearly.
+            "except RuntimeError:",
+            f"    adopt(({values}), device)",
+            "    raise",
             "try: candidates = prepared[key]",
             "except (KeyError, TypeError): candidates = ()",
             "for replay in candidates:",
@@ -208,6 +214,7 @@ class Kernel:
             "Array": Array,
             "constant_key": constant_key,
             "key_makers": foreign.KEY_MAKERS,
+            "adopt": functools.partial(foreign.adopt, self.parameters),
         }
         scope |= {"match": self.match, "prepared": self._prepared, "first_launch": self._first_launch}
         parameters = ["grid", "/", "*values", *(f"{option}=None" for option in _OPTIONS), "**keywords"]

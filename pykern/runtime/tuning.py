@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import itertools
 import math
 import re
@@ -15,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from pykern.errors import CompileError, LaunchError
-from pykern.frontend.dependencies import constant_key
+from pykern.frontend.dependencies import Dependencies, constant_key
 from pykern.language.types import Const
 from pykern.runtime import arguments, cache, foreign, memory, storage
 from pykern.runtime.driver import Device
@@ -113,6 +112,8 @@ def measure(device: Device, trial: Trial, give_up: float = math.inf) -> float:
 class TunedKernel:
     """Launch it as a kernel, leaving out what is tuned. The grid may be a function of the choice, a dict."""
 
+    __iter__ = None
+
     def __init__(self, kernel: Kernel, options: dict[str, list[Any]]) -> None:
         if not isinstance(kernel, Kernel):
             raise CompileError("@pk.autotune takes a kernel", "Put it above @pk.kernel.")
@@ -128,12 +129,15 @@ class TunedKernel:
         self._lock = threading.Lock()
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
-        def launch(*values: Any, **keywords: Any) -> None:
-            choice = self.choice(grid, *values, **keywords)
-            sizes = _grid_for(grid, self._stated(values, keywords) | choice)
-            self.kernel[sizes](*values, **keywords | choice)
+        return functools.partial(self._launch, grid)
 
-        return launch
+    def _launch(self, grid: Any, /, *values: Any, **keywords: Any) -> None:
+        choice = self.choice(grid, *values, **keywords)
+        sizes = _grid_for(grid, self._stated(values, keywords) | choice)
+        self.kernel[sizes](*values, **keywords | choice)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return _TunedMethod(self, instance) if self.kernel._binds(instance) else self
 
     def __call__(self, *values: Any, **keywords: Any) -> None:
         self.kernel()
@@ -215,7 +219,7 @@ class TunedKernel:
         ]
         grids = [grid_of(choice) for choice in choices]
         key = (
-            inspect.getsource(kernel.function),
+            Dependencies(kernel.roots).root_key,
             shapes,
             grids,
             launch["group"],
@@ -223,6 +227,22 @@ class TunedKernel:
             _summary(choices, True),
         )
         return fastest(device, kernel.__name__, key, choices, prepare)
+
+
+class _TunedMethod:
+    """A tuned kernel that was defined in a class, with its `self`."""
+
+    def __init__(self, tuned: TunedKernel, instance: Any) -> None:
+        self._tuned, self._instance, self.kernel = tuned, instance, tuned.kernel.__get__(instance)
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        return functools.partial(self._tuned[grid], self._instance)
+
+    def __call__(self, *values: Any, **keywords: Any) -> None:
+        self.kernel()
+
+    def choice(self, grid: Any, /, *values: Any, **keywords: Any) -> dict[str, Any]:
+        return self._tuned.choice(grid, self._instance, *values, **keywords)
 
 
 def autotune(*unnamed: Any, **options: Iterable[Any]) -> Callable[[Kernel], TunedKernel]:

@@ -112,7 +112,7 @@ def test_methods_and_tuned_kernels():
     pickle.loads(pickle.dumps(Filler.fill))[1](None, out, device="cpu")
     assert out == 7
     tuned = pk.autotune(group=[1, 2])(pk.from_source("def increment(out):\n    out[pk.global_id(0)] += 1"))
-    pickle.loads(pickle.dumps(tuned))[1](out, device="cpu")
+    pickle.loads(pickle.dumps(tuned[1]))(out, device="cpu")
     assert out == 8
 
 

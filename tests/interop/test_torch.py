@@ -96,6 +96,7 @@ def test_gradients_are_refused_only_where_autograd_is_recording(torch, place):
         scale[6, 4](weights, dst)
 
 
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
 def test_refusals(torch, place):
     data = torch.ones(4, 6, device=place)
     # A launch that is already prepared must not take these for their like.
@@ -105,6 +106,8 @@ def test_refusals(torch, place):
         (data.bfloat16(), data, "cannot take the dtype torch.bfloat16"),
         (data.to("meta"), data, "is on meta"),
         (data.to_sparse(), data, "'src' cannot be passed"),
+        (torch.nested.as_nested_tensor(data), data, "'src' cannot be passed"),
+        (torch.nn.UninitializedBuffer(device=place), data, "'src' cannot be passed"),
         (torch.complex(data, data).conj().imag, data, "resolve_neg"),
         (data, torch.ones(6, device=place).expand(4, 6), "elements overlap"),
     ]:

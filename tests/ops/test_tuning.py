@@ -1,3 +1,5 @@
+import runpy
+
 import numpy as np
 import pytest
 
@@ -160,3 +162,30 @@ def test_an_op_with_nothing_to_choose(trials):
     x = pk.tensor(np.full((1, 1, 4), -1.0), device="interpret")
     assert pk.ops.abs.tune(x.device, Value(x.descriptor)) is None
     assert (pk.ops.abs(x, tune=True).numpy() == 1).all()
+
+
+def test_a_method_is_tuned(trials):
+    class Filler:
+        value = 3
+
+        @pk.autotune(group=[1, 2])
+        @pk.kernel
+        def fill(self, out):
+            out[pk.global_id(0)] += self.value
+
+    fill, out = Filler().fill, np.zeros(4)
+    fill[4](out, device="cpu")
+    fill.kernel[4](out, device="cpu")
+    assert (out == 6).all() and fill.choice(4, out, device="cpu")["group"] in (1, 2) and len(trials) == 2
+
+
+def test_tuning_needs_no_more_source_than_a_launch(trials, tmp_path):
+    text = "import pykern as pk\n@pk.autotune(group=[1, 2])\n@pk.kernel\ndef fill(a):\n    a[0] = 1\n"
+    (file := tmp_path / "gone.py").write_text(text)
+    fill, out, names = runpy.run_path(str(file))["fill"], np.zeros(1), {}
+    file.unlink()
+    fill[1](out, device="cpu")
+    assert out == 1
+    exec(text.replace("= 1", "= 2"), names)
+    with pytest.raises(pk.CompileError, match="from_source"):
+        names["fill"][1](out, device="cpu")
