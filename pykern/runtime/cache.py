@@ -106,7 +106,7 @@ def entries() -> list[Entry]:
     """What the cache holds, most recently used first."""
     found = []
     for path in folder().glob("*"):
-        if _ENTRY_NAME.match(path.name):
+        if _ENTRY_NAME.fullmatch(path.name):
             # Another process may have just dropped it.
             with contextlib.suppress(FileNotFoundError):
                 status = path.stat()
@@ -140,8 +140,14 @@ def remember(name: str, produce: Callable[[], bytes]) -> bytes:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Leaves `path` either as it was or holding all of `data`."""
+    """Leaves the file either as it was or holding all of `data`. Its permissions and links to it stay."""
+    if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
+        path.write_bytes(data)
+        return
+    path = Path(os.path.realpath(path))
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=_PARTIAL_PREFIX) as scratch:
         partial = Path(scratch, "data")
         partial.write_bytes(data)
+        with contextlib.suppress(OSError):
+            shutil.copymode(path, partial)
         partial.replace(path)

@@ -63,10 +63,10 @@ def test_the_command_shows_and_clears_only_its_own_files(folder, capsys):
     assert "entries  0" in capsys.readouterr().out
     for number in range(3):
         cache.write(cache.key(number), bytes(100_000))
-    (folder / "notes.txt").write_text("mine")
+    (mine := folder / f"{cache.key('mine')}.txt").write_text("mine")
 
     assert cli.main(["cache"]) == 0
     assert capsys.readouterr().out == f"folder   {folder}\nentries  3\nsize     0.3 MB of at most 1 MB\n"
     assert cli.main(["cache", "--clear"]) == 0
     assert "entries  0" in capsys.readouterr().out
-    assert [path.name for path in folder.iterdir()] == ["notes.txt"]
+    assert list(folder.iterdir()) == [mine]

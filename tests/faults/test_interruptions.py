@@ -116,6 +116,20 @@ def test_a_failed_save_keeps_the_old_model(tmp_path, fatal):
         assert {entry.name for entry in tmp_path.iterdir()} <= {"model.pkm", "cache"}
 
 
+def test_saving_keeps_links_permissions_and_pipes(tmp_path):
+    graph = pk.Graph()
+    model = graph.compile([pk.ops.relu(graph.input((1, 1, 4)))], "interpret")
+    private, link, pipe = (tmp_path / name for name in ("private", "link", "pipe"))
+    private.touch(0o600)
+    link.symlink_to(private)
+    model.save(link)
+    assert link.is_symlink() and private.stat().st_mode & 0o777 == 0o600
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        model.save(pipe)
+        assert reader.read() == private.read_bytes() != b""
+
+
 def test_device_memory_exhausted(device, monkeypatch):
     if device.description.is_gpu:
         pytest.skip("a limit on the process does not reach a GPU's memory")
