@@ -8,22 +8,24 @@ pykern emit kernels.py center "tensor((64, 48, 10))" "tensor((64, 48, 10))" 2.0 
 from __future__ import annotations
 
 import argparse
+import itertools
 import runpy
 import sys
+import traceback
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import pykern
-from pykern.errors import CompileError, LaunchError
+from pykern.errors import CompileError, Error, LaunchError, Span
 from pykern.runtime.export import SUFFIXES, export
 from pykern.runtime.kernel import Kernel
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="a Python file, which is run as on import")
-    parser.add_argument("kernel", help="the kernel's name in that file")
+    parser.add_argument("kernel", help="the kernel's name in that file, such as blur or tuned.kernel")
     parser.add_argument("arguments", nargs="*", metavar="argument", help="one for each parameter")
     parser.add_argument("-o", "--output", type=Path, default=Path(), help="the folder (default: this one)")
     parser.add_argument("--device", help='a GPU, such as "Adreno 640", "Mali-G78" or "Apple A14"')
@@ -33,31 +35,42 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> None:
-    # As when Python runs a script, the file's neighbours can be imported.
-    sys.path.insert(0, str(arguments.file.resolve().parent))
+    file, search_path = arguments.file.resolve(), sys.path.copy()
+    packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").exists(), file.parents))
+    # The file's neighbours can be imported, as a script's can, and so can its package.
+    sys.path[:0] = [str(file.parent), str(file.parents[len(packages)])]
     try:
-        names = _run(arguments.file)
+        names = _run(arguments.file, [folder.name for folder in reversed(packages)])
+        if arguments.kernel.partition(".")[0] not in names:
+            kernels = [name for name, value in names.items() if isinstance(value, Kernel)]
+            raise LaunchError(
+                f"{arguments.file} does not define {arguments.kernel!r}",
+                f"Its kernels: {', '.join(kernels) or 'none'}.",
+            )
+        kernel = _evaluate(arguments.kernel, names) if "." in arguments.kernel else names[arguments.kernel]
         values = [_evaluate(text, names) for text in arguments.arguments]
     finally:
-        sys.path.remove(str(arguments.file.resolve().parent))
-    kernels = [name for name, value in names.items() if isinstance(value, Kernel)]
-    if arguments.kernel not in names:
-        raise LaunchError(
-            f"{arguments.file} does not define {arguments.kernel!r}",
-            f"Its kernels: {', '.join(kernels) or 'none'}.",
-        )
+        sys.path[:] = search_path
     options = {name: getattr(arguments, name) for name in ("device", "language", "precision", "group")}
-    for path in export(names[arguments.kernel], arguments.output, *values, **options):
+    for path in export(kernel, arguments.output, *values, **options):
         print(path)
 
 
-def _run(file: Path) -> dict[str, Any]:
+def _run(file: Path, package: list[str]) -> dict[str, Any]:
     try:
-        return runpy.run_path(str(file))
-    except (SyntaxError, ValueError) as error:
-        is_encoding = any(word in str(error) for word in ("null bytes", "decode"))
-        remedy = "Save it as UTF-8." if is_encoding else None
-        raise CompileError(f"Python cannot run {file}: {error}", remedy) from None
+        return runpy.run_path(str(file), run_name=".".join([*package, "<run_path>"]))
+    except Error:
+        raise
+    except (Exception, SystemExit) as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)
+        ]
+        is_encoding = not lines and any(word in str(error) for word in ("null bytes", "decode"))
+        raise CompileError(
+            f"Python cannot run {file}: {type(error).__name__}: {error}",
+            "Save it as UTF-8." if is_encoding else None,
+            Span(str(file), lines[-1] or 1, 0) if lines else None,
+        ) from None
 
 
 def _array(shape: Any, dtype: Any = "float32") -> np.ndarray:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -34,7 +35,7 @@ def _read_array(path: Path) -> np.ndarray:
     try:
         # Mapped, so that a header which claims more than the file holds allocates nothing.
         return np.lib.format.open_memmap(path, "r")
-    except ValueError as error:
+    except (ValueError, SyntaxError, TypeError, OverflowError, TokenError) as error:
         raise pk.LaunchError(f"{path} is not a .npy file of numbers: {error}") from None
 
 

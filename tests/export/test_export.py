@@ -123,6 +123,25 @@ def test_the_command_names_what_is_wrong(tmp_path, monkeypatch, capsys, words, m
     assert contents(tmp_path) == {}
 
 
+@pytest.mark.parametrize("line", ["import no_such_module", "raise SystemExit(0)", "int('one')"])
+def test_the_command_points_at_a_line_that_fails(tmp_path, capsys, line):
+    (tmp_path / "broken.py").write_text(f"pass\n{line}\n")
+    assert cli.main(["emit", str(tmp_path / "broken.py"), "kernel"]) == 1
+    assert "broken.py:2: Python cannot run" in capsys.readouterr().err
+
+
+def test_the_command_takes_a_tuned_kernel_in_a_package(tmp_path):
+    (package := tmp_path / "filters_of_a_user").mkdir()
+    (package / "__init__.py").write_text("GAIN = 1234\nfrom .blur import fill")
+    (package / "blur.py").write_text(
+        "import pykern as pk\nfrom . import GAIN\n@pk.autotune(step=[1, 2])\n@pk.kernel\n"
+        "def fill(a, step: pk.Const):\n    a[0] = GAIN * step\n"
+    )
+    words = [str(package / "blur.py"), "fill.kernel", "array(4)", "2", "-o", str(tmp_path)]
+    assert cli.main(["emit", *words]) == 0
+    assert "2468" in (tmp_path / "fill.cl").read_text()
+
+
 @pytest.mark.parametrize("language", ["opencl", "msl", "llvm", "ir"])
 def test_a_notebook_shows_source_highlighted(language):
     from IPython.core.formatters import DisplayFormatter

@@ -44,7 +44,9 @@ def test_profile(model, capsys):
 
 def test_errors_are_one_message(model, tmp_path, capsys):
     np.save(tmp_path / "x.npy", noise(5, 3))
+    (tmp_path / "bad.npy").write_bytes((tmp_path / "x.npy").read_bytes().replace(b"3), }", b"((,  "))
     for arguments, message in (
+        ([model, str(tmp_path / "bad.npy")], "not a .npy file"),
         ([str(tmp_path / "absent.tflite")], "No such file"),
         ([model, model], "not a .npy file"),
         ([model, str(tmp_path / "absent.npy")], "No such file"),
