@@ -49,7 +49,7 @@ def _define(name: str, type: Type) -> Function:
     return Function(body.__name__.lstrip("_") + suffix, parameters, bindings, body(let, *parameters))
 
 
-def _polynomial(variable: Expression, coefficients: Sequence[float]) -> Expression:
+def polynomial(variable: Expression, coefficients: Sequence[float]) -> Expression:
     total: Expression = build.constant(coefficients[-1], variable.type)
     for coefficient in coefficients[-2::-1]:
         total = apply("add", apply("mul", total, variable), coefficient)
@@ -159,7 +159,7 @@ def _range_length(let: Let, start: Expression, stop: Expression, step: Expressio
 
 
 def _exp_minus_one(let: Let, x: Expression) -> Expression:
-    series = apply("mul", x, _polynomial(x, [1 / math.factorial(power + 1) for power in range(8)]))
+    series = apply("mul", x, polynomial(x, [1 / math.factorial(power + 1) for power in range(8)]))
     return choose(apply("lt", apply("abs", x), 0.5), series, apply("sub", apply("exp", x), 1))
 
 
@@ -180,14 +180,14 @@ def _safe_tanh(let: Let, x: Expression) -> Expression:
 def _complementary_erf(let: Let, x: Expression) -> Expression:
     size = let("size", apply("abs", x))
     t = let("t", apply("div", 2, apply("add", size, 2)))
-    scaled = apply("mul", t, _polynomial(let("centred", apply("sub", t, 0.5)), _SCALED_ERFC))
+    scaled = apply("mul", t, polynomial(let("centred", apply("sub", t, 0.5)), _SCALED_ERFC))
     tail = let("tail", apply("mul", scaled, apply("exp", apply("neg", apply("mul", size, size)))))
     return choose(apply("lt", x, 0), apply("sub", 2, tail), tail)
 
 
 def _error_function(let: Let, x: Expression) -> Expression:
     terms = [2 / math.sqrt(math.pi) * (-1) ** n / (math.factorial(n) * (2 * n + 1)) for n in range(9)]
-    series = apply("mul", x, _polynomial(let("square", apply("mul", x, x)), terms))
+    series = apply("mul", x, polynomial(let("square", apply("mul", x, x)), terms))
     far = apply("copysign", apply("sub", 1, call("erfc", apply("abs", x))), x)
     return choose(apply("lt", apply("abs", x), 0.8), series, far)
 

@@ -268,10 +268,6 @@ class Atomic(Definition):
     name: str
     buffer: Buffer
 
-    @property
-    def value_count(self) -> int:
-        return 2 if self.name == "cas" else 1
-
 
 @dataclass(eq=False, slots=True)
 class Collective(Definition):

@@ -43,6 +43,11 @@ class ImageFormat(NamedTuple):
     scalar: Type
     channels: int = 4
 
+    @property
+    def nbytes(self) -> int:
+        """With no padding after the rows."""
+        return math.prod(self.extent) * self.channels * self.scalar.size
+
 
 class Code(NamedTuple):
     """A compiled kernel, ready for its driver."""

@@ -38,9 +38,6 @@ class Expressions:
     def any_type(self):
         return self.pick(*self.scalars, *self.vectors, "bool")
 
-    def integer_type(self):
-        return self.pick(*(type for type in self.scalars if type in LIMITS))
-
     def float_type(self):
         return self.pick(*(type for type in self.scalars if type in FLOATS))
 

@@ -11,6 +11,7 @@ from functools import cache
 
 from pykern.ir import build
 from pykern.ir.build import Operand, apply, bitcast
+from pykern.ir.functions import polynomial
 from pykern.ir.nodes import Expression, Function, Variable
 from pykern.ir.types import Type, float32, int32
 
@@ -50,7 +51,7 @@ class _Formula:
     def _scaled_exp(self, rest: Expression, shifted: Expression) -> Expression:
         """exp(rest) * 2 ** (shifted - _ROUNDER), scaled in two steps to reach subnormals and infinity."""
         rest = self.let(rest)
-        result = apply("add", _madd(apply("mul", rest, rest), _polynomial(rest, _EXP), rest), 1.0)
+        result = apply("add", _madd(apply("mul", rest, rest), polynomial(rest, _EXP), rest), 1.0)
         exponent = self.let(apply("sub", bitcast(shifted, int32), 0x4B400000 - 2 * 127))
         half = self.let(apply("shr", exponent, 1))
         for biased in (half, apply("sub", exponent, half)):
@@ -76,7 +77,7 @@ class _Formula:
         # log(1 + f) = 2 atanh(s) for s = f / (2 + f), and 2 s = f - s f.
         ratio = self.let(apply("div", excess, apply("add", excess, 2.0)))
         square = self.let(apply("mul", ratio, ratio))
-        tail = apply("mul", square, _polynomial(square, (2 / 3, 2 / 5, 2 / 7, 2 / 9)))
+        tail = apply("mul", square, polynomial(square, (2 / 3, 2 / 5, 2 / 7, 2 / 9)))
         return (
             self.let(apply("where", subnormal, apply("sub", exponent, 23.0), exponent)),
             _madd(ratio, apply("sub", tail, excess), excess),
@@ -85,7 +86,7 @@ class _Formula:
     def tanh(self, x: Expression) -> Expression:
         size = self.let(apply("abs", x))
         square = self.let(apply("mul", x, x))
-        small = _madd(apply("mul", size, square), _polynomial(square, _TANH), size)
+        small = _madd(apply("mul", size, square), polynomial(square, _TANH), size)
         grown = self.exp(apply("mul", apply("min", size, 10.0), 2.0))
         large = apply("sub", 1.0, apply("div", 2.0, apply("add", grown, 1.0)))
         return apply("copysign", apply("where", apply("lt", size, 0.625), small, large), x)
@@ -94,13 +95,6 @@ class _Formula:
 def _madd(left: Expression, right: Operand, addend: Operand) -> Expression:
     # Not "fma", which a machine without the instruction would emulate slowly.
     return apply("add", apply("mul", left, right), addend)
-
-
-def _polynomial(x: Expression, coefficients: tuple[float, ...]) -> Expression:
-    result: Expression = build.constant(coefficients[-1], x.type)
-    for coefficient in coefficients[-2::-1]:
-        result = _madd(result, x, coefficient)
-    return result
 
 
 def _log_edges(x: Expression, result: Expression) -> Expression:

@@ -27,12 +27,8 @@ class _Image(Memory):
     def __init__(self, format: ImageFormat, buffer: Memory) -> None:
         width, height, _ = (*format.extent, 1, 1)[:3]
         self.record = np.array([buffer.address, width, width * height], np.int64)
-        nbytes = _image_bytes(format)
+        nbytes = format.nbytes
         super().__init__(buffer.handle[:nbytes], nbytes, self.record.ctypes.data)
-
-
-def _image_bytes(format: ImageFormat) -> int:
-    return math.prod(format.extent) * format.channels * format.scalar.size
 
 
 def _address(array: np.ndarray) -> int:
@@ -86,7 +82,7 @@ class CpuDevice(Device):
         return Memory(buffer.handle[offset : offset + nbytes], nbytes, buffer.address + offset)
 
     def allocate_image(self, format: ImageFormat, over: Memory | None = None) -> Memory:
-        return _Image(format, over or self.allocate(_image_bytes(format)))
+        return _Image(format, over or self.allocate(format.nbytes))
 
     def upload(self, memory: Memory, array: np.ndarray) -> None:
         memory.handle[: array.nbytes] = array.reshape(-1).view(np.uint8)

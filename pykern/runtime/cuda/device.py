@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import math
 import os
 import threading
 import weakref
@@ -58,12 +57,8 @@ def _describe(handle: Any) -> DeviceDescription:
 
 class _Image(Memory):
     def __init__(self, format: ImageFormat, buffer: Memory) -> None:
-        super().__init__(buffer, _image_bytes(format), buffer.address)
+        super().__init__(buffer, format.nbytes, buffer.address)
         self.width, self.height = (*format.extent, 1)[:2]
-
-
-def _image_bytes(format: ImageFormat) -> int:
-    return math.prod(format.extent) * format.channels * format.scalar.size
 
 
 class CudaDevice(Device):
@@ -114,7 +109,7 @@ class CudaDevice(Device):
         return Memory(buffer, nbytes, buffer.address + offset)
 
     def allocate_image(self, format: ImageFormat, over: Memory | None = None) -> Memory:
-        return _Image(format, over or self.allocate(_image_bytes(format)))
+        return _Image(format, over or self.allocate(format.nbytes))
 
     def upload(self, memory: Memory, array: np.ndarray) -> None:
         with self._current():

@@ -110,7 +110,7 @@ class MetalDevice(Device):
         return Memory(_Buffer(buffer.handle.buffer, buffer.handle.offset + offset if nbytes else 0), nbytes)
 
     def allocate_image(self, format: ImageFormat, over: Memory | None = None) -> Memory:
-        nbytes = math.prod(format.extent) * format.channels * format.scalar.size
+        nbytes = format.nbytes
         if format.kind == "buffer":
             over = over or self.allocate(nbytes)
         with self._commands.batch():

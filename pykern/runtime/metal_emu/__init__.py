@@ -62,7 +62,7 @@ class Emulator(Device):
             (over or self.allocate(depth * height * row)).handle,
             strides=(height * row, row, texel, format.scalar.size),
         )
-        return Memory(Texture(format.kind, texels), math.prod(format.extent) * texel)
+        return Memory(Texture(format.kind, texels), format.nbytes)
 
     def upload(self, memory: Memory, array: np.ndarray) -> None:
         target, source = _matched(memory, array)
