@@ -6,7 +6,8 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -35,10 +36,13 @@ _SCALAR_NAMES = {
     **{"uint8": "uchar", "uint16": "ushort", "uint32": "uint", "uint64": "ulong"},
     **{"float16": "half", "float32": "float", "float64": "double"},
 }
+# Around the operators whose precedence few remember, parentheses stay: operands must bind this tightly.
+_CLEAR = {BITS: PREFIX, SHIFT: PREFIX, COMPARISON: SUM, EITHER: COMPARISON, BOTH: COMPARISON}
 INDENT = "    "
 
 
-class Text(NamedTuple):
+@dataclass(slots=True)
+class Text:
     """An expression, and how tightly it binds."""
 
     code: str
@@ -66,7 +70,7 @@ class Printer(ABC):
         self.names: dict[Any, str] = {}
         # Definitions that go above the kernel, each once, in the order that they were needed.
         self.support: dict[Any, str] = {}
-        self.has_barriers = any(isinstance(item, nodes.Barrier) for item in walk.statements(kernel.body))
+        self.has_barriers = walk.any_is(walk.statements(kernel.body), nodes.Barrier)
         self._declarations = scopes.declarations(kernel.body)
 
     # What a dialect supplies.
@@ -207,8 +211,13 @@ class Printer(ABC):
 
     def statement(self, statement: nodes.Statement, declares: Variable | None) -> Iterable[str]:
         operands = statement.operands
-        if isinstance(statement, MATRIX_STATEMENTS):
+        if type(statement) in MATRIX_STATEMENTS:
             return tile_instructions.spell(self, statement, declares)
+        if isinstance(statement, nodes.Definition) and not statement.blocks:
+            name = self.names[statement.target]
+            if declares:
+                return [f"{self.type_name(declares.type)} {name} = {self.defined(statement).code};"]
+            return [self._update(name, statement)]
         match statement:
             case nodes.If():
                 return self._if(statement)
@@ -216,12 +225,6 @@ class Printer(ABC):
                 return self._for(statement)
             case nodes.While():
                 return [f"while ({self.code(operands[0])}) {{", *self._block(statement.body), "}"]
-            case nodes.Definition(target=target) if declares:
-                return [
-                    f"{self.type_name(target.type)} {self.names[target]} = {self.defined(statement).code};"
-                ]
-            case nodes.Definition(target=target):
-                return [self._update(self.names[target], statement)]
             case nodes.Store(buffer=buffer) if operands[1].type is buffer.element:
                 return [f"{self.names[buffer]}[{self.code(operands[0])}] = {self.code(operands[1])};"]
             case nodes.Store():
@@ -306,11 +309,11 @@ class Printer(ABC):
             return self.operation(expression)
         operands, type = expression.operands, expression.type
         match expression:
-            case nodes.Constant(value=value):
-                scalar = self.literal(value, type.scalar)
+            case nodes.Constant():
+                scalar = self.literal(expression.value, type.scalar)
                 return scalar if type.lanes == 1 else self.construct(type, [scalar.code])
-            case nodes.Swizzle(lanes=lanes):
-                return self.swizzle(operands[0], lanes)
+            case nodes.Swizzle():
+                return self.swizzle(operands[0], expression.lanes)
             case nodes.WorkItem(name=name, axis=axis):
                 return self.work_item(name, axis, type)
             case nodes.Call(function=function):
@@ -391,10 +394,7 @@ class Printer(ABC):
     def infix(self, name: str, operands: tuple[Expression, ...]) -> Text:
         symbol, binding = _INFIX[name]
         left, right = self._sides(operands) if binding != SHIFT else map(self.text, operands)
-        # Around the operators whose precedence few remember, parentheses stay.
-        inner = {BITS: PREFIX, SHIFT: PREFIX, COMPARISON: SUM, EITHER: COMPARISON, BOTH: COMPARISON}.get(
-            binding
-        )
+        inner = _CLEAR.get(binding)
         continues = left.binding == binding and binding in (EITHER, BOTH)
         first = left.code if continues else left.at_least(inner or binding)
         return Text(f"{first} {symbol} {right.at_least(inner or binding + 1)}", binding)
@@ -402,7 +402,7 @@ class Printer(ABC):
     def _sides(self, operands: tuple[Expression, ...]) -> tuple[Text, Text]:
         """Both operands, with a repeated scalar left as a scalar where the other side is a true vector."""
         left, right = operands
-        if left.type.is_float or left.type.bits >= 32:
+        if left.type.lanes > 1 and (left.type.is_float or left.type.bits >= 32):
             if (scalar := _repeated(right)) is not None:
                 right = scalar
             elif (scalar := _repeated(left)) is not None:

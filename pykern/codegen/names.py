@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from functools import lru_cache
 
 # One list serves every dialect, so that a kernel reads the same in each.
 _RESERVED = frozenset(
@@ -38,6 +39,7 @@ _OWNED = re.compile(
 )
 
 
+@lru_cache(4096)
 def _ascii(name: str) -> str:
     spelled = "".join(
         letter if letter.isascii() else unicodedata.name(letter, "x").split()[-1].lower() for letter in name
@@ -45,6 +47,12 @@ def _ascii(name: str) -> str:
     # Leading and doubled underscores belong to the implementation in C and C++.
     spelled = re.sub(r"[\W_]+", "_", spelled).strip("_")[:80] or "unnamed"
     return f"v{spelled}" if spelled[0].isdigit() else spelled
+
+
+@lru_cache(4096)
+def _numbered(base: str, number: int) -> str:
+    name = base if number == 1 else f"{base}_{number}"
+    return f"{name}_" if name in _RESERVED or _OWNED.fullmatch(name) else name
 
 
 class Namer:
@@ -59,8 +67,7 @@ class Namer:
         base = _ascii(wanted)
         number = first = self._next.get(base, 1)
         while True:
-            name = base if number == 1 else f"{base}_{number}"
-            name += "_" if name in _RESERVED or _OWNED.fullmatch(name) else ""
+            name = _numbered(base, number)
             number += 1
             if name not in self._taken:
                 break

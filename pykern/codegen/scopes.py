@@ -16,14 +16,17 @@ def declarations(body: Block) -> dict[Statement, list[Variable]]:
     trails: dict[Variable, _Trail] = {}
 
     def visit(block: Block, outer: _Trail, counters: frozenset[Variable]) -> None:
+        here = id(block)
         for statement in block:
-            trail = (*outer, (id(block), statement))
+            trail = (*outer, (here, statement))
             used = [part for part in walk.subexpressions(statement.operands) if type(part) is Variable]
             if isinstance(statement, Definition) and not isinstance(statement, For):
                 used.append(statement.target)
             for variable in used:
-                if variable not in counters:
-                    first = trails.get(variable, trail)
+                if variable in counters:
+                    continue
+                first = trails.setdefault(variable, trail)
+                if first[-1][0] != here:
                     depth = min(len(first), len(trail))
                     while first[depth - 1][0] != trail[depth - 1][0]:
                         depth -= 1

@@ -126,13 +126,13 @@ class ArrayView(Record):
         if given and isinstance(given[-1], Slice) and len(given) == len(buffer.shape) and type.lanes == 1:
             given[-1], lanes = _vector_slice(tracer, given[-1])
             type = type.with_lanes(lanes)
-        if any(isinstance(position, Slice) for position in given):
+        if walk.any_is(given, Slice):
             raise CompileError("only the last axis of an array of scalars takes a slice", _SLICE_REMEDY)
-        indices = tuple(integer(tracer, position, "an index") for position in given)
+        indices = tuple([integer(tracer, position, "an index") for position in given])
         for position, size in zip(indices, buffer.shape):
-            is_known = isinstance(position, Constant) and isinstance(size, Constant) and buffer.source is None
-            if is_known and not -known(size) <= known(position) < known(size):
-                raise CompileError(f"index {known(position)} is out of range for a length of {known(size)}")
+            if isinstance(position, Constant) and isinstance(size, Constant) and buffer.source is None:  # noqa: SIM102
+                if not -size.value <= position.value < size.value:
+                    raise CompileError(f"index {position.value} is out of range for a length of {size.value}")
         return indices, type
 
 

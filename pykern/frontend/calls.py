@@ -8,7 +8,7 @@ import inspect
 import itertools
 import math
 import operator
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
@@ -78,14 +78,15 @@ def _nested_function(tracer: Tracer, node: ast.FunctionDef) -> None:
 
 @syntax(ast.Constant)
 def _constant(tracer: Tracer, node: ast.Constant) -> Value:
-    if isinstance(node.value, complex | bytes):
+    if isinstance(node.value, (complex, bytes)):
         raise CompileError(f"a kernel has no {type(node.value).__name__} values")
     return node.value
 
 
 @syntax(ast.Name)
 def _name(tracer: Tracer, node: ast.Name) -> Value:
-    return _resolved(tracer, names.look_up(tracer, node.id))
+    value = names.look_up(tracer, node.id)
+    return value.resolve(tracer.precision) if isinstance(value, PrecisionType) else value
 
 
 def _resolved(tracer: Tracer, value: Value) -> Value:
@@ -164,16 +165,7 @@ def _call(tracer: Tracer, node: ast.Call) -> Value:
         tests = map(truth, sequences.generate(tracer, node.args[0]))
         return operators.short_circuit(tracer, tests, stop_at=callee is any, empty=callee is all)
 
-    def operands() -> Any:
-        yield callee
-        for argument in node.args:
-            if isinstance(argument, ast.GeneratorExp):
-                yield sequences.consumed(tracer, argument)
-            else:
-                yield from sequences.spread(tracer, [argument])
-        yield from (tracer.visit(keyword.value) for keyword in node.keywords)
-
-    callee, *arguments = tracer.in_order(operands())
+    callee, *arguments = tracer.in_order(_operands(tracer, node, callee))
     keywords: dict[str, Value] = {}
     count = len(arguments) - len(node.keywords)
     for keyword, value in zip(node.keywords, arguments[count:]):
@@ -183,6 +175,19 @@ def _call(tracer: Tracer, node: ast.Call) -> Value:
             {keyword.arg: value} if keyword.arg else {key: imported(item) for key, item in value.items()}
         )
     return call(tracer, callee, arguments[:count], keywords)
+
+
+def _operands(tracer: Tracer, node: ast.Call, callee: Value) -> Iterator[Value]:
+    yield callee
+    for argument in node.args:
+        if isinstance(argument, ast.GeneratorExp):
+            yield sequences.consumed(tracer, argument)
+        elif isinstance(argument, ast.Starred):
+            yield from sequences.spread(tracer, [argument])
+        else:
+            yield tracer.visit(argument)
+    for keyword in node.keywords:
+        yield tracer.visit(keyword.value)
 
 
 def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
@@ -308,6 +313,8 @@ def _match(
 ) -> dict[str, Value]:
     """Each parameter's value. `defaults()` is asked only if needed, as that adds a dependency."""
     signature, spec, name = _signature(node), node.args, getattr(node, "name", "the lambda")
+    if not keywords and len(arguments) == len(spec.args) == len(signature.parameters):
+        return dict(zip(signature.parameters, arguments))
     try:
         bound = dict(signature.bind(*arguments, **keywords).arguments)
     except TypeError as error:
@@ -327,9 +334,12 @@ def _match(
 
 
 def new_frame(function: FunctionType, node: Definition, parent: Frame | None = None) -> Frame:
-    return Frame(
-        function, node, frozenset([*_signature(node).parameters, *names.assigned_names(node)]), parent
-    )
+    return Frame(function, node, _local_names(node), parent)
+
+
+@functools.lru_cache(maxsize=1024)
+def _local_names(node: Definition) -> frozenset[str]:
+    return frozenset([*_signature(node).parameters, *names.assigned_names(node)])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -341,9 +351,11 @@ def _inline(
     tracer: Tracer, function: FunctionType, node: Definition, parent: Frame | None, bound: dict[str, Value]
 ) -> Value:
     name = getattr(node, "name", "lambda")
-    is_active = any(
-        (item.node, item.function, item.parent) == (node, function, parent) for item in tracer.stack
-    )
+    is_active = [
+        item
+        for item in tracer.stack
+        if item.node is node and item.function is function and item.parent is parent
+    ]
     # A function that is handed another may meet itself again without being recursive.
     if is_active and not any(callable(value) or isinstance(value, Closure) for value in bound.values()):
         raise CompileError(f"{name!r} calls itself, and a kernel has no recursion", "Use a loop.")

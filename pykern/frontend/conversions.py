@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from functools import reduce
 
 from pykern.errors import CompileError
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.tracer import Tracer
-from pykern.frontend.values import Special, Table, Value, describe, is_number, known
+from pykern.frontend.values import LITERALS, Special, Table, Value, describe, is_number, known
 from pykern.ir import build
 from pykern.ir.nodes import Constant, Expression, Operation
 from pykern.ir.types import Type, bool_, float32, float64, int64, promote, uint64
@@ -18,15 +17,15 @@ from pykern.language.types import PrecisionType
 
 def common_type(tracer: Tracer, values: Iterable[Value]) -> Type:
     """The type in which `values` meet. A literal takes the others' type if that can hold it."""
-    types, literals = [], []
+    type, literals = bool_, []
     for value in values:
-        if isinstance(value, Expression):
-            types.append(value.type)
-        else:
-            literals.append(require_number(value))
-    type = reduce(promote, types, bool_)
+        if not isinstance(value, Expression):
+            literals.append(value if isinstance(value, LITERALS) else require_number(value))
+        elif value.type is not type:
+            type = promote(type, value.type)
     for literal in literals:
-        type = type.with_scalar(_holding(tracer, type.scalar, literal))
+        if not (type.is_integer and isinstance(literal, int) and type.minimum <= literal <= type.maximum):
+            type = type.with_scalar(_holding(tracer, type.scalar, literal))
     return type
 
 
@@ -46,7 +45,8 @@ def _holding(tracer: Tracer, scalar: Type, literal: float) -> Type:
         return float32
     if scalar.is_integer and _fits(literal, scalar):
         return scalar
-    return promote(scalar, next(type for type in (tracer.index, int64, uint64) if _fits(literal, type)))
+    widest = int64 if _fits(literal, int64) else uint64
+    return promote(scalar, tracer.index if _fits(literal, tracer.index) else widest)
 
 
 def _fits(literal: float, type: Type) -> bool:
@@ -81,15 +81,19 @@ def typed(tracer: Tracer, value: Value) -> Expression:
 
 def convert(value: Value, type: Type) -> Expression:
     """`value` as `type`. A scalar fills a vector's lanes."""
-    if isinstance(require_number(value), Expression):
+    if isinstance(value, Expression):
+        if value.type is type and type.scalar is not float64:
+            return value
         if value.type.lanes not in (1, type.lanes):
             remedy = "Pick a lane, as in v.x, or reduce the vector, as in sum(v)."
             raise CompileError(f"cannot convert {value.type} to {type}", remedy)
         if type.scalar is float64 and _chooses_literals(value):
             condition, *choices = value.operands
-            return build.choose(condition, *(convert(choice.literal, type) for choice in choices))
+            return build.choose(condition, *(convert(choice.literal, type) for choice in choices))  # type: ignore[attr-defined]
         return build.cast(value, type)
-    if isinstance(value, int):
+    if type.is_integer and isinstance(value, int) and type.minimum <= value <= type.maximum:
+        return build.constant(value, type)
+    if isinstance(require_number(value), int):
         _require_64_bits(value)
     if type.is_integer and not (math.isfinite(value) and _fits(int(value), type)):
         raise CompileError(f"{value} does not fit in {type.scalar}", "Use a wider type.")
@@ -107,6 +111,10 @@ def _chooses_literals(value: Expression) -> bool:
 
 def integer(tracer: Tracer, value: Value, what: str) -> Expression:
     """An index or a coordinate, at the launch's integer width or wider."""
+    if isinstance(value, Expression) and value.type is tracer.index:
+        return value
+    if value.__class__ is int and tracer.index.minimum <= value <= tracer.index.maximum:
+        return build.constant(value, tracer.index)
     type = common_type(tracer, [value]) if is_number(value) else None
     if type is None or not type.is_integer or type.lanes > 1:
         raise CompileError(
@@ -118,6 +126,8 @@ def integer(tracer: Tracer, value: Value, what: str) -> Expression:
 
 def truth(value: Value) -> bool | Expression:
     """Python's `bool(value)`: a Python bool where it is known."""
+    if isinstance(value, bool):
+        return value
     value = known(value)
     if isinstance(value, Expression):
         if value.type.lanes > 1:

@@ -11,7 +11,7 @@ import dataclasses
 import enum
 import hashlib
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -55,9 +55,10 @@ class Dependencies:
 
     def read(self, kind: str, owner: Any, name: str) -> Any:
         """A function's closure, global or builtin "name", or an "attribute". Raises as Python would."""
-        if not self.knows(owner):
+        number = self._numbers.get(id(owner))
+        if number is None:
             return _look_up(kind, owner, name)  # plain data, already covered by value
-        step = kind, self._numbers[id(owner)], name
+        step = kind, number, name
         if step not in self._seen:
             value = _look_up(kind, owner, name)
             self._seen[step] = value, self._fingerprint(value)
@@ -99,21 +100,19 @@ class Dependencies:
             slow = f"fingerprint({now}) == {hold(was)}"
             tests.append(slow if _can_change(value) else f"({now} is {hold(value)} or {slow})")
         condition = " and ".join(tests) or "True"
-        exec(f"def guard():\n try: return {condition}\n except Exception: return False", scope)
+        text = f"def guard():\n try: return {condition}\n except Exception: return False"
+        exec(_compile(text, "<pykern guard>", "exec"), scope)
         return scope["guard"]
 
     def _fingerprint(self, value: Any) -> str:
         """Plain data by value. Anything else gets a number, and matters only through what is read from it."""
         kind = type(value)
-        if _is_atom(value):
+        if kind is int or kind is str or _is_atom(value):
             return f"{kind.__name__}:{hex(value) if kind is int else repr(value)}"  # type: ignore[arg-type]
         if isinstance(value, np.ndarray):
             return f"{value.dtype}{value.shape}:{hashlib.sha256(value.tobytes()).hexdigest()}"
         if isinstance(value, CodeType):
-            names = value.co_names, value.co_varnames, value.co_freevars, value.co_name
-            counts = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount
-            text = repr((value.co_code, names, counts, self._fingerprint(value.co_consts)))
-            return hashlib.sha256(text.encode()).hexdigest()
+            return _code_fingerprint(value)
         if isinstance(value, set | frozenset):
             return f"set({','.join(sorted(map(self._fingerprint, value)))})"
         if kind in (tuple, list, dict) or _is_method(value):
@@ -130,6 +129,18 @@ class Dependencies:
             return f"{label}:{owner}.{value.__name__}{getattr(value, '_fields', '')}"
         label += f":{hasattr(kind, '__bool__') or hasattr(kind, '__len__')}"
         return f"{label}({','.join(map(self._fingerprint, _contents(value)))})"
+
+
+@lru_cache(1024)
+def _code_fingerprint(code: CodeType) -> str:
+    names = code.co_names, code.co_varnames, code.co_freevars, code.co_name
+    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
+    text = repr((code.co_code, names, counts, Dependencies([code.co_consts]).root_key))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+# The variants of one kernel mostly read the same things, so they share their guard's text.
+_compile = lru_cache(256)(compile)
 
 
 def constant_key(value: Any) -> Any:
@@ -184,8 +195,9 @@ def is_plain(value: Any) -> bool:
 
 def _is_atom(value: Any) -> bool:
     """An enum, or a subclass of a number or a string, also has attributes that can change."""
-    has_attributes = hasattr(value, "__dict__") and not isinstance(value, Type | PrecisionType)
-    return isinstance(value, _ATOMS) and not has_attributes
+    return isinstance(value, _ATOMS) and (
+        not hasattr(value, "__dict__") or isinstance(value, (Type, PrecisionType))
+    )
 
 
 def _is_method(value: Any) -> bool:
@@ -201,6 +213,8 @@ def _is_record(value: Any) -> bool:
 
 
 def _contents(value: Any) -> Sequence[Any]:
+    if type(value) in (int, str, FunctionType):
+        return ()
     if isinstance(value, enum.Enum):
         return value.name, value.value
     if _is_method(value):

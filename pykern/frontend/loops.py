@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 
 from pykern.errors import CompileError
 from pykern.frontend import names, operators, sequences, sums
@@ -44,6 +44,7 @@ def _refuse_else(node: ast.For | ast.While) -> None:
         raise CompileError("a loop's else clause is not supported in a kernel", "Set a flag before break.")
 
 
+@lru_cache(maxsize=1024)
 def _iterates_lazily(node: ast.expr) -> bool:
     """Whether a generator or a map reaches the loop through nothing but other iterators."""
     if not isinstance(node, ast.Call):

@@ -10,6 +10,7 @@ from pykern.errors import CompileError
 from pykern.frontend.conversions import common_type, convert
 from pykern.frontend.tracer import Edge, Frame, Tracer
 from pykern.frontend.values import (
+    COMPOUNDS,
     Table,
     Unusable,
     Value,
@@ -81,11 +82,12 @@ def variable_for(tracer: Tracer, name: str, path: Path, type: Type) -> Variable:
     origin = frame.node, name, path
     if type.is_half and origin in tracer.widened:
         type = type.with_scalar(float32)
-    if (name, path, type) not in frame.variables:
-        variable = build.variable("_".join([name, *map(str, path)]), type)
+    variable = frame.variables.get((name, path, type))
+    if variable is None:
+        variable = build.variable("_".join([name, *map(str, path)]) if path else name, type)
         frame.variables[name, path, type] = variable
         tracer.origins[variable] = origin
-    return frame.variables[name, path, type]
+    return variable
 
 
 def bind(tracer: Tracer, name: str, value: Value) -> None:
@@ -111,9 +113,11 @@ def _own(tracer: Tracer, name: str, path: Path, value: Value) -> Value:
 
 def detach(tracer: Tracer, value: Value, names: Sequence[str]) -> Value:
     """Makes the fields of `value` safe to assign, one after another, to `names`: `a, b = b, a`."""
-    if parts(value) is None:
+    if not isinstance(value, COMPOUNDS):
         return value
     owned = {leaf for name in names for leaf in _variables(tracer.frame.names.get(name))}
+    if not owned:
+        return value
     first = next(leaves(value), None)
     seen_first = False
 
@@ -124,7 +128,7 @@ def detach(tracer: Tracer, value: Value, names: Sequence[str]) -> Value:
             return field
         return tracer.temporary("previous", field) if owned & walk.variables_in([field]) else field
 
-    return map_expressions(value, protect) if owned else value
+    return map_expressions(value, protect)
 
 
 def _variables(value: Value) -> list[Variable]:
@@ -173,7 +177,7 @@ def conform(tracer: Tracer, joined: Value, value: Value) -> None:
     if joined is value or isinstance(joined, Unusable):
         return
     if isinstance(joined, Variable):
-        tracer.emit(Assign((convert(value, joined.type),), joined))
+        return tracer.emit(Assign((convert(value, joined.type),), joined))
     for target, field in zip(parts(joined) or (), parts(value) or ()):
         conform(tracer, target, field)
 

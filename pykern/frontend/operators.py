@@ -15,7 +15,9 @@ from pykern.frontend.conversions import common_type, convert, float_type, truth,
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.tracer import Edge, Tracer, syntax
 from pykern.frontend.values import (
+    LITERALS,
     MAX_SEQUENCE,
+    NUMBERS,
     Special,
     Table,
     Value,
@@ -60,15 +62,19 @@ _END = object()
 
 
 def special_among(*operands: Value) -> Special | None:
-    return next((operand for operand in operands if isinstance(operand, Special)), None)
+    for operand in operands:
+        if isinstance(operand, Special):
+            return operand
+    return None
 
 
 def binary(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
-    if not (is_number(left) and is_number(right)):
+    if not (isinstance(left, NUMBERS) and isinstance(right, NUMBERS)):
         if special := special_among(left, right):
             return special.operate(tracer, name, (left, right))
         return _on_objects(tracer, name, left, right)
-    if is_literal(left) and is_literal(right) and (result := _on_literals(name, left, right)) is not None:
+    are_literals = isinstance(left, LITERALS) and isinstance(right, LITERALS)
+    if are_literals and (result := _on_literals(name, left, right)) is not None:  # type: ignore[arg-type]
         return result
     if name == "matmul":
         raise CompileError("@ does not apply to numbers or vectors", "Use pk.dot for vectors.")
@@ -82,19 +88,20 @@ def binary(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
 
 def arithmetic(tracer: Tracer, name: str, type: Type, *operands: Value) -> Expression:
     """The operation `name` on `operands` converted to `type`; bools count as integers where Python's do."""
-    kinds = OPERATIONS[name].kinds
+    _, form, kinds, _ = OPERATIONS[name]
     if type.is_bool and "b" not in kinds:
         type = type.with_scalar(tracer.index)
     if type.dtype.kind not in kinds:
         raise CompileError(f"this operator needs integers, not {type}", "Convert with int().")
-    return build.apply(name, *(convert(operand, type) for operand in operands))
+    converted = tuple([convert(operand, type) for operand in operands])
+    return build.operation(name, type, converted) if form == "same" else build.apply(name, *converted)
 
 
 def _on_literals(name: str, left: float, right: float) -> Value:
     """Python's result, or None where Python raises and a kernel does not."""
-    if isinstance(left, int) and isinstance(right, int):
+    if name in ("pow", "lshift", "mul") and isinstance(left, int) and isinstance(right, int):
         growth = {"pow": (left.bit_length() - 1) * right, "lshift": right, "mul": left.bit_length()}
-        if growth.get(name, 0) > _MAX_CONSTANT_BITS:
+        if growth[name] > _MAX_CONSTANT_BITS:
             raise CompileError("this integer needs more than 64 bits", "Write it as a float.")
     try:
         result = _PYTHON[name](left, right)
@@ -109,7 +116,8 @@ def _on_objects(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
     if isinstance(left, Table) or isinstance(right, Table):
         raise CompileError("arithmetic on a whole array is not supported", "Index it to get an element.")
     for operand in (left, right):
-        _refuse_overload(operand, name)
+        if type(operand) not in (str, tuple, int):
+            _refuse_overload(operand, name)
     if name in ("eq", "ne"):
         if isinstance(left, Type) != isinstance(right, Type):
             left, right = _named_type(left), _named_type(right)
@@ -220,7 +228,7 @@ def unary(tracer: Tracer, name: str, value: Value) -> Value:
 
 @syntax(ast.BinOp)
 def _binary_operator(tracer: Tracer, node: ast.BinOp) -> Value:
-    left, right = tracer.in_order(map(tracer.visit, (node.left, node.right)))
+    left, right = tracer.pair(tracer.visit(node.left), node.right)
     return binary(tracer, BINARY[type(node.op)][0], left, right)
 
 
@@ -241,7 +249,7 @@ def _comparison(tracer: Tracer, node: ast.Compare) -> Value:
     def links() -> Iterator[Value]:
         left = tracer.visit(node.left)
         for kind, comparator in zip(node.ops, node.comparators):
-            left, right = tracer.in_order(_prepended(left, map(tracer.visit, [comparator])))
+            left, right = tracer.pair(left, comparator)
             if comparator is not node.comparators[-1]:
                 right = reusable(tracer, right)
             yield _compare(tracer, kind, left, right)
@@ -255,7 +263,7 @@ def reusable(tracer: Tracer, value: Value) -> Value:
 
 
 def _compare(tracer: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Value:
-    if isinstance(kind, ast.Is | ast.IsNot):
+    if isinstance(kind, (ast.Is, ast.IsNot)):
         run_time = isinstance(left, Expression) or isinstance(right, Expression)
         if run_time and is_number(left) and is_number(right):
             raise CompileError("'is' does not apply to run-time numbers", "Use ==.")
@@ -264,7 +272,7 @@ def _compare(tracer: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Valu
         if are_copies or (isinstance(left, Special) and isinstance(right, Special)):
             raise CompileError(f"'is' does not apply to {describe(left)}", "Pass a pk.Const flag.")
         return (left is right) == isinstance(kind, ast.Is)
-    if isinstance(kind, ast.In | ast.NotIn):
+    if isinstance(kind, (ast.In, ast.NotIn)):
         found = _contains(tracer, right, known(left))
         return found if isinstance(kind, ast.In) else negation(found)
     return binary(tracer, BINARY[type(kind)][0], left, right)
@@ -290,13 +298,14 @@ def _boolean_operator(tracer: Tracer, node: ast.BoolOp) -> Value:
 def condition(tracer: Tracer, node: ast.expr) -> bool | Expression:
     """The truth of `node`. Unlike their values, the truths of `and` and `or` operands always agree in type."""
 
-    def test(tracer: Tracer, node: ast.expr) -> Value:
-        if isinstance(node, ast.BoolOp):
-            operands = (condition(tracer, operand) for operand in node.values)
-            return truth(short_circuit(tracer, operands, stop_at=isinstance(node.op, ast.Or)))
-        return truth(tracer.visit(node))
+    return tracer.visit(node, _test)
 
-    return tracer.visit(node, test)
+
+def _test(tracer: Tracer, node: ast.expr) -> Value:
+    if isinstance(node, ast.BoolOp):
+        operands = (condition(tracer, operand) for operand in node.values)
+        return truth(short_circuit(tracer, operands, stop_at=isinstance(node.op, ast.Or)))
+    return truth(tracer.visit(node))
 
 
 def short_circuit(tracer: Tracer, values: Iterator[Value], stop_at: bool, empty: Value = _END) -> Value:

@@ -81,7 +81,7 @@ def items(tracer: Tracer, value: Value, /) -> tuple[Value, ...]:
         return value.items(tracer)
     if isinstance(value, Expression) and value.type.lanes > 1:
         return tuple(build.lanes_of(tracer.cheap("vector", value)))
-    if not isinstance(value, tuple | range | str | dict):
+    if not isinstance(value, (tuple, range, str, dict)):
         raise CompileError(f"{describe(value)} is not a sequence", "Use a range or a tuple.")
     length = range_length(value) if isinstance(value, range) else len(value)
     operators.require_short(length)
@@ -263,24 +263,22 @@ def _slice(tracer: Tracer, node: ast.Slice) -> Value:
 
 @syntax(ast.Subscript)
 def _subscript(tracer: Tracer, node: ast.Subscript) -> Value:
-    def operands() -> Iterator[Value]:
-        yield tracer.visit(node.value)
-        yield subscript_of(tracer, node)
-
-    return get_item(tracer, *tracer.in_order(operands()))
+    return get_item(tracer, *tracer.pair(tracer.visit(node.value), index_of(node)))
 
 
-def subscript_of(tracer: Tracer, node: ast.Subscript) -> Value:
+def index_of(node: ast.Subscript) -> ast.expr:
     # A list would become a tuple, which means one index for each axis.
-    if isinstance(node.slice, ast.List | ast.ListComp):
+    if isinstance(node.slice, (ast.List, ast.ListComp)):
         raise CompileError("a list of indices is not supported in a kernel", "Index one element at a time.")
-    return tracer.visit(node.slice)
+    return node.slice
 
 
 def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
     if isinstance(container, Special):
         return container.get_item(tracer, index)
     index = known(index)
+    if type(container) is tuple and type(index) is int and -len(container) <= index < len(container):
+        return imported(container[index])
     if isinstance(container, dict):
         if not is_plain(index) or index not in tuple(container):
             raise CompileError(

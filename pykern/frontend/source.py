@@ -44,8 +44,9 @@ def remembered_text(code: CodeType) -> str | None:
 
 def definition_of(function: FunctionType) -> Definition:
     code = function.__code__
-    if (text := remembered_text(code)) and (definition := _find(code, text)):
-        return definition
+    for lines in _versions.get(code.co_filename, ()):
+        if definition := _find(code, "".join(lines)):
+            return definition
     for _ in range(2):
         text = "".join(linecache.getlines(code.co_filename, function.__globals__))
         if definition := _find(code, text):
@@ -96,19 +97,28 @@ def _index(text: str) -> dict[tuple[str, int], tuple[list[Definition], list[Code
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text)
-            module = compile(tree, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+            module = compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
     except (SyntaxError, ValueError):
         return {}
     index: dict[tuple[str, int], tuple[list[Any], list[CodeType]]] = {}
     for code in _nested_code(module):
         index.setdefault((code.co_name, code.co_firstlineno), ([], []))[1].append(code)
-    for node in ast.walk(tree):
+    for node in ast.walk(tree) if any(name == "<lambda>" for name, _ in index) else _statements(tree):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             first = min(part.lineno for part in (node, *node.decorator_list))
             index.setdefault((node.name, first), ([], []))[0].append(node)
         elif isinstance(node, ast.Lambda):
             index.setdefault(("<lambda>", node.lineno), ([], []))[0].append(node)
     return index
+
+
+def _statements(tree: ast.AST) -> list[ast.AST]:
+    """`ast.walk` without the expressions, which are most of a file."""
+    found = [tree]
+    for node in found:
+        for name in ("body", "handlers", "cases", "orelse", "finalbody"):
+            found += getattr(node, name, ())
+    return found
 
 
 def _find(code: CodeType, text: str) -> Definition | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from functools import partial
+from functools import lru_cache, partial
 
 from pykern.errors import CompileError
 from pykern.frontend import calls, names, operators, sequences
@@ -56,13 +56,18 @@ def _assign(tracer: Tracer, target: ast.expr, value: Value) -> None:
         names.bind(tracer, target.id, value)
     elif isinstance(target, ast.Tuple | ast.List):
         value = names.detach(tracer, sequences.items(tracer, value), names.changed_names(target))
-        if any(isinstance(node, ast.Subscript) for node in ast.walk(target)):
+        if _has_subscript(target):
             value = map_expressions(value, tracer.loaded)
         for inner, item in sequences.unpack(tracer, target.elts, value):
             assign(tracer, inner, item)
     else:
         place = _Place(tracer, target, value)
         place.store(place.value)
+
+
+@lru_cache(maxsize=1024)
+def _has_subscript(target: ast.expr) -> bool:
+    return any(isinstance(node, ast.Subscript) for node in ast.walk(target))
 
 
 class _Place:
@@ -80,7 +85,7 @@ class _Place:
             yield value
             yield tracer.visit(self.root)
             for step in self.steps:
-                yield sequences.subscript_of(tracer, step) if isinstance(step, ast.Subscript) else step.attr
+                yield tracer.visit(sequences.index_of(step)) if isinstance(step, ast.Subscript) else step.attr
 
         self.value, container, *self.keys = tracer.in_order(operands())
         if reads or len(self.steps) > 1:
@@ -150,12 +155,8 @@ class _Place:
 @syntax(ast.AugAssign)
 def _augmented_assignment(tracer: Tracer, node: ast.AugAssign) -> None:
     place = None if isinstance(node.target, ast.Name) else _Place(tracer, node.target, reads=True)
-
-    def operands() -> Value:
-        yield place.load() if place else tracer.visit(node.target)
-        yield tracer.visit(node.value)
-
-    result = operators.binary(tracer, operators.BINARY[type(node.op)][0], *tracer.in_order(operands()))
+    operands = tracer.pair(place.load() if place else tracer.visit(node.target), node.value)
+    result = operators.binary(tracer, operators.BINARY[type(node.op)][0], *operands)
     if place:
         place.store(result)
     else:

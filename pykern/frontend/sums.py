@@ -36,7 +36,8 @@ Definitions = dict[Any, list[Definition]]
 def narrow_sums(tracer: Tracer) -> set[Any]:
     """The origins of the half variables and arrays that a loop adds into."""
     found = set()
-    for body, carried in tracer.loops:
+    types = (holder.element if isinstance(holder, Buffer) else holder.type for holder in tracer.origins)
+    for body, carried in tracer.loops if any(type.is_half for type in types) else ():
         arrays = {
             statement.buffer
             for statement in walk.statements(body)
@@ -51,12 +52,10 @@ def narrow_sums(tracer: Tracer) -> set[Any]:
 
 def refuse_sums_in_memory(block: Block) -> None:
     """A half in the user's own memory cannot be widened, so a sum there would narrow at every step."""
-    for loop in walk.statements(block):
-        stores = [
-            store
-            for store in (walk.statements(loop.body) if isinstance(loop, For | While) else ())
-            if isinstance(store, Store | TensorWrite) and store.operands[-1].type.is_half
-        ]
+    loops: list[For | While] = walk.only(walk.statements(block), For, While)
+    for loop in loops:
+        stores: list[Store | TensorWrite] = walk.only(walk.statements(loop.body), Store, TensorWrite)
+        stores = [store for store in stores if store.operands[-1].type.is_half]
         if not stores:
             continue
         definitions = defaultdict(list)

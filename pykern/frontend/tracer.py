@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, TypeVar
@@ -28,6 +27,7 @@ SYNTAX: dict[type[ast.AST], Callable[..., Any]] = {}
 FUNCTIONS: dict[Any, Callable[..., Value]] = {}
 
 _EFFECTS = (nodes.Store, nodes.TensorWrite, nodes.Atomic, nodes.Barrier)
+_UNCHANGING = (nodes.Constant, nodes.Parameter, nodes.WorkItem)
 
 _UNSUPPORTED = {
     "Try": ("try", "Kernels raise nothing; test the condition with if."),
@@ -108,6 +108,18 @@ class Frame:
     returns: list[Edge] = field(default_factory=list)
 
 
+class _Nested:
+    def __init__(self, tracer: Tracer, block: Block) -> None:
+        self._tracer, self._block = tracer, block
+
+    def __enter__(self) -> Block:
+        self._outer, self._tracer.block = self._tracer.block, self._block
+        return self._block
+
+    def __exit__(self, *error: object) -> None:
+        self._tracer.block = self._outer
+
+
 class Tracer:
     frame: Frame
     node: Any
@@ -136,7 +148,7 @@ class Tracer:
         node = self.node
         end = node.end_col_offset if node.end_lineno == node.lineno else None
         file = self.frame.function.__code__.co_filename
-        return Span(file, node.lineno, node.col_offset, end, self.frame.call_site)
+        return tuple.__new__(Span, (file, node.lineno, node.col_offset, end, self.frame.call_site))
 
     def spend(self, steps: int) -> None:
         self._steps += steps
@@ -151,7 +163,9 @@ class Tracer:
         outer, self.node = self.node, node
         frame = self.frame
         try:
-            self.spend(1)
+            self._steps += 1
+            if self._steps > MAX_STEPS:
+                self.spend(0)
             handler = handler or SYNTAX.get(type(node))
             if handler is None:
                 kind = type(node).__name__
@@ -167,7 +181,10 @@ class Tracer:
 
     def run(self, body: list[ast.stmt]) -> bool:
         """Traces statements. True if control never reaches their end."""
-        return any(self.visit(statement) for statement in body)
+        for statement in body:  # noqa: SIM110 (a generator costs a frame at every level of the recursion)
+            if self.visit(statement):
+                return True
+        return False
 
     def invoke(
         self, handler: Callable[..., Value], arguments: list[Value], keywords: dict[str, Value]
@@ -186,21 +203,16 @@ class Tracer:
         self._effects += isinstance(statement, _EFFECTS)
         self.block.append(statement)
 
-    @contextmanager
-    def nested(self, block: Block | None = None) -> Iterator[Block]:
-        """Sends statements to `block`, or to a new one."""
-        outer, self.block = self.block, [] if block is None else block
-        try:
-            yield self.block
-        finally:
-            self.block = outer
+    def nested(self, block: Block | None = None) -> _Nested:
+        """Sends the statements of a `with` to `block`, or to a new one."""
+        return _Nested(self, [] if block is None else block)
 
     def edge(self, value: Value = None) -> Edge:
         return Edge(self.block, self.frame.names.copy(), value, self.span)
 
     def temporary(self, name: str, value: Expression) -> Expression:
         """`value` as it is now, whatever is assigned or stored later."""
-        if isinstance(value, nodes.Constant | nodes.Parameter | nodes.WorkItem):
+        if isinstance(value, _UNCHANGING):
             return value
         target = build.variable(name, value.type)
         self.emit(nodes.Assign((value,), target))
@@ -212,15 +224,27 @@ class Tracer:
 
     def in_order(self, values: Iterable[Value]) -> list[Value]:
         """Collects values as they are traced, keeping a load ahead of any later operand's store."""
-        traced = [(value, len(self.block), self._effects) for value in values]
-        results = []
-        for value, position, effects in reversed(traced):
-            if effects != self._effects:
-                with self.nested() as loads:
-                    value = map_expressions(value, self.loaded)
-                self.block[position:position] = loads
+        results, marks, first = [], [], self._effects
+        for value in values:
             results.append(value)
-        return results[::-1]
+            marks.append((len(self.block), self._effects))
+        if first != self._effects:
+            for at, (position, effects) in reversed(list(enumerate(marks))):
+                results[at] = self._kept_ahead(results[at], position, effects)
+        return results
+
+    def pair(self, first: Value, second: ast.AST) -> tuple[Value, Value]:
+        """`in_order` for a value that was just traced and the node that follows it."""
+        position, effects = len(self.block), self._effects
+        value = self.visit(second)
+        return first if effects == self._effects else self._kept_ahead(first, position, effects), value
+
+    def _kept_ahead(self, value: Value, position: int, effects: int) -> Value:
+        if effects != self._effects:
+            with self.nested() as loads:
+                value = map_expressions(value, self.loaded)
+            self.block[position:position] = loads
+        return value
 
     def loaded(self, value: Expression) -> Expression:
         """`value` as it is now, whatever is stored later."""

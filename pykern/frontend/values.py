@@ -9,10 +9,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +21,7 @@ import numpy as np
 from pykern.errors import CompileError
 from pykern.frontend.dependencies import constant_key
 from pykern.ir import build
-from pykern.ir.nodes import Constant, Expression
+from pykern.ir.nodes import Constant, Expression, Operation, Variable
 from pykern.ir.types import BY_DTYPE, Type
 
 if TYPE_CHECKING:
@@ -30,6 +31,9 @@ Value = Any
 
 # The longest constant sequence: an unrolled loop, a tuple or a table.
 MAX_SEQUENCE = 1 << 16
+
+LITERALS = (int, float)
+NUMBERS = (Expression, *LITERALS)
 
 
 class Special:
@@ -92,8 +96,16 @@ class Table(tuple[Any, ...]):
     """A constant NumPy array: a tuple that also takes `table[i, j]` and refuses tuple arithmetic."""
 
 
+# The values that have `parts`.
+COMPOUNDS = (tuple, Record)
+# The commonest values that `imported` leaves alone.
+_AS_THEY_ARE = frozenset({int, float, bool, str, tuple, FunctionType, ModuleType, Variable, Operation})
+
+
 def imported(value: Any) -> Value:
     """A Python object as the kernel sees it."""
+    if type(value) in _AS_THEY_ARE:
+        return value
     if isinstance(value, np.ndarray):
         if value.size > MAX_SEQUENCE:
             raise CompileError(
@@ -101,7 +113,7 @@ def imported(value: Any) -> Value:
                 "Pass it as an argument.",
             )
         return Table(map(imported, value)) if value.ndim else imported(value[()])
-    if isinstance(value, np.float64 | np.int64 | np.bool_):
+    if isinstance(value, (np.float64, np.int64, np.bool_)):
         return value.item()  # what NumPy's arithmetic gives by default, so no type was chosen
     if isinstance(value, np.generic) and value.dtype in BY_DTYPE:
         return build.constant(value.item(), BY_DTYPE[value.dtype])
@@ -113,11 +125,11 @@ def imported(value: Any) -> Value:
 
 
 def is_literal(value: Value) -> bool:
-    return isinstance(value, int | float)
+    return isinstance(value, LITERALS)
 
 
 def is_number(value: Value) -> bool:
-    return isinstance(value, Expression | int | float)
+    return isinstance(value, NUMBERS)
 
 
 def known(value: Value) -> Value:
@@ -138,12 +150,12 @@ def constant_integer(value: Value, what: str) -> int:
 def parts(value: Value) -> tuple[Value, ...] | None:
     """The fields of a tuple or a record."""
     if isinstance(value, Record):
-        return tuple(getattr(value, field.name) for field in dataclasses.fields(value))
+        return tuple([getattr(value, name) for name in value.__dataclass_fields__])
     return value if isinstance(value, tuple) else None
 
 
 def with_parts(value: Value, fields: list[Value]) -> Value:
-    if all(new is old for new, old in zip(fields, parts(value) or ())):
+    if all(map(operator.is_, fields, parts(value) or ())):
         return value
     is_sequence = isinstance(value, tuple) and not hasattr(value, "_fields")
     return type(value)(fields) if is_sequence else type(value)(*fields)
@@ -152,8 +164,9 @@ def with_parts(value: Value, fields: list[Value]) -> Value:
 def map_expressions(value: Value, rule: Callable[[Expression], Value]) -> Value:
     if isinstance(value, Expression):
         return rule(value)
-    fields = None if isinstance(value, Table) else parts(value)
-    return value if fields is None else with_parts(value, [map_expressions(field, rule) for field in fields])
+    if not isinstance(value, COMPOUNDS) or isinstance(value, Table):
+        return value
+    return with_parts(value, [map_expressions(field, rule) for field in parts(value) or ()])
 
 
 def leaves(value: Value) -> Iterator[Value]:

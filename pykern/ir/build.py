@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,24 @@ from pykern.ir.types import Type, bool_
 
 Operand = Expression | int | float
 
+_LARGEST_HALF = 65504
+
 
 def constant(value: Any, type: Type) -> Constant:
     """`value` rounded or wrapped to `type`."""
-    if type.is_float:
-        with np.errstate(over="ignore"):
-            return Constant(type, (), float(type.dtype.type(value)), value)
-    if type.is_bool:
-        return Constant(type, (), bool(value))
-    return Constant(type, (), (int(value) - type.minimum) % (1 << type.bits) + type.minimum)
+    if not type.is_float:
+        return _whole(bool(value) if type.is_bool else int(value), type)
+    if -_LARGEST_HALF <= value <= _LARGEST_HALF:
+        return Constant(type, (), float(type.dtype.type(value)), value)
+    with np.errstate(over="ignore"):
+        return Constant(type, (), float(type.dtype.type(value)), value)
+
+
+@lru_cache(4096)
+def _whole(value: int, type: Type) -> Constant:
+    return Constant(
+        type, (), value if type.is_bool else (value - type.minimum) % (1 << type.bits) + type.minimum
+    )
 
 
 TRUE: Expression = constant(True, bool_)
@@ -40,23 +49,31 @@ def is_constant(expression: Expression, value: Any) -> bool:
 def apply(name: str, *operands: Operand, exact: bool = False) -> Expression:
     """An operation whose result type follows from its operands. Python numbers take their neighbours' type."""
     form = OPERATIONS[name].form
-    typed = operands[1:] if form == "choose" else operands
-    common = next(operand.type for operand in typed if isinstance(operand, Expression))
-    expressions = tuple(item if isinstance(item, Expression) else constant(item, common) for item in operands)
+    for typed in operands[1:] if form == "choose" else operands:
+        if isinstance(typed, Expression):
+            break
+    common = typed.type  # type: ignore[union-attr]
+    expressions = tuple(
+        [item if isinstance(item, Expression) else constant(item, common) for item in operands]
+    )
     result = common.with_scalar(bool_) if form == "compare" else common.scalar if form == "dot" else common
     return operation(name, result, expressions, exact)
 
 
 def operation(name: str, type: Type, operands: tuple[Expression, ...], exact: bool = False) -> Expression:
-    constants = [operand for operand in operands if isinstance(operand, Constant)]
+    constants = 0
+    for operand in operands:
+        constants += isinstance(operand, Constant)
     if constants:
-        simpler = _fold(name, type, constants) if len(constants) == len(operands) else None
+        simpler = _fold(name, type, operands) if constants == len(operands) else None
         if simpler := simpler or _drop_identity(name, type, operands, exact):
             return simpler
     return Operation(type, operands, name, exact)
 
 
-def _fold(name: str, type: Type, operands: Sequence[Constant]) -> Expression | None:
+# Whole constants are shared, so the same few folds recur, and NumPy takes long over each.
+@lru_cache(4096)
+def _fold(name: str, type: Type, operands: tuple[Constant, ...]) -> Expression | None:
     if name == "vector":
         first = operands[0]
         alike = all(repr(operand.value) == repr(first.value) for operand in operands)
@@ -65,7 +82,9 @@ def _fold(name: str, type: Type, operands: Sequence[Constant]) -> Expression | N
     with np.errstate(all="ignore"):
         value = evaluate(name, type, *arrays)
         faulty = faults(name, value, *arrays)
-    return None if faulty is not None and faulty.any() else Constant(type, (), value[0].item())
+    if faulty is not None and faulty.any():
+        return None
+    return Constant(type, (), value[0].item()) if type.is_float else _whole(value[0].item(), type)
 
 
 def _drop_identity(name: str, type: Type, operands: tuple[Expression, ...], exact: bool) -> Expression | None:
@@ -94,6 +113,8 @@ def _drop_identity(name: str, type: Type, operands: tuple[Expression, ...], exac
 
 def cast(value: Expression, type: Type) -> Expression:
     """`value` converted to `type`; a scalar is repeated into a vector's lanes."""
+    if value.type is type:
+        return value
     if value.type.scalar is not type.scalar:
         value = operation("cast", value.type.with_scalar(type.scalar), (value,))
     return value if value.type is type else operation("vector", type, (value,))

@@ -57,9 +57,9 @@ class Dependence:
         self._block(body, set(), None, _Loop())
 
     def _varies(self, operands: Iterable[Expression], state: Varying) -> bool:
-        return any(
-            part in state or (isinstance(part, Load) and part.buffer in state) or self.is_source(part)
-            for part in walk.subexpressions(operands)
+        parts = walk.subexpressions(operands)
+        return not state.isdisjoint(parts) or any(
+            (isinstance(part, Load) and part.buffer in state) or self.is_source(part) for part in parts
         )
 
     def _block(self, block: Block, state: Varying, cause: Statement | None, loop: _Loop) -> None:
@@ -74,9 +74,9 @@ class Dependence:
                 self._block(statement.otherwise, other, inner_cause, loop)
                 self._returned = self._returned or returned
                 state |= other
-            elif isinstance(statement, For | While):
+            elif isinstance(statement, (For, While)):
                 self._loop(statement, state, cause)
-            elif isinstance(statement, Break | Continue):
+            elif isinstance(statement, (Break, Continue)):
                 loop.at_jumps |= state
                 loop.cause = loop.cause or (statement if cause else None)
             elif isinstance(statement, Return):

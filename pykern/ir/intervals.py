@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import cache, reduce
 from typing import NamedTuple
 
 from pykern.ir.nodes import Constant, Expression, Kernel, Operation, Parameter, Swizzle, Variable, WorkItem
@@ -32,6 +32,7 @@ class Interval(NamedTuple):
         return Interval(min(self.low, other.low), max(self.high, other.high), min(self.zeros, other.zeros))
 
 
+@cache
 def whole(type: Type) -> Interval:
     return Interval(type.minimum, type.maximum)
 
@@ -47,6 +48,8 @@ def linear(name: str, operands: list[Interval]) -> Interval:
     else:
         low, high = left.low - right.high, left.high - right.low
     zeros = min(64, left.zeros + right.zeros) if name == "mul" else min(left.zeros, right.zeros)
+    if low >= -_HUGE and high <= _HUGE and low <= high:
+        return Interval(low, high, zeros)
     return Interval(
         -math.inf if low < -_HUGE else min(low, _HUGE), math.inf if high > _HUGE else max(high, -_HUGE), zeros
     )
@@ -91,7 +94,12 @@ def of_node(node: Expression, raw: list[Interval]) -> Interval:
     name = node.name
     if name in ("add", "sub", "mul", "neg"):
         result = linear(name, raw)
-        if node.exact and result.low <= type.maximum and result.high >= type.minimum:
+        if (
+            node.exact
+            and not result.fits(type)
+            and result.low <= type.maximum
+            and result.high >= type.minimum
+        ):
             return Interval(max(result.low, type.minimum), min(result.high, type.maximum), result.zeros)
         return result
     if name in ("select", "where", "vector"):

@@ -13,7 +13,7 @@ Rules
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pykern.errors import Span
 from pykern.ir.precision import Precision
@@ -214,9 +214,13 @@ class Statement:
     operands: tuple[Expression, ...]
     span: Span | None = field(default=None, kw_only=True)
 
-    @property
-    def blocks(self) -> tuple[Block, ...]:
-        return ()
+    if TYPE_CHECKING:
+
+        @property
+        def blocks(self) -> tuple[Block, ...]: ...
+
+    else:
+        blocks = ()  # every walk asks every statement, and a property would be a call
 
 
 Block = list[Statement]

@@ -87,8 +87,7 @@ TILE_STATEMENTS = (TileLoad, TileStore, TileWrite, TileDot, TileReduce)
 
 
 def has_tiles(body: Block) -> bool:
-    nodes = (*walk.statements(body), *walk.expressions(body))
-    return any(isinstance(node, (TileIndex, Transposed, *TILE_STATEMENTS)) for node in nodes)
+    return bool(walk.only(walk.everything(body), TileIndex, Transposed, *TILE_STATEMENTS))
 
 
 # Only a target with `matrices` sees what follows. An operand that is called a place is a `Load` that is not

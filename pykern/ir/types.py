@@ -39,7 +39,7 @@ class Type:
         return _intern(self._scalar_name, lanes)
 
     def with_scalar(self, scalar: Type) -> Type:
-        return scalar.with_lanes(self.lanes)
+        return _intern(scalar._scalar_name, self.lanes)
 
     @property
     def unsigned(self) -> Type:

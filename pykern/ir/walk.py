@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cache
+from itertools import repeat
+from typing import Any, TypeVar
 
 from pykern.errors import Span
 from pykern.ir import build
@@ -30,29 +31,58 @@ from pykern.ir.operations import LAZY
 
 READS = (Load, ImageRead, TensorRead)
 
+Kind = TypeVar("Kind")
+Node = TypeVar("Node", bound=Expression | Statement)
 
-def statements(block: Block) -> Iterator[Statement]:
+
+def statements(block: Block) -> list[Statement]:
     """Every statement, nested ones too, in program order."""
+    found = []
     for statement in block:
-        yield statement
-        for inner in statement.blocks:
-            yield from statements(inner)
+        found.append(statement)
+        if statement.blocks:
+            for inner in statement.blocks:
+                found += statements(inner)
+    return found
 
 
 def subexpressions(roots: Iterable[Expression]) -> list[Expression]:
     """`roots` and everything under them."""
-    found = list(roots)
+    found = [*roots]
     for expression in found:
-        found += expression.operands
+        if operands := expression.operands:
+            found += operands
     return found
 
 
 def expressions(block: Block) -> list[Expression]:
-    return subexpressions(operand for statement in statements(block) for operand in statement.operands)
+    return subexpressions([operand for statement in statements(block) for operand in statement.operands])
+
+
+def only(nodes: Collection[Any], *kinds: type[Kind]) -> list[Kind]:
+    """The `nodes` of these kinds. A failed `isinstance` is slow, so each class is asked only once."""
+    wanted = {kind for kind in set(map(type, nodes)) if issubclass(kind, kinds)}
+    return [node for node in nodes if type(node) in wanted] if wanted else []
+
+
+def everything(block: Block) -> list[Statement | Expression]:
+    """`statements`, and then `expressions`."""
+    found = statements(block)
+    return [*found, *subexpressions([operand for statement in found for operand in statement.operands])]
+
+
+def any_is(nodes: Iterable[object], kinds: type | tuple[type, ...]) -> bool:
+    return any(map(isinstance, nodes, repeat(kinds)))
 
 
 def variables_in(roots: Iterable[Expression]) -> set[Variable]:
-    return {expression for expression in subexpressions(roots) if isinstance(expression, Variable)}
+    found, pending = set(), [*roots]
+    for expression in pending:
+        if operands := expression.operands:
+            pending += operands
+        elif isinstance(expression, Variable):
+            found.add(expression)
+    return found
 
 
 def assigned_in(block: Block) -> set[Variable]:
@@ -60,11 +90,13 @@ def assigned_in(block: Block) -> set[Variable]:
 
 
 def reads_memory(expression: Expression) -> bool:
-    return any(isinstance(part, READS) for part in subexpressions((expression,)))
+    return any_is(subexpressions((expression,)), READS)
 
 
 def is_cheap(expression: Expression) -> bool:
     """Whether repeating `expression` costs little, in time and in text."""
+    if not expression.operands:
+        return not isinstance(expression, READS)
     parts = subexpressions((expression,))
     return len(parts) <= 5 and not any(map(_is_costly, parts))
 
@@ -79,12 +111,23 @@ def structure(expression: Expression) -> object:
     """A key that is equal for expressions that are written alike."""
     if isinstance(expression, Variable):
         return expression
-    fields = [
-        getattr(expression, field.name)
-        for field in dataclasses.fields(expression)
-        if field.name not in ("operands", "span")
-    ]
-    return type(expression), *fields, *map(structure, expression.operands)
+    kind: type = type(expression)
+    fields = [getattr(expression, name) for name in _field_names(kind) if name not in ("operands", "span")]
+    return kind, *fields, *map(structure, expression.operands)
+
+
+@cache
+def _field_names(kind: type) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(kind))
+
+
+def copied(node: Node) -> Node:
+    """`copy.copy`, which takes ten times as long for a class with slots."""
+    kind: type = type(node)
+    result: Node = object.__new__(kind)
+    for name in _field_names(kind):
+        setattr(result, name, getattr(node, name))
+    return result
 
 
 def always_jumps(block: Block) -> bool:
@@ -95,7 +138,7 @@ def always_jumps(block: Block) -> bool:
 
 def clone(block: Block) -> Block:
     """A copy of `block` over the same variables. It must hold no region."""
-    copies = [copy.copy(statement) for statement in block]
+    copies = [copied(statement) for statement in block]
     for statement in copies:
         for name in ("then", "otherwise", "body"):
             if hasattr(statement, name):
@@ -111,7 +154,7 @@ def with_operands(expression: Expression, operands: tuple[Expression, ...]) -> E
         return build.operation(expression.name, expression.type, operands, expression.exact)
     if isinstance(expression, Swizzle):
         return build.swizzle(operands[0], *expression.lanes)
-    changed = copy.copy(expression)
+    changed = copied(expression)
     changed.operands = operands
     return changed
 
@@ -127,8 +170,26 @@ def substituted(expression: Expression, names: Mapping[Any, Expression]) -> Expr
     return transform(expression, lambda part: names.get(part, part))
 
 
+def rename(statement: Statement, names: dict[Any, Any]) -> None:
+    """Replaces the variables that `statement` itself reads, by `names`."""
+
+    def renamed(operands: tuple[Expression, ...]) -> tuple[Expression, ...]:
+        return tuple(
+            [
+                with_operands(part, renamed(part.operands)) if part.operands else names.get(part, part)
+                for part in operands
+            ]
+        )
+
+    if not names.keys().isdisjoint(subexpressions(statement.operands)):
+        statement.operands = renamed(statement.operands)
+
+
 class Rewriter:
     """Rewrites a block from the leaves up. Subclasses override `expression`, `statement` or both."""
+
+    # What `expression` is called for. Few statements hold any one kind, and the rest are not walked.
+    kinds: tuple[type, ...] = (Expression,)
 
     def __init__(self) -> None:
         self.span: Span | None = None
@@ -151,23 +212,28 @@ class Rewriter:
 
     def run(self, block: Block) -> None:
         rewritten: Block = []
+        kinds = self.kinds
         for statement in block:
             for inner in statement.blocks:
                 self.run(inner)
             self.span = statement.span
             self._before = None if isinstance(statement, While) else rewritten
-            statement.operands = tuple([self._visit(operand) for operand in statement.operands])
+            if kinds and any_is(subexpressions(statement.operands), kinds):
+                statement.operands = tuple([self._visit(operand) for operand in statement.operands])
             for replacement in self.statement(statement):
                 replacement.span = replacement.span or statement.span
                 rewritten.append(replacement)
         block[:] = rewritten
 
     def _visit(self, expression: Expression) -> Expression:
-        if expression.operands:
-            first, before = self._visit(expression.operands[0]), self._before
+        if operands := expression.operands:
             if isinstance(expression, Operation) and expression.name in LAZY:
+                first, before = self._visit(operands[0]), self._before
                 self._before = None
-            rest = [self._visit(operand) for operand in expression.operands[1:]]
-            self._before = before
-            expression = with_operands(expression, (first, *rest))
-        return self.expression(expression)
+                visited = (first, *[self._visit(operand) for operand in operands[1:]])
+                self._before = before
+            else:
+                visited = tuple([self._visit(operand) for operand in operands])
+            if visited != operands:
+                expression = with_operands(expression, visited)
+        return self.expression(expression) if isinstance(expression, self.kinds) else expression

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import json
 import os
 import threading
@@ -37,16 +38,36 @@ def compile_kernel(
     from pykern.ir import pipeline
 
     back_end, dependencies = codegen.back_end(language), Dependencies([*kernel.roots, *constants])
-    try:
+
+    def translate() -> Code:
         traced = kernel.trace(signature, constants, dependencies)
         usage = pipeline.lower(traced, back_end.target(device))
         entry_point, text = back_end.emit(traced, device)
+        return Code(pipeline.interface_of(traced, usage, entry_point), text, traced)
+
+    try:
+        return _undisturbed(translate), dependencies
     except RecursionError:
         raise CompileError(
             f"{kernel.__name__!r} nests its expressions, branches or helpers too deeply for Python's recursion limit",
             "Split long expressions into statements.",
         ) from None
-    return Code(pipeline.interface_of(traced, usage, entry_point), text, traced), dependencies
+
+
+def _undisturbed(work: Callable[[], Code]) -> Code:
+    """Runs `work` with the cycle collector off, which would search the growing IR again and again."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return work()
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+# CPython maps a new 16 KiB of stack for a call that does not fit, and unmaps it on return, so a walk over a
+# tree can make thousands of system calls. A frame that asks for this many slots gets about as many to spare.
+_undisturbed.__code__ = _undisturbed.__code__.replace(co_stacksize=1 << 15)
 
 
 def compile_cached(

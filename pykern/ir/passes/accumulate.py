@@ -32,6 +32,8 @@ def widen_sums(kernel: Kernel) -> None:
 class _Widener(walk.Rewriter):
     """A half variable on the way into a sum gets a float32 twin; other readers still see the half."""
 
+    kinds = (Operation,)
+
     def __init__(self, body: Block) -> None:
         super().__init__()
         self.definitions: dict[Expression, list[Definition]] = defaultdict(list)

@@ -23,25 +23,22 @@ from pykern.ir.nodes import (
 )
 
 _LINEAR = ("add", "sub", "mul", "neg")
+_ARRAY_ACCESSES, _TENSOR_ACCESSES = (Load, Store, Atomic), (TensorRead, TensorWrite)
 
 
 def mark_addresses(kernel: Kernel) -> None:
-    statements = list(walk.statements(kernel.body))
+    statements = walk.statements(kernel.body)
     general = _general_variables(statements)
 
     def mark(node: Expression | Statement, is_address: bool) -> tuple[Expression, ...]:
+        count = _address_count(node, is_address)
         return tuple(
-            [
-                visit(operand, at < _address_count(node, is_address))
-                for at, operand in enumerate(node.operands)
-            ]
+            [visit(part, at < count) if part.operands else part for at, part in enumerate(node.operands)]
         )
 
     def visit(expression: Expression, is_address: bool) -> Expression:
-        if not expression.operands:
-            return expression
-        if is_address and _is_linear(expression):
-            return Operation(expression.type, mark(expression, True), expression.name, True)  # type: ignore[attr-defined]
+        if is_address and isinstance(expression, Operation) and _is_linear(expression):
+            return Operation(expression.type, mark(expression, True), expression.name, True)
         return walk.with_operands(expression, mark(expression, is_address))
 
     for statement in statements:
@@ -50,22 +47,19 @@ def mark_addresses(kernel: Kernel) -> None:
         )
 
 
-def _is_linear(expression: Expression | Statement) -> bool:
-    return isinstance(expression, Operation) and expression.name in _LINEAR and expression.type.is_signed
+def _is_linear(operation: Operation) -> bool:
+    return operation.name in _LINEAR and operation.type.is_signed
 
 
 def _address_count(node: Expression | Statement, is_address: bool) -> int:
     """How many of the node's leading operands are addresses, given whether its own value is one."""
-    if isinstance(node, Load | Store | Atomic):
+    if isinstance(node, Operation):
+        return len(node.operands) if is_address and (_is_linear(node) or node.name == "from_end") else 0
+    if isinstance(node, Assign):
+        return int(is_address)
+    if isinstance(node, _ARRAY_ACCESSES):
         return len(node.buffer.shape)
-    if isinstance(node, TensorRead | TensorWrite):
-        return 5
-    passes_on = (
-        _is_linear(node)
-        or isinstance(node, Assign)
-        or (isinstance(node, Operation) and node.name == "from_end")
-    )
-    return len(node.operands) if is_address and passes_on else 0
+    return 5 if isinstance(node, _TENSOR_ACCESSES) else 0
 
 
 def _general_variables(statements: list[Statement]) -> set[Expression]:
@@ -75,13 +69,12 @@ def _general_variables(statements: list[Statement]) -> set[Expression]:
 
     def scan(node: Expression | Statement, is_address: bool, target: Variable | None) -> None:
         count = _address_count(node, is_address)
-        is_access = isinstance(node, Load | Store | Atomic | TensorRead | TensorWrite)
+        owner = target if isinstance(node, (Operation, Assign)) else None
         for at, operand in enumerate(node.operands):
-            owner = None if is_access else target
-            if isinstance(operand, Variable):
-                (feeds[owner] if at < count else general).append(operand)
-            elif operand.operands:
+            if operand.operands:
                 scan(operand, at < count, owner)
+            elif isinstance(operand, Variable):
+                (feeds[owner] if at < count else general).append(operand)
 
     for statement in statements:
         scan(statement, True, statement.target if isinstance(statement, Assign) else None)

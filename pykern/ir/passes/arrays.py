@@ -16,6 +16,8 @@ def lower_arrays(kernel: Kernel) -> None:
 
 
 class _Flattener(walk.Rewriter):
+    kinds = (Load,)
+
     def __init__(self, kernel: Kernel) -> None:
         super().__init__()
         self.index = kernel.index

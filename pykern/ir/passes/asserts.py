@@ -8,8 +8,8 @@ from pykern.ir.nodes import Assert, Constant, Kernel, Return
 
 
 def check_asserts(kernel: Kernel) -> None:
-    for statement in kernel.body:
-        if any(isinstance(inner, Return) for inner in walk.statements([statement])):
+    for statement in kernel.body if walk.any_is(kernel.body, Assert) else ():
+        if walk.any_is(walk.statements([statement]), Return):
             return
         if (
             isinstance(statement, Assert)

@@ -31,11 +31,17 @@ _SERIAL = 32
 
 
 def lower_collectives(kernel: Kernel, target: Target) -> None:
-    if kernel.group and not target.keeps_collectives:
+    if (
+        kernel.group
+        and not target.keeps_collectives
+        and walk.any_is(walk.statements(kernel.body), Collective)
+    ):
         _Lowering(kernel, kernel.group, target).run(kernel.body)
 
 
 class _Lowering(walk.Rewriter):
+    kinds = ()
+
     def __init__(self, kernel: Kernel, group: tuple[int, int, int], target: Target) -> None:
         super().__init__()
         self.kernel, self.size = kernel, math.prod(group)

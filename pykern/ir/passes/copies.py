@@ -13,7 +13,7 @@ def remove_copies(kernel: Kernel) -> None:
     writes = Counter(statement.target for statement in definitions)
     last_write = {statement.target: position for position, statement in enumerate(definitions)}
     counters = {statement.target for statement in definitions if isinstance(statement, For)}
-    reads = Counter(part for part in walk.expressions(kernel.body) if isinstance(part, Variable))
+    reads = Counter(walk.expressions(kernel.body))
     same: dict[Expression, Variable] = {}
     for position, statement in enumerate(definitions):
         source, target = statement.operands[0], statement.target
@@ -31,11 +31,8 @@ def remove_copies(kernel: Kernel) -> None:
         for statement in block:
             if isinstance(statement, Assign) and statement.target in same:
                 continue
-            if not same.keys().isdisjoint(walk.subexpressions(statement.operands)):
-                statement.operands = tuple(
-                    walk.transform(operand, lambda part: same.get(part, part))
-                    for operand in statement.operands
-                )
+            if same:
+                walk.rename(statement, same)
             for inner in statement.blocks:
                 rewrite(inner)
             previous = kept[-1] if kept else None

@@ -19,9 +19,13 @@ from pykern.ir.nodes import (
     Kernel,
     Print,
     Return,
+    Statement,
     Variable,
     While,
 )
+
+# The variables in each statement's own operands.
+Reads = dict[Statement, set[Variable]]
 
 
 def remove_diagnostics(kernel: Kernel, target: Target) -> None:
@@ -34,53 +38,57 @@ def remove_diagnostics(kernel: Kernel, target: Target) -> None:
 
 
 def remove_dead_code(kernel: Kernel) -> None:
-    _sweep(kernel.body, set(), set(), _needed(kernel.body))
+    reads = {statement: walk.variables_in(statement.operands) for statement in walk.statements(kernel.body)}
+    _sweep(kernel.body, set(), set(), _needed(reads), reads)
 
 
-def _needed(body: Block) -> set[Variable]:
+def _needed(reads: Reads) -> set[Variable]:
     """The variables that some effect or condition depends on. A counter that only feeds itself is not one."""
     needed: list[Variable] = []
     inputs: dict[Variable, list[Variable]] = defaultdict(list)
-    for statement in walk.statements(body):
-        is_pure = isinstance(statement, Assign | Collective)
-        (inputs[statement.target] if is_pure else needed).extend(walk.variables_in(statement.operands))  # type: ignore[attr-defined]
+    for statement, variables in reads.items():
+        (inputs[statement.target] if isinstance(statement, (Assign, Collective)) else needed).extend(
+            variables
+        )
     for variable in needed:
         needed += inputs.pop(variable, ())
     return set(needed)
 
 
-def _live_on_entry(block: Block, assigned: set[Variable], found: set[Variable]) -> None:
+def _live_on_entry(block: Block, assigned: set[Variable], found: set[Variable], reads: Reads) -> None:
     """Adds to `found` what `block` may read before assigning it."""
     for statement in block:
-        found |= walk.variables_in(statement.operands) - assigned
+        found |= reads[statement] - assigned
         for inner in statement.blocks:
-            _live_on_entry(inner, assigned.copy(), found)
+            _live_on_entry(inner, assigned.copy(), found, reads)
         if isinstance(statement, Definition) and not isinstance(statement, For):
             assigned.add(statement.target)
 
 
-def _sweep(block: Block, live: set[Variable], at_jump: set[Variable], needed: set[Variable]) -> None:
+def _sweep(
+    block: Block, live: set[Variable], at_jump: set[Variable], needed: set[Variable], reads: Reads
+) -> None:
     """Walks backward. `live` is what is read after `block`, and becomes what is read from its start."""
     kept: Block = []
     for statement in reversed(block):
-        if isinstance(statement, Break | Continue | Return):
+        if isinstance(statement, (Break, Continue, Return)):
             live.clear()
             live |= set() if isinstance(statement, Return) else at_jump
         elif isinstance(statement, If):
             other = live.copy()
-            _sweep(statement.then, live, at_jump, needed)
-            _sweep(statement.otherwise, other, at_jump, needed)
+            _sweep(statement.then, live, at_jump, needed, reads)
+            _sweep(statement.otherwise, other, at_jump, needed, reads)
             live |= other
             if not statement.then:
                 if not statement.otherwise:
                     continue
                 statement.then, statement.otherwise = statement.otherwise, []
                 statement.operands = (build.apply("not", statement.operands[0]),)
-        elif isinstance(statement, For | While):
-            carried = walk.variables_in(statement.operands)
-            _live_on_entry(statement.body, set(), carried)
+        elif isinstance(statement, (For, While)):
+            carried = reads[statement].copy()
+            _live_on_entry(statement.body, set(), carried, reads)
             around = live | (carried & needed)
-            _sweep(statement.body, around.copy(), around, needed)
+            _sweep(statement.body, around.copy(), around, needed, reads)
             if isinstance(statement, For) and not statement.body:
                 continue
             live |= around
@@ -91,6 +99,6 @@ def _sweep(block: Block, live: set[Variable], at_jump: set[Variable], needed: se
             if statement.target not in live and isinstance(statement, Collective):
                 continue
             live.discard(statement.target)
-        live |= walk.variables_in(statement.operands)
+        live |= reads[statement]
         kept.append(statement)
     block[:] = kept[::-1]

@@ -12,25 +12,21 @@ _ALWAYS = ("floordiv", "mod", "lshift", "rshift", "from_end")
 
 
 def emulate_operations(kernel: Kernel, target: Target) -> None:
-    _Emulator(target.missing).run(kernel.body)
+    doubtful = {*_ALWAYS, *target.missing, "min", "max"}
 
-
-class _Emulator(walk.Rewriter):
-    def __init__(self, missing: frozenset[str]) -> None:
-        super().__init__()
-        self.missing = missing
-
-    def expression(self, expression: Expression) -> Expression:
+    def emulated(expression: Expression) -> Expression:
         if not isinstance(expression, Operation):
             return expression
         name, type = expression.name, expression.type
-        if name in _ALWAYS or (name in self.missing and type.scalar is not float64):
+        if name in _ALWAYS or (name in target.missing and type.scalar is not float64):
             working = type.with_scalar(float32) if type.is_half else type
             return build.cast(
                 functions.call(name, *(build.cast(item, working) for item in expression.operands)), type
             )
-        return (
-            functions.call(name, *expression.operands)
-            if name in ("min", "max") and type.is_float
-            else expression
-        )
+        is_extreme = name in ("min", "max") and type.is_float
+        return functions.call(name, *expression.operands) if is_extreme else expression
+
+    for statement in walk.statements(kernel.body):
+        parts = walk.subexpressions(statement.operands)
+        if doubtful.intersection([part.name for part in parts if type(part) is Operation]):
+            statement.operands = tuple([walk.transform(operand, emulated) for operand in statement.operands])

@@ -20,34 +20,32 @@ def fold(kernel: Kernel) -> None:
 def _fold(block: Block, constants: Constants) -> None:
     folded: Block = []
     pending = block[::-1]
-    while pending and not walk.always_jumps(folded):
+    while pending:
         statement = pending.pop()
         changed = walk.assigned_in([statement]) if statement.blocks else ()
         if isinstance(statement, While):
             _forget(constants, changed)
         if constants:
-            statement.operands = tuple(
-                [
-                    walk.transform(operand, lambda part: constants.get(part, part))
-                    for operand in statement.operands
-                ]
-            )
+            walk.rename(statement, constants)
         first = statement.operands[0] if statement.operands else None
-        if isinstance(statement, If) and isinstance(first, Constant):
-            pending += (statement.then if first.value else statement.otherwise)[::-1]
-            continue
-        if _never_runs(statement):
-            continue
-        if isinstance(statement, For):
+        if statement.blocks:
+            if isinstance(statement, If) and isinstance(first, Constant):
+                pending += (statement.then if first.value else statement.otherwise)[::-1]
+                continue
+            if _never_runs(statement):
+                continue
+            if isinstance(statement, For):
+                _forget(constants, changed)
+            for inner in statement.blocks:
+                _fold(inner, constants.copy())
             _forget(constants, changed)
-        for inner in statement.blocks:
-            _fold(inner, constants.copy())
-        _forget(constants, changed)
+        folded.append(statement)
         if isinstance(statement, Assign) and isinstance(first, Constant):
             constants[statement.target] = first
         elif isinstance(statement, Definition):
             constants.pop(statement.target, None)
-        folded.append(statement)
+        elif walk.always_jumps(folded):
+            break
     block[:] = folded
 
 

@@ -6,7 +6,6 @@ would have given one after another: each stage sees the stored type, and padding
 
 from __future__ import annotations
 
-import copy
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -62,17 +61,16 @@ class Stage(NamedTuple):
 
 
 def accesses(kernel: Kernel) -> Accesses:
-    statements, expressions = list(walk.statements(kernel.body)), walk.expressions(kernel.body)
-    reads = [item for item in expressions if isinstance(item, TensorRead)]
-    writes = [item for item in statements if isinstance(item, TensorWrite)]
-    loaded = _array_arguments(item for item in (*expressions, *statements) if isinstance(item, Load | Atomic))
-    stored = _array_arguments(item for item in statements if isinstance(item, Store | Atomic))
-    read, written = ({access.tensor.argument for access in found} for found in (reads, writes))
+    found = walk.everything(kernel.body)
+    reads, writes = walk.only(found, TensorRead), walk.only(found, TensorWrite)
+    loaded = _array_arguments(walk.only(found, Load, Atomic))
+    stored = _array_arguments(walk.only(found, Store, Atomic))
+    read, written = ({access.tensor.argument for access in side} for side in (reads, writes))
 
     fusable: set[int] = set()
     loads = math.inf
     if kernel.group is None and not stored and len(written) == 1 and not read & written:
-        ids = _work_item_variables(statements)
+        ids = _work_item_variables(walk.only(found, Statement))
         if all(_is_own_texel(write, ids) for write in writes):
             fusable = read - {access.tensor.argument for access in reads if not _is_own_texel(access, ids)}
             loads = _count_loads(kernel.body)
@@ -86,7 +84,7 @@ def accesses(kernel: Kernel) -> Accesses:
 
 def fuse(producer: Kernel, argument: int, stored: bool, stages: Sequence[Stage]) -> None:
     """Runs `stages` at each write to the tensor `argument`, which itself is still written if `stored`."""
-    assert stored or argument not in accesses(producer).read
+    assert stored or not _reads(producer, argument)
     _Fuser(argument, stored, stages).run(producer.body)
     _take_over(producer, [producer, *(stage.kernel for stage in stages)])
 
@@ -94,8 +92,14 @@ def fuse(producer: Kernel, argument: int, stored: bool, stages: Sequence[Stage])
 def fuse_before(consumer: Kernel, stages: Sequence[Stage]) -> None:
     """Runs `stages` in place of each read of the last one's tensor. Such a read is a whole assignment."""
     _Supplier(stages).run(consumer.body)
-    assert stages[-1].argument not in accesses(consumer).read
+    assert not _reads(consumer, stages[-1].argument)
     _take_over(consumer, [*(stage.kernel for stage in stages), consumer])
+
+
+def _reads(kernel: Kernel, argument: int) -> bool:
+    return any(
+        read.tensor.argument == argument for read in walk.only(walk.expressions(kernel.body), TensorRead)
+    )
 
 
 def _take_over(kernel: Kernel, parts: Sequence[Kernel]) -> None:
@@ -107,13 +111,14 @@ def _take_over(kernel: Kernel, parts: Sequence[Kernel]) -> None:
 
 def renumber(kernel: Kernel, positions: Sequence[int], tensors: dict[int, Tensor]) -> None:
     """Moves argument `i` of a freshly traced kernel to `positions[i]`. Parts share their `tensors`."""
-    found = [*walk.statements(kernel.body), *walk.expressions(kernel.body)]
-    accessed = [item for item in found if isinstance(item, TensorRead | TensorWrite)]
+    found = walk.everything(kernel.body)
+    accessed: list[TensorRead | TensorWrite] = walk.only(found, TensorRead, TensorWrite)
+    indexed: list[Load | Store | Atomic] = walk.only(found, Load, Store, Atomic)
     own = {access.tensor for access in accessed}
-    buffers = {item.buffer for item in found if isinstance(item, Load | Store | Atomic)}
+    buffers = {item.buffer for item in indexed}
     sizes = [size for tensor in own for size in tensor.sizes.values()]
     sizes += [size for buffer in buffers for size in (*buffer.shape, *(buffer.strides or ()))]
-    sourced: set[Buffer | Parameter] = {item for item in (*found, *sizes) if isinstance(item, Parameter)}
+    sourced: set[Buffer | Parameter] = set(walk.only([*found, *sizes], Parameter))
     for item in sourced | buffers:
         if item.source and item.source.argument is not None:
             item.source = item.source._replace(argument=positions[item.source.argument])
@@ -159,6 +164,8 @@ def _is_own_texel(access: TensorRead | TensorWrite, ids: dict[Expression, WorkIt
 
 
 class _Fuser(walk.Rewriter):
+    kinds = ()
+
     def __init__(self, argument: int, stored: bool, stages: Sequence[Stage]) -> None:
         super().__init__()
         self._argument, self._stored, self._stages = argument, stored, stages
@@ -180,6 +187,8 @@ class _Fuser(walk.Rewriter):
 
 
 class _Supplier(walk.Rewriter):
+    kinds = ()
+
     def __init__(self, stages: Sequence[Stage]) -> None:
         super().__init__()
         self._stages = stages
@@ -253,7 +262,7 @@ class _Inliner:
             return Assign(operands[-1:], self.result, span=statement.span)
         if isinstance(statement, Return):
             return Leave((), self._whole, span=statement.span)
-        copied = copy.copy(statement)
+        copied = walk.copied(statement)
         copied.operands = operands
         if isinstance(copied, Definition):
             copied.target = self._variable(copied.target)
@@ -268,7 +277,7 @@ class _Inliner:
 
     def _variable(self, variable: Variable) -> Variable:
         if variable not in self._variables:
-            self._variables[variable] = copy.copy(variable)
+            self._variables[variable] = walk.copied(variable)
         return self._variables[variable]
 
     def _expression(self, expression: Expression) -> Expression:

@@ -33,10 +33,11 @@ def _is_batch_id(expression: Expression) -> bool:
 
 def find_usage(kernel: Kernel) -> Usage:
     """Reads how the kernel uses its launch, and makes tensors of batch 1 broadcast."""
-    statements, expressions = list(walk.statements(kernel.body)), walk.expressions(kernel.body)
-    accesses = [item for item in (*statements, *expressions) if isinstance(item, TensorRead | TensorWrite)]
+    found = walk.everything(kernel.body)
+    statements, work_items = walk.only(found, Statement), walk.only(found, WorkItem)
+    accesses: list[TensorRead | TensorWrite] = walk.only(found, TensorRead, TensorWrite)
     implicit = [access for access in accesses if "b" in access.omitted]
-    if not implicit and any(map(_is_batch_id, expressions)):
+    if not implicit and any(map(_is_batch_id, work_items)):
         raise CompileError(
             "pk.batch_id() means nothing here, as no tensor access leaves out b=",
             "Leave out b=, or take the batch element from pk.global_id.",
@@ -60,8 +61,7 @@ def find_usage(kernel: Kernel) -> Usage:
     def arguments(items: Iterable[TensorRead | TensorWrite]) -> tuple[int, ...]:
         return tuple(sorted({item.tensor.argument for item in items}))
 
-    ids = [item for item in expressions if isinstance(item, WorkItem) and not _is_batch_id(item)]
-    axes = {item.axis for item in ids}
+    axes = {item.axis for item in work_items if not _is_batch_id(item)}
     return Usage(
         axes=tuple(sorted(axes)),
         written=tuple(sorted(set(writes.values()))),
@@ -99,11 +99,13 @@ def _distinct_writes(kernel: Kernel, implicit: list[TensorRead | TensorWrite]) -
 def _written_argument(statement: Statement) -> int | None:
     if isinstance(statement, TensorWrite):
         return statement.tensor.argument
-    source = statement.buffer.source if isinstance(statement, Store | Atomic) else None
+    source = statement.buffer.source if isinstance(statement, (Store, Atomic)) else None
     return source.argument if source else None
 
 
 class _Broadcaster(walk.Rewriter):
+    kinds = (TensorRead, WorkItem)
+
     def __init__(self, is_batched: bool) -> None:
         super().__init__()
         self.is_batched = is_batched
@@ -144,7 +146,8 @@ def lower_grid(kernel: Kernel, usage: Usage) -> None:
         prologue.append(Assign((value,), variable, span=kernel.span))
         return variable
 
-    if any(map(_is_batch_id, walk.expressions(kernel.body))):
+    work_items = walk.only(walk.expressions(kernel.body), WorkItem)
+    if any(map(_is_batch_id, work_items)):
         batch = Parameter(index, (), "batch", Source(None, "batch"))
         if kernel.group is None:
             # Sliced storage keeps a pixel's batch elements side by side, and so do neighbouring work items.
@@ -159,7 +162,8 @@ def lower_grid(kernel: Kernel, usage: Usage) -> None:
             ids["group_id", 0] = define("group_x", build.apply("remainder", group, groups))
             first = build.multiply(ids["group_id", 0], width)
             ids["global_id", 0] = define("item_x", build.add(first, WorkItem(index, (), "local_id", 0)))
-    _Renamer(ids).run(kernel.body)
+    if any((item.name, item.axis) in ids for item in work_items):
+        _Renamer(ids).run(kernel.body)
     if kernel.group is None:
         beyond = [
             build.apply("ge", WorkItem(index, (), "global_id", axis), limits[axis])
@@ -170,6 +174,8 @@ def lower_grid(kernel: Kernel, usage: Usage) -> None:
 
 
 class _Renamer(walk.Rewriter):
+    kinds = (WorkItem,)
+
     def __init__(self, ids: dict[tuple[str, int], Expression]) -> None:
         super().__init__()
         self.ids = ids

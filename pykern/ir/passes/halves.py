@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable
 
 from pykern.ir import build, walk
@@ -23,8 +22,13 @@ from pykern.ir.types import float32
 
 
 def promote_halves(kernel: Kernel, target: Target) -> None:
-    if not target.device.half_arithmetic:
+    if not target.device.half_arithmetic and _has_halves(kernel):
         _Promoter().run(kernel.body)
+
+
+def _has_halves(kernel: Kernel) -> bool:
+    targets = walk.assigned_in(kernel.body)
+    return any(part.type.is_half for part in (*walk.expressions(kernel.body), *targets))
 
 
 class _Promoter(walk.Rewriter):
@@ -34,7 +38,7 @@ class _Promoter(walk.Rewriter):
 
     def _variable(self, variable: Variable) -> Variable:
         if variable not in self.variables:
-            self.variables[variable] = copy.copy(variable)
+            self.variables[variable] = walk.copied(variable)
             self.variables[variable].type = variable.type.with_scalar(float32)
         return self.variables[variable]
 
@@ -54,7 +58,7 @@ class _Promoter(walk.Rewriter):
             return build.constant(expression.value, type)
         if isinstance(expression, Load):
             self._promote_own(expression.buffer)
-        promoted = copy.copy(expression)
+        promoted = walk.copied(expression)
         promoted.type = type
         return promoted
 

@@ -14,6 +14,8 @@ def resolve_indices(kernel: Kernel, target: Target) -> None:
 
 
 class _Resolver(walk.Rewriter):
+    kinds = (Load, Bounded)
+
     def __init__(self, checked: bool) -> None:
         super().__init__()
         self.checked = checked

@@ -7,6 +7,7 @@ their alignment; and a loop whose counter might overflow counts its trips instea
 from __future__ import annotations
 
 import math
+from collections import Counter
 
 from pykern.ir import build, functions, intervals, walk
 from pykern.ir.intervals import Interval
@@ -44,12 +45,21 @@ class _Analysis:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel
         self.always: Known = {}
+        # Constants, parameters and ids, which recur.
+        self._unassigned: dict[Expression, Interval] = {}
         definitions = [
             statement
             for statement in walk.statements(kernel.body)
             if isinstance(statement, Definition) and statement.target.type.is_integer
         ]
         self._widen(definitions, jump=False)
+        # A variable that is set once, from others that were set once and earlier, is known by now.
+        counts, settled = Counter(statement.target for statement in definitions), set[Variable]()
+        for statement in definitions:
+            inputs = walk.variables_in(statement.operands) & counts.keys()
+            if counts[statement.target] == 1 and inputs <= settled:
+                settled.add(statement.target)
+        definitions = [statement for statement in definitions if statement.target not in settled]
         while self._widen(definitions, jump=True):
             pass
 
@@ -79,17 +89,15 @@ class _Analysis:
             return intervals.of_node(
                 expression, [self.interval(operand, known) for operand in expression.operands]
             )
-        if expression in known:
-            return known[expression]  # type: ignore[index]
-        return intervals.of_leaf(
-            self.kernel, expression, lambda name: self.always.get(name) or intervals.whole(name.type)
-        )
+        found = known.get(expression) or self.always.get(expression) or self._unassigned.get(expression)  # type: ignore[call-overload]
+        if found is None:
+            found = intervals.of_leaf(self.kernel, expression, lambda name: intervals.whole(name.type))
+            self._unassigned[expression] = found
+        return found
 
     def _simplify(self, expression: Expression, known: Known) -> tuple[Expression, Interval]:
-        if not expression.operands:
-            return expression, self.interval(expression, known)
-        operands, ranges = zip(*[self._simplify(operand, known) for operand in expression.operands])
-        interval = _ANYTHING if expression.type.is_float else intervals.of_node(expression, list(ranges))
+        operands, ranges = self._simplify_operands(expression, known)
+        interval = _ANYTHING if expression.type.is_float else intervals.of_node(expression, ranges)
         if isinstance(expression, Operation) and expression.type.is_integer:
             if cheaper := _cheaper(expression, operands, ranges):
                 return cheaper, interval
@@ -97,15 +105,26 @@ class _Analysis:
             return Load(expression.type, operands, expression.buffer, aligned=True), interval
         return walk.with_operands(expression, operands), interval
 
+    def _simplify_operands(
+        self, node: Expression | Statement, known: Known
+    ) -> tuple[tuple[Expression, ...], list[Interval]]:
+        operands, ranges = [], []
+        for operand in node.operands:
+            if operand.operands:
+                operand, interval = self._simplify(operand, known)
+            else:
+                interval = self.interval(operand, known)
+            operands.append(operand)
+            ranges.append(interval)
+        return tuple(operands), ranges
+
     def block(self, block: Block, known: Known) -> None:
         result: Block = []
         for statement in block:
             changed = walk.assigned_in([statement]) if statement.blocks else set()
             if isinstance(statement, While):
                 _forget(known, changed)
-            simplified = [self._simplify(operand, known) for operand in statement.operands]
-            statement.operands = tuple(operand for operand, _ in simplified)
-            ranges = [interval for _, interval in simplified]
+            statement.operands, ranges = self._simplify_operands(statement, known)
             if isinstance(statement, If):
                 self._branches(statement, known, changed)
             elif isinstance(statement, While):
@@ -165,15 +184,15 @@ def _forget(known: Known, variables: set[Variable]) -> None:
         known.pop(variable, None)
 
 
-def _cheaper(
-    node: Operation, operands: tuple[Expression, ...], raw: tuple[Interval, ...]
-) -> Expression | None:
+def _cheaper(node: Operation, operands: tuple[Expression, ...], raw: list[Interval]) -> Expression | None:
     name, type = node.name, node.type
+    if node.exact and name in ("add", "sub", "mul"):
+        return None
     ranges = [interval.wrapped(type) for interval in raw]
     left, right = ranges[0], ranges[-1]
     if name in ("add", "sub", "mul", "neg", "abs") and type.is_signed and not node.exact:
         fits = left.low > type.minimum if name == "abs" else intervals.linear(name, ranges).fits(type)
-        return build.apply(name, *operands, exact=True) if fits else None
+        return build.operation(name, type, operands, exact=True) if fits else None
     if name == "from_end" and raw[0].low >= 0:
         return operands[0]
     if name in ("lshift", "rshift") and right.low >= 0 and right.high < type.bits:
@@ -191,7 +210,7 @@ def _cheaper(
     return None
 
 
-def _is_aligned(access: Load | Store, lanes: int, ranges: tuple[Interval, ...] | list[Interval]) -> bool:
+def _is_aligned(access: Load | Store, lanes: int, ranges: list[Interval]) -> bool:
     buffer = access.buffer
     return (
         buffer.aligned and lanes > buffer.element.lanes and 1 << ranges[len(buffer.shape) - 1].zeros >= lanes

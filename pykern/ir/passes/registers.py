@@ -10,8 +10,9 @@ from pykern.ir.nodes import Assign, Buffer, Constant, Expression, Kernel, Load, 
 
 def keep_in_registers(kernel: Kernel) -> None:
     fit: dict[Buffer, bool] = {}
-    for access in (*walk.statements(kernel.body), *walk.expressions(kernel.body)):
-        if isinstance(access, Load | Store) and access.buffer.space == "private":
+    accesses: list[Load | Store] = walk.only(walk.everything(kernel.body), Load, Store)
+    for access in accesses:
+        if access.buffer.space == "private":
             fit[access.buffer] = fit.get(access.buffer, True) and _position(access) is not None
     if any(fit.values()):
         splitter = _Splitter({buffer for buffer in fit if fit[buffer]})
@@ -36,6 +37,8 @@ def _position(access: Load | Store) -> tuple[int, ...] | None:
 
 
 class _Splitter(walk.Rewriter):
+    kinds = (Load,)
+
     def __init__(self, buffers: set[Buffer]) -> None:
         super().__init__()
         self.buffers = buffers

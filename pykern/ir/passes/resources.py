@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from pykern.errors import CompileError, LaunchError
 from pykern.ir import walk
@@ -24,20 +25,21 @@ from pykern.ir.types import float64
 
 
 def collect_resources(kernel: Kernel, target: Target) -> None:
-    statements, expressions = list(walk.statements(kernel.body)), walk.expressions(kernel.body)
+    found: list[Any] = walk.everything(kernel.body)
     memories: dict[Buffer | Image, None] = {}
-    for access in (*statements, *expressions):
-        if isinstance(access, Load | Store | Atomic | ImageRead | ImageWrite):
-            memory = access.image if isinstance(access, ImageRead | ImageWrite) else access.buffer
-            memories[memory] = None
-            if isinstance(access, Load | ImageRead | Atomic):
-                kernel.read.add(memory)
-            if isinstance(access, Store | ImageWrite | Atomic):
-                kernel.written.add(memory)
+    accesses: list[Any] = walk.only(found, Load, Store, Atomic, ImageRead, ImageWrite)
+    for access in accesses:
+        memory = access.image if isinstance(access, ImageRead | ImageWrite) else access.buffer
+        memories[memory] = None
+        if isinstance(access, Load | ImageRead | Atomic):
+            kernel.read.add(memory)
+        if isinstance(access, Store | ImageWrite | Atomic):
+            kernel.written.add(memory)
     for memory in memories if target.checked else ():  # a report names indices, which takes shapes
-        expressions += memory.tensor.sizes.values() if memory.tensor else memory.shape  # type: ignore[union-attr]
-    scalars = {item.source: item for item in expressions if isinstance(item, Parameter)}
-    if len(scalars) < len({item for item in expressions if isinstance(item, Parameter)}):
+        found += memory.tensor.sizes.values() if memory.tensor else memory.shape  # type: ignore[union-attr]
+    used = walk.only(found, Parameter)
+    scalars = {item.source: item for item in used}
+    if len(scalars) < len(set(used)):
         _Unifier(scalars).run(kernel.body)
     passed = sorted(
         (memory for memory in memories if memory.source), key=lambda memory: _order(memory.source)
@@ -53,6 +55,8 @@ def _order(source: Source | None) -> tuple[float, str, int]:
 
 
 class _Unifier(walk.Rewriter):
+    kinds = (Parameter,)
+
     def __init__(self, scalars: dict[Source, Parameter]) -> None:
         super().__init__()
         self.scalars = scalars

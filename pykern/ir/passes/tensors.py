@@ -63,6 +63,8 @@ def _shares_coordinate(tensor: Tensor, axis: str) -> bool:
 
 
 class _Lowering(walk.Rewriter):
+    kinds = (TensorRead,)
+
     def __init__(self, target: Target, written: set[Tensor]) -> None:
         super().__init__()
         self.target, self.written = target, written

@@ -8,6 +8,7 @@ from pykern.errors import CompileError
 from pykern.ir import walk
 from pykern.ir.dependence import Dependence
 from pykern.ir.nodes import (
+    Assign,
     Atomic,
     Barrier,
     Collective,
@@ -29,6 +30,8 @@ def within_group(kernel: Kernel) -> Dependence:
         return is_own and (kernel.group is None or kernel.group[expression.axis] > 1)  # type: ignore[attr-defined]
 
     def decides(statement: Definition) -> bool | None:
+        if isinstance(statement, Assign):
+            return None
         size = math.prod(kernel.group) if kernel.group else 0
         if isinstance(statement, Collective) and statement.name != "shuffle":
             return statement.scope == "simd" and size != kernel.simd
@@ -43,9 +46,7 @@ def varying_variables(kernel: Kernel) -> set[Variable]:
 
 
 def check_uniformity(kernel: Kernel) -> None:
-    joint = [
-        statement for statement in walk.statements(kernel.body) if isinstance(statement, Barrier | Collective)
-    ]
+    joint = walk.only(walk.statements(kernel.body), Barrier, Collective)
     if joint:
         dependence = within_group(kernel)
         for statement in joint:

@@ -39,17 +39,19 @@ def _unroll(block: Block) -> None:
 
 
 def _is_worthwhile(loop: For, values: range) -> bool:
-    body = list(walk.statements(loop.body))
+    body = walk.statements(loop.body)
     if values[_MAX_TRIPS:] or len(values) * len(body) > _MAX_STATEMENTS:
         return False
-    if any(isinstance(statement, Break | Continue) for statement in body):
+    if walk.only(body, Break, Continue):
         return False
     indices: list[Expression] = []
-    for access in (*body, *walk.expressions(loop.body)):
-        if isinstance(access, Load | Store) and access.buffer.space == "private":
+    accesses: list[Load | Store] = walk.only(walk.everything(loop.body), Load, Store)
+    for access in accesses:
+        if access.buffer.space == "private":
             indices += access.operands[: len(access.buffer.shape)]
+    indexing = walk.variables_in(indices)
     counted = {loop.target}
-    for statement in body if indices else ():
+    for statement in body if indexing else ():
         if isinstance(statement, Assign) and counted & walk.variables_in(statement.operands):
             counted.add(statement.target)
-    return bool(counted & walk.variables_in(indices))
+    return bool(counted & indexing)
