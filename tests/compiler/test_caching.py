@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 import types
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,7 +25,6 @@ config = types.SimpleNamespace(offset=10)
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("PYKERN_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("PYKERN_DEVICE", "cpu")
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(Path(pk.__file__).parents[1]), *sys.path]))
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
 
 
@@ -158,13 +156,24 @@ def start(folder):
     return subprocess.Popen([sys.executable, "program.py"], cwd=folder, stdout=subprocess.PIPE, text=True)
 
 
-def test_changes_between_processes(tmp_path):
+# Each driver keeps binaries of its own.
+@pytest.fixture(
+    params=["cpu", *(pytest.param(name, marks=pytest.mark.sweep) for name in ("opencl", "metal-emu"))]
+)
+def caching_device(request, monkeypatch, empty_cache):
+    listed = os.environ.get("PYKERN_TEST_DEVICES") or request.config.getini("pykern_devices")
+    if request.param not in listed:
+        pytest.skip(f"{request.param} is not among the devices under test")
+    monkeypatch.setenv("PYKERN_DEVICE", request.param)
+
+
+def test_changes_between_processes(tmp_path, caching_device):
     for scale, factor, symbol, expected in ((3, 2, "*", 6), (4, 2, "*", 8), (4, 5, "*", 20), (4, 5, "+", 9)):
         (tmp_path / "helpers.py").write_text(HELPERS.format(scale, factor, symbol))
         assert start(tmp_path).communicate()[0] == f"{expected}\n"
 
 
-def test_racing_writers_and_truncated_entries(tmp_path):
+def test_racing_writers_and_truncated_entries(tmp_path, caching_device):
     (tmp_path / "helpers.py").write_text(HELPERS.format(3, 2, "*"))
     assert [process.communicate()[0] for process in [start(tmp_path) for _ in range(8)]] == ["6\n"] * 8
     entries = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]

@@ -26,7 +26,7 @@ def test_peer_samples_run(package, decorator, switch, tmp_path):
     assert samples
     script = tmp_path / "samples.py"
     script.write_text("\n".join([names, *samples]))
-    settings = os.environ | {switch: "1", "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
+    settings = os.environ | {switch: "1"}
     result = subprocess.run(
         [sys.executable, script], env=settings, capture_output=True, text=True, timeout=300
     )

@@ -7,14 +7,11 @@ import sys
 import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import pykern as pk
-
-ROOT = Path(__file__).parents[2]
 
 
 @pk.kernel
@@ -47,7 +44,7 @@ def run_script(tmp_path, text, threads):
             return (x == launches).all()
     """
     script.write_text(textwrap.dedent(prelude) + textwrap.dedent(text))
-    settings = os.environ | {"PYKERN_CPU_THREADS": str(threads), "PYTHONPATH": str(ROOT)}
+    settings = os.environ | {"PYKERN_CPU_THREADS": str(threads)}
     return subprocess.run([sys.executable, script], env=settings, capture_output=True, text=True, timeout=120)
 
 

@@ -1,6 +1,5 @@
 import copy
 import linecache
-import os
 import pickle
 import runpy
 import subprocess
@@ -40,9 +39,7 @@ def test_a_scripts_kernel_runs_where_its_file_is_missing_or_differs(tmp_path, de
     script, sent = tmp_path / "script.py", {}
     for offset in (10, 20):
         script.write_text(SCRIPT.format(offset=offset))
-        sent[offset] = subprocess.check_output(
-            [sys.executable, script], env=os.environ | {"PYTHONPATH": str(ROOT)}
-        )
+        sent[offset] = subprocess.check_output([sys.executable, script])
     script.unlink()
     for offset, kernel in [(offset, pickle.loads(data)) for offset, data in sent.items()]:
         out = np.zeros(4, np.int32)
@@ -82,7 +79,7 @@ sys.stdout.buffer.write(cloudpickle.dumps(task))
 def test_functions_that_travel_beside_a_kernel_find_their_source(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(TASKS)
-    sent = subprocess.check_output([sys.executable, script], env=os.environ | {"PYTHONPATH": str(ROOT)})
+    sent = subprocess.check_output([sys.executable, script])
     script.unlink()
     pickle.loads(sent)(out := np.zeros(1, np.int32))
     assert out == 323
@@ -137,7 +134,7 @@ def test_a_model_with_a_kernel_of_the_users():
 def test_the_dask_example_equals_a_single_process():
     pytest.importorskip("distributed")
     command = [sys.executable, ROOT / "examples/dask_cluster.py"]
-    run = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, capture_output=True, text=True)
+    run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert "12 chunks equals" in run.stdout and "200 images equal" in run.stdout
 
@@ -170,4 +167,4 @@ def test_a_kernel_travels_with_the_text_that_it_was_imported_from(tmp_path, dele
         "import pickle, sys, numpy\na = numpy.zeros(1)\n"
         "pickle.load(sys.stdin.buffer)[1](a, device='interpret')\nassert a[0] == 1"
     )
-    subprocess.run([sys.executable, "-c", program], input=pickle.dumps(kernel), cwd=ROOT, check=True)
+    subprocess.run([sys.executable, "-c", program], input=pickle.dumps(kernel), check=True)

@@ -1,6 +1,5 @@
 """Every sample in the manual runs, and every link in it leads somewhere."""
 
-import os
 import re
 import subprocess
 import sys
@@ -18,10 +17,7 @@ def samples(page):
 
 
 def run(script, folder):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
-    done = subprocess.run(
-        [sys.executable, script], cwd=folder, env=environment, capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
