@@ -30,7 +30,7 @@ _LIMITS = {torch.float32: 1e-5, torch.float16: 1e-3}
 # Block and group. OpenCL's 48 KB of local memory allows only shallow steps.
 _MATMULS = {
     (torch.float16, "opencl"): ((128, 128, 32), 128),
-    (torch.float16, "cuda"): ((128, 128, 64), 128),
+    (torch.float16, "cuda"): ((128, 256, 64), 256),
     (torch.float32, "opencl"): ((128, 64, 16), 128),
     (torch.float32, "cuda"): ((128, 64, 16), 128),
 }
@@ -39,7 +39,7 @@ _TRITON_MATMULS = {
     torch.float16: [((128, 256, 64), 8, 3), ((128, 128, 64), 4, 4)],
     torch.float32: [((128, 128, 32), 8, 3), ((64, 128, 32), 4, 3)],
 }
-_ATTENTION = (128, 64), 128
+_ATTENTION = {"opencl": ((128, 64), 256), "cuda": ((128, 128), 128)}
 
 
 def noise(*shape: int, dtype: Any) -> Any:
@@ -136,7 +136,7 @@ def attention_rows(devices: dict[str, Any]) -> Iterator[Row]:
         with sdpa_kernel(backend):
             times[f"PyTorch, {backend.name}"] = peer_seconds(fused)
     for name, device in devices.items():
-        build = partial(attention, block=_ATTENTION[0], group=_ATTENTION[1])
+        build = partial(attention, block=_ATTENTION[name][0], group=_ATTENTION[name][1])
         times[name] = our_seconds(device, build, heads, expected, "attention")
     for name, seconds in times.items():
         yield [name, 4e-12 * q.numel() * _SIDE / seconds, times["PyTorch"] / seconds]

@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from pykern.codegen import Emitted, printf, scopes, tile_instructions
+from pykern.codegen import Emitted, printf, scopes, tile_instructions, warpgroup_instructions
 from pykern.codegen.names import Namer
 from pykern.ir import build, functions, nodes, walk
 from pykern.ir.device import DeviceDescription
 from pykern.ir.nodes import Block, Buffer, Expression, Kernel, Operation, Variable
-from pykern.ir.tile_nodes import MATRIX_STATEMENTS
+from pykern.ir.tile_nodes import MATRIX_STATEMENTS, WARPGROUP_STATEMENTS
 from pykern.ir.types import Type, int32, uint32
 
 # C's precedence, tightest last.
@@ -213,6 +213,8 @@ class Printer(ABC):
         operands = statement.operands
         if type(statement) in MATRIX_STATEMENTS:
             return tile_instructions.spell(self, statement, declares)
+        if type(statement) in WARPGROUP_STATEMENTS:
+            return warpgroup_instructions.spell(self, statement, declares)
         if isinstance(statement, nodes.Definition) and not statement.blocks:
             name = self.names[statement.target]
             if declares:

@@ -137,9 +137,9 @@ def under_cuda(device: DeviceDescription) -> DeviceDescription:
 
 
 def target(device: DeviceDescription) -> Target:
-    return Target(
-        replace(under_cuda(device), half_arithmetic=False), can_print=True, matrices=nvidia_matrices(device)
-    )
+    card = replace(under_cuda(device), half_arithmetic=False)
+    # No later generation has Hopper's warpgroup products.
+    return Target(card, can_print=True, matrices=nvidia_matrices(device), warpgroups=card.generation == 90)
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:

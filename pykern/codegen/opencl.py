@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pykern.codegen import Emitted
+from pykern.codegen import Emitted, sm_90a
 from pykern.codegen.c_family import INDENT, PREFIX, Printer, Text, call
 from pykern.codegen.tile_instructions import nvidia_matrices
 from pykern.ir import build, nodes, walk
@@ -92,6 +92,7 @@ def target(device: DeviceDescription) -> Target:
         can_print=True,
         closes_barriers=not device.is_gpu,
         matrices=nvidia_matrices(device),
+        warpgroups=sm_90a.EXTENSION in device.extensions,
     )
 
 

@@ -28,7 +28,7 @@ _MULTIPLY = """\
 _PACK = """\
 {prefix} {result} {name}({0} low, {1} high) {{
     {result} d;
-    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(d) : "f"(high), "f"(low));
+    asm{variant}("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(d) : "f"(high), "f"(low));
     return d;
 }}"""
 _ROUND = """\
@@ -43,6 +43,7 @@ _FRAGMENTS = {
     "multiply": (_MULTIPLY, "m16n8k16.row.col.f32.f16.f16"),
     "multiply_tf32": (_MULTIPLY, "m16n8k8.row.col.f32.tf32.tf32"),
     "pack": (_PACK, ""),
+    "pack_here": (_PACK, " volatile"),
     "round": (_ROUND, ""),
 }
 # Only whole 16-byte copies can skip the first-level cache.
@@ -109,7 +110,7 @@ def _pointer(printer: Printer, place: Expression) -> str:
     return printer.address(place.buffer, place.operands[0]).code
 
 
-def _local_address(printer: Printer, place: Expression) -> str:
+def local_address(printer: Printer, place: Expression) -> str:
     """PTX names local memory by 32-bit offsets. Adding in that width lets constants fold into the instruction."""
     assert isinstance(place, Load)
     start = printer.local_offset.format(printer.names[place.buffer])
@@ -119,7 +120,7 @@ def _local_address(printer: Printer, place: Expression) -> str:
 def _fragment(printer: Printer, statement: tile_nodes.Fragment) -> str:
     (template, variant), name = _FRAGMENTS[statement.name], f"pk_fragment_{statement.name}"
     if template is _LOAD:
-        types, arguments = ["unsigned int"], [_local_address(printer, statement.operands[0])]
+        types, arguments = ["unsigned int"], [local_address(printer, statement.operands[0])]
     else:
         types = [printer.type_name(operand.type) for operand in statement.operands]
         arguments = list(map(printer.code, statement.operands))
@@ -137,7 +138,7 @@ def _copy(printer: Printer, copy: tile_nodes.AsyncCopy) -> str:
     definition = _COPY.format(
         prefix=printer.function_prefix, name=name, space=printer.global_space, cache=cache, nbytes=copy.nbytes
     )
-    arguments = _local_address(printer, place), _pointer(printer, source), printer.code(condition)
+    arguments = local_address(printer, place), _pointer(printer, source), printer.code(condition)
     return f"{printer.helper(name, definition)}({', '.join(arguments)});"
 
 

@@ -66,3 +66,5 @@ class Target:
     closes_barriers: bool = False
     # The matrix instructions that it spells: "mma" (NVIDIA's, with asynchronous copies), "simdgroup" or none.
     matrices: str = ""
+    # Whether, beyond "mma", four warps can multiply together straight from local memory: Hopper's wgmma.
+    warpgroups: bool = False

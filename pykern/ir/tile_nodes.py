@@ -100,6 +100,7 @@ class Fragment(Definition):
 
     "load" and "load_transposed" (place,): four 8x8 matrices of halves from local memory, as a uint4.
     "pack" (low, high): two float32 as two halves in a uint32. "round" (value,): a float32 as TF32's bits.
+    "pack_here": a "pack" that stays in its loop, as ptxas may overwrite an operand that outlives a warpgroup's product.
     "multiply" and "multiply_tf32" (uint4, uint2, float4): 16x16 halves by 16x8, or 16x8 TF32 by 8x8, plus 16x8.
     """
 
@@ -123,6 +124,77 @@ class AwaitCopies(Statement):
     """Waits until no more than this work item's `pending` latest batches are incomplete."""
 
     pending: int
+
+
+# Only a target with `warpgroups` sees the next nine. A warpgroup is 128 consecutive work items.
+
+
+@dataclass(eq=False, slots=True)
+class WarpgroupSums:
+    """64 rows of float32, 16 to a warp in the layout of `Fragment`'s sums. Products update them in the background."""
+
+    columns: int
+
+
+@dataclass(frozen=True)
+class Panels:
+    """A matrix of halves in local memory, as swizzled lines that are cut every `pitch` elements.
+
+    The first pieces of all lines follow one another, and the second pieces start `distance` elements after them.
+    """
+
+    pitch: int
+    distance: int
+    # Whether the lines run along the axis that a product's operands share.
+    is_along_depth: bool
+
+
+@dataclass(eq=False, slots=True)
+class SetSums(Statement):
+    """Declares `sums` for the rest of the block. The operands are a float4 for each 8 columns, or none."""
+
+    sums: WarpgroupSums
+
+
+@dataclass(eq=False, slots=True)
+class TakeSums(Definition):
+    """Operands (constant,). The float4 at that position in `sums`, whose products must have been awaited."""
+
+    sums: WarpgroupSums
+
+
+@dataclass(eq=False, slots=True)
+class OpenProducts(Statement):
+    """Starts a batch of products, after whatever set the `sums` that they add to and the fragments that they read."""
+
+    sums: tuple[WarpgroupSums, ...]
+
+
+@dataclass(eq=False, slots=True)
+class StartProduct(Statement):
+    """Operands (left, right): 64x16 and 16 rows of halves. Each is a place, or a uint4 where it has no `panels`."""
+
+    sums: WarpgroupSums
+    panels: tuple[Panels | None, Panels]
+    # Whether the product is added to the sums, or replaces them.
+    adds: bool
+
+
+@dataclass(eq=False, slots=True)
+class CommitProducts(Statement):
+    """Ends the batch."""
+
+
+@dataclass(eq=False, slots=True)
+class AwaitProducts(Statement):
+    """Waits until no more than this warpgroup's `pending` latest batches are incomplete."""
+
+    pending: int
+
+
+@dataclass(eq=False, slots=True)
+class PublishLocal(Statement):
+    """Before a barrier. Products after it see what this work item has written to local memory."""
 
 
 @dataclass(eq=False, slots=True)
@@ -160,3 +232,12 @@ class SimdStore(Statement):
 
 
 MATRIX_STATEMENTS = (Fragment, AsyncCopy, CommitCopies, AwaitCopies, SimdZero, SimdMultiply, SimdStore)
+WARPGROUP_STATEMENTS = (
+    SetSums,
+    TakeSums,
+    OpenProducts,
+    StartProduct,
+    CommitProducts,
+    AwaitProducts,
+    PublishLocal,
+)

@@ -87,6 +87,11 @@ class Device(ABC):
     # Whether `build` needs `Code.kernel`, so that the disk cache cannot serve it.
     runs_ir = False
 
+    @property
+    def build_description(self) -> DeviceDescription:
+        """What code for `build` is compiled for. It may go beyond what source for another host can use."""
+        return self.description
+
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:
         """An uninitialised buffer, aligned for any vector. `nbytes` may be 0."""

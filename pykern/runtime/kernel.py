@@ -301,7 +301,7 @@ class Kernel:
                 if compiled is None or not compiled.is_current():
                     compile = compilation.compile_kernel if device.runs_ir else compilation.compile_cached
                     code, dependencies = compile(
-                        self, signature, constants, device.language, device.description
+                        self, signature, constants, device.language, device.build_description
                     )
                     compiled = Compiled(signature, code.interface, device.build(code), dependencies.guard())
                     _remember(self._compiled, key, compiled)

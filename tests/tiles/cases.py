@@ -36,9 +36,9 @@ def check_attention(device, queries, keys, width, dtype, block=(32, 32), group=6
     assert_close(out, shares / shares.sum(-1, keepdims=True) @ wide(v))
 
 
-@pk.kernel(group=64)
-def product(a, b, c, left: pk.Const, right: pk.Const, rounding: pk.Const):
-    rows, columns, shared = tl.arange(0, 32), tl.arange(0, 64), tl.arange(0, 32)
+@pk.kernel
+def product(a, b, c, left: pk.Const, right: pk.Const, rounding: pk.Const, sizes: pk.Const):
+    rows, columns, shared = tl.arange(0, sizes[0]), tl.arange(0, sizes[1]), tl.arange(0, sizes[2])
 
     def operand(array, form, down, across):
         if form == "transposed":
@@ -50,10 +50,14 @@ def product(a, b, c, left: pk.Const, right: pk.Const, rounding: pk.Const):
     tl.store(c, (rows[:, None], columns[None, :]), total)
 
 
-def check_operand_forms(device, left, right, dtype, rounding="ieee"):
-    a, b, c = normal(32, 32, dtype=dtype), normal(32, 64, dtype=dtype), np.zeros((32, 64), np.float32)
+def check_operand_forms(device, left, right, dtype, rounding="ieee", sizes=(32, 64, 32), group=64):
+    rows, columns, depth = sizes
+    a, b = normal(rows, depth, dtype=dtype), normal(depth, columns, dtype=dtype, seed=1)
+    c = np.zeros((rows, columns), np.float32)
     forms = {"plain": lambda array: array, "transposed": lambda array: array.T.copy(), "negated": np.negative}
-    product[64](forms[left](a), forms[right](b), c, left, right, rounding, device=device)
+    product[group](
+        forms[left](a), forms[right](b), c, left, right, rounding, sizes, group=group, device=device
+    )
     assert_close(c, wide(a) @ wide(b) + 1, "f32" if rounding == "ieee" else "f32_f16")
 
 

@@ -146,7 +146,7 @@ def test_nvrtc_assembles_the_instructions():
     halves, floats = np.zeros((4, 2, 64, 64), np.float16), np.zeros((3, 64, 64), np.float32)
     for kernel, arguments in (
         (attention_kernel, (*halves, 32, 32, 64)),
-        (cases.product, (*floats, "plain", "plain", "tf32")),
+        (cases.product, (*floats, "plain", "plain", "tf32", (32, 64, 32))),
     ):
         code = kernel.code("cuda", arguments, 64, None, "NVIDIA H100")
         assert "mma.sync" in code.text
@@ -158,7 +158,7 @@ def test_older_cards_get_multiply_adds(language):
     arguments = (*np.zeros((3, 64, 64), np.float16), 64, 64, 32)
     new, old = (
         str(matmul_kernel.source(language, *arguments, group=128, device=card))
-        for card in ("NVIDIA H100", "NVIDIA T4")
+        for card in ("NVIDIA A100", "NVIDIA T4")
     )
     for instruction in ("mma.sync", "ldmatrix", "cp.async"):
         assert instruction in new and instruction not in old

@@ -9,10 +9,13 @@ import pytest
 import pykern as pk
 
 SIDES = (1, 2, 4, 8, 16, 16, 32, 32, 64)
+# Most products of these are large enough for a warpgroup.
+LARGE_SIDES = (16, 32, 64, 64, 64, 128)
 
 
 class Program:
-    def __init__(self, seed):
+    def __init__(self, seed, sides):
+        self.sides = sides
         self.random, self.lines, self.count = random.Random(seed), [], 0
         self.shape = self.side(), self.side()
         result = self.tile(*self.shape, 3, "    ")
@@ -20,7 +23,7 @@ class Program:
         self.text = "def kernel(a, out, turns):\n    k = 0\n" + "\n".join(self.lines)
 
     def side(self):
-        return self.random.choice(SIDES)
+        return self.random.choice(self.sides)
 
     def indices(self, rows, columns, shift="0"):
         return f"tl.arange(0, {rows})[:, None], {shift} + tl.arange(0, {columns})[None, :]"
@@ -82,13 +85,15 @@ def in_numpy(text, *arguments):
     scope["kernel"](*arguments)
 
 
-def check(seed, device):
-    program = Program(seed)
+def check(seed, device, is_large=False):
+    program = Program(seed, LARGE_SIDES if is_large else SIDES)
     choose = program.random.choice
-    a = np.random.default_rng(seed).integers(0, 3, (50, choose([56, 56, 52, 41])))
+    a = np.random.default_rng(seed).integers(
+        0, 3, (50 + 70 * is_large, choose([56, 56, 52, 41]) + 64 * is_large)
+    )
     dtype, group, turns = (
-        choose([np.float16, np.float16, np.float32]),
-        choose([16, 32, 64, 128]),
+        choose([np.float16, np.float16, np.float16 if is_large else np.float32]),
+        choose([128, 128, 256] if is_large else [16, 32, 64, 128]),
         choose([0, 1, 5]),
     )
     actual, expected = np.zeros(program.shape, dtype), np.zeros(program.shape)
@@ -115,6 +120,11 @@ def test_on_the_interpreter(seed):
 @pytest.mark.parametrize("seed", seeds(12, 250))
 def test_as_lowered_for_nvidia(nvidia, seed):
     check(seed, nvidia)
+
+
+@pytest.mark.parametrize("seed", seeds(4, 60))
+def test_as_lowered_for_hopper(hopper, seed):
+    check(seed, hopper, is_large=True)
 
 
 @pytest.mark.parametrize("seed", seeds(0, 10))

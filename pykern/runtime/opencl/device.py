@@ -8,13 +8,16 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 from pyopencl import tools
 
+from pykern.codegen import sm_90a
 from pykern.errors import CompileError, LaunchError
+from pykern.ir.device import DeviceDescription
 from pykern.runtime import cache
 from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program, Triple
 from pykern.runtime.opencl.description import describe
@@ -158,6 +161,14 @@ class OpenCLDevice(Device):
             return (64, 1, 1) if grid[0] >= 32 or grid[1] == 1 else (8, 8, 1)
         return super().choose_group(grid, limit)
 
+    @property
+    def build_description(self) -> DeviceDescription:
+        card = self.description
+        is_hopper = (card.vendor, card.generation) == ("nvidia", 90)
+        if is_hopper and int(self.handle.driver_version.partition(".")[0]) >= sm_90a.OLDEST_DRIVER:
+            return replace(card, extensions=card.extensions | {sm_90a.EXTENSION})
+        return card
+
     def build(self, code: Code) -> Program:
         context, options = self.queue.context, ["-w"]
         # Otherwise 6.0 / 3.0 may fall short of 2.0, and floor then gives 1.
@@ -174,15 +185,23 @@ class OpenCLDevice(Device):
             with contextlib.suppress(cl.Error):
                 return OpenCLProgram(self, _built(context, options, [self.handle], [binary]), code.interface)
         try:
-            program = _built(context, options, code.text)
-        except cl.Error as error:
+            if sm_90a.is_needed(code.text):
+                binary = sm_90a.binary(code.text, lambda text: _binary(_built(context, options, text)))
+                program = _built(context, options, [self.handle], [binary])
+            else:
+                program = _built(context, options, code.text)
+        except (cl.Error, ValueError) as error:
             raise CompileError(
                 f"{self!r} rejected the code for {code.interface.name}, which is a bug in pykern",
                 "Please report it with the kernel's source. The driver's log is this error's cause.",
             ) from error
         if keeps_binary:
-            cache.write(key, program.get_info(cl.program_info.BINARIES)[0])
+            cache.write(key, _binary(program))
         return OpenCLProgram(self, program, code.interface)
+
+
+def _binary(program: Any) -> bytes:
+    return program.get_info(cl.program_info.BINARIES)[0]
 
 
 def _built(context: Any, options: list[str], *origin: Any) -> Any:

@@ -26,7 +26,7 @@ from pykern.ir.nodes import (
 from pykern.ir.passes.tiles.layouts import COLUMNS, Layout, Offset, log2, moved
 from pykern.ir.passes.tiles.local import Arena, Stage
 from pykern.ir.passes.tiles.placement import Placement
-from pykern.ir.tile_nodes import Extent, TileIndex, Transposed
+from pykern.ir.tile_nodes import Extent, PublishLocal, TileIndex, Transposed
 from pykern.ir.types import Type, int32
 
 Elements = dict[Offset, Expression]
@@ -45,7 +45,7 @@ class Emitter:
         # How many neighbouring work items can exchange values without memory.
         self.lanes = kernel.simd if has_shuffles and self.items >= kernel.simd else 1
         self.banks = "swizzle" if placement.matrices == "mma" else "pad" if device.is_gpu else ""
-        self.arena, self.span = Arena(), kernel.span
+        self.arena, self.span = Arena(placement.uses_warpgroups), kernel.span
         self.item = build.variable("item", int32)
         self.prologue: Block = [
             Assign(
@@ -98,6 +98,8 @@ class Emitter:
             self.emit(If((condition,), block, []))
 
     def barrier(self, fences_global: bool = False) -> None:
+        if self.placement.uses_warpgroups:
+            self.emit(PublishLocal(()))
         self.emit(Barrier((), fences_global))
         self.unsettled = set()
 
@@ -241,14 +243,19 @@ class Emitter:
         along, across = stage.axis, 1 - stage.axis
         turn, turning = (stage.swizzle(integer(line)) for line in (offset[across], layout.mask(across)))
         assert isinstance(turn, Constant) and isinstance(turning, Constant)
-        fixed, varying = offset[along] ^ turn.value, layout.mask(along) | turning.value
+        in_piece = stage.pitch - 1 if stage.pitch < stage.extent[along] else -1
+        fixed, varying = offset[along] & in_piece ^ turn.value, layout.mask(along) | turning.value
         key = stage, layout, fixed & varying
         if key not in self._known:
-            line = self.base(layout, across)
-            within = build.apply("xor", self.base(layout, along), stage.swizzle(line))
+            line, position, start = self.base(layout, across), self.base(layout, along), stage.start
+            if layout.mask(along) & ~in_piece:
+                panel = build.multiply(build.apply("and", position, ~in_piece), stage.strides[along])
+                position, start = build.apply("and", position, in_piece), build.add(panel, start)
+            within = build.apply("xor", position, stage.swizzle(line))
             first = build.add(build.multiply(line, stage.pitch), build.apply("xor", within, fixed & varying))
-            self._known[key] = self.name("at", build.add(first, stage.start))
-        index = build.add(self._known[key], offset[across] * stage.pitch + (fixed & ~varying))
+            self._known[key] = self.name("at", build.add(first, start))
+        corner = offset[across] * stage.pitch + (offset[along] & ~in_piece) * stage.strides[along]
+        index = build.add(self._known[key], corner + (fixed & ~varying))
         return Load(stage.buffer.element.with_lanes(lanes), (index,), stage.buffer)
 
     def _runs(self, stage: Stage, offsets: list[Offset]) -> list[list[Offset]]:

@@ -30,6 +30,11 @@ def moved(offset: Offset, axis: int, distance: int) -> Offset:
     return (offset[0], offset[1] + distance) if axis else (offset[0] + distance, offset[1])
 
 
+def sum_lanes(row: int, column: int) -> list[Offset]:
+    """The four sums that a lane holds of the 16x8 block at that corner, in the order of NVIDIA's registers."""
+    return [(row + down, column + across) for down in (0, 8) for across in (0, 1)]
+
+
 @dataclass(frozen=True)
 class Layout:
     bits: tuple[Bit, ...]
@@ -102,6 +107,11 @@ def warp_blocks(extent: Extent, items: int, least: Extent) -> Layout:
     splits = _splits(extent, items // 32, least)
     rows, columns = (_along(axis, log2(extent[axis]) - splits[axis], log2(extent[axis])) for axis in (0, 1))
     return _of([*SUM_LANES, *rows, *columns], items)
+
+
+def warpgroup_rows(items: int) -> Layout:
+    """For Hopper's matrix unit. Each warp has 16 whole rows in turn, so a warpgroup has 64."""
+    return _of([*SUM_LANES, *_along(ROWS, 4, log2(items) - 1)], items)
 
 
 def widened(layout: Layout, extent: Extent, axis: int, lanes: int, prefer: int) -> Layout | None:

@@ -18,7 +18,10 @@ UNIT, BANKS = 16, 128
 
 @dataclass(frozen=True)
 class Stage:
-    """A tile in local memory, as lines that run along `axis` and lie `pitch` elements apart."""
+    """A tile in local memory, as lines that run along `axis` and lie `pitch` elements apart.
+
+    Lines that are longer than that are cut. A panel holds one piece of each, and the panels follow one another.
+    """
 
     buffer: Buffer
     start: Expression
@@ -31,12 +34,18 @@ class Stage:
     claim: range
 
     @property
-    def length(self) -> int:
+    def panel_length(self) -> int:
         return self.pitch * self.extent[1 - self.axis]
 
     @property
+    def length(self) -> int:
+        return self.panel_length * -(-self.extent[self.axis] // self.pitch)
+
+    @property
     def strides(self) -> Extent:
-        return oriented((1, self.pitch), bool(self.axis))
+        """Where lines are cut, this holds for steps of whole pieces."""
+        along = self.extent[1 - self.axis] if self.pitch < self.extent[self.axis] else 1
+        return oriented((along, self.pitch), bool(self.axis))
 
     def flipped(self, really: bool = True) -> Stage:
         return replace(self, extent=oriented(self.extent, True), axis=1 - self.axis) if really else self
@@ -57,7 +66,8 @@ class Stage:
 class Arena:
     """One local array for each element type. A tile takes the first gap that fits."""
 
-    def __init__(self) -> None:
+    def __init__(self, has_panels: bool) -> None:
+        self._has_panels = has_panels
         self._buffers: dict[Type, Buffer] = {}
         self._claims: dict[Type, list[range]] = {}
 
@@ -79,6 +89,13 @@ class Arena:
             unit if banks == "pad" and extent[axis] > unit and extent[1 - axis] > 1 else 0
         )
         length = -(-pitch * extent[1 - axis] * copies // unit) * unit
+        is_swizzled = banks == "swizzle" and type.size <= 4
+        # NVIDIA's asynchronous copies are much slower into lines that do not start at the first bank.
+        alignment = BANKS if banks == "swizzle" else UNIT
+        if self._has_panels and type.is_half:
+            # Warpgroups swizzle by the bits of the address, so a stage starts where that pattern does.
+            pitch, alignment, unit = min(pitch, BANKS // type.size), 8 * BANKS, 8 * BANKS // type.size
+            length = -(-length // unit) * unit
         claims, first = self._claims.setdefault(type, []), 0
         for taken in sorted(claims, key=lambda taken: taken.start):
             if first + length > taken.start:
@@ -88,10 +105,7 @@ class Arena:
         buffer = self._buffers.setdefault(type, empty)
         if first + length > buffer.length:
             buffer.shape, buffer.span = (build.constant(first + length, int32),), span
-        if banks == "swizzle":
-            # NVIDIA's asynchronous copies are much slower into lines that do not start at the first bank.
-            buffer.alignment = BANKS
-        is_swizzled = banks == "swizzle" and type.size <= 4
+        buffer.alignment = max(buffer.alignment, alignment)
         return Stage(buffer, build.constant(first, int32), extent, axis, pitch, is_swizzled, claims[-1])
 
     def release(self, stage: Stage) -> None:

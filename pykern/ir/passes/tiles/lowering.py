@@ -25,18 +25,18 @@ from pykern.ir.nodes import (
     Variable,
     While,
 )
-from pykern.ir.passes.tiles import products, transfers
+from pykern.ir.passes.tiles import products, transfers, warpgroups
 from pykern.ir.passes.tiles.accesses import access_of
-from pykern.ir.passes.tiles.emitter import Emitter, integer
+from pykern.ir.passes.tiles.emitter import Elements, Emitter, integer
 from pykern.ir.passes.tiles.local import Stage
 from pykern.ir.passes.tiles.pipelining import Prefetch, find_prefetch, memories
 from pykern.ir.passes.tiles.placement import MAX_ELEMENTS, Placement
 from pykern.ir.passes.tiles.reductions import reduce_tile
 from pykern.ir.tile_nodes import (
     AwaitCopies,
+    AwaitProducts,
     CommitCopies,
     Fragment,
-    SimdSums,
     TileDot,
     TileLoad,
     TileReduce,
@@ -47,6 +47,8 @@ from pykern.ir.types import int32
 
 # Beyond three stages, a pipeline grows only within this many bytes, so that several groups still fit at once.
 _DEEP_PIPELINE_BYTES = 48 * 1024
+# A product that outlasts its iteration holds on to a stage, which only a pipeline this deep can spare.
+_LAGGING_STAGES = 4
 
 
 class Lowering:
@@ -61,7 +63,7 @@ class Lowering:
         self.deepest = 1
         self._stages: dict[Variable, Stage] = {}
         self._prefetched: set[Statement] = set()
-        self._sums: dict[Statement, SimdSums] = {}
+        self._sums: dict[TileDot, products.Kept] = {}
         self._loop_depth = 0
         self._written: set[Buffer | Tensor] = set()
         self._uses: Counter[Buffer | Tensor] = Counter()
@@ -145,30 +147,49 @@ class Lowering:
 
     def _loop(self, loop: For | While) -> None:
         emitter, lowered = self.emitter, copy.copy(loop)
-        kept = [
-            item for item in loop.body if isinstance(item, TileDot) and self._only_accumulates(item, loop)
-        ]
-        self._sums |= {dot: products.start_sums(emitter, dot) for dot in kept}
+        kept = {dot: products.start_sums(emitter, dot) for dot in self._accumulating(loop, "simdgroup")}
+        self._sums |= kept
         prefetch = find_prefetch(loop, self.placement, self._written) if isinstance(loop, For) else None
         count = self._stage_count(prefetch) if prefetch else 1
+        lagging = self._lagging(loop, prefetch) if prefetch and count >= _LAGGING_STAGES else None
+        if lagging:
+            running = self._sums[lagging] = warpgroups.set_sums(emitter, lagging, self._total(lagging))
         self._loop_depth += 1
         if prefetch and count > 1:
             assert isinstance(lowered, For)
-            self._pipeline(lowered, prefetch, count)
+            self._pipeline(lowered, prefetch, count, count - 1 - bool(lagging))
         else:
             lowered.body = self._inner(loop.body)
             emitter.emit(lowered)
         self._loop_depth -= 1
         emitter.unsettled = {"read", "write"}
-        for dot in kept:
-            emitter.begin(dot.span)
-            addend = emitter.elements(dot.target, self.placement.layouts[dot], (dot.rows, dot.columns))
-            products.finish_sums(emitter, dot, self._sums[dot], addend)
+        if lagging:
+            emitter.begin(lagging.span)
+            results = warpgroups.take_sums(emitter, lagging, running)
+            emitter.define(lagging.target, results, self.placement.layouts[lagging])
+        for dot, sums in kept.items():
+            products.finish_sums(emitter, dot, sums, self._total(dot))
 
-    def _only_accumulates(self, dot: TileDot, loop: For | While) -> bool:
-        """Whether Metal's own matrices can hold the sums for as long as the loop runs."""
-        if self.placement.unit(dot) != "simdgroup" or dot.operands[2] is not dot.target:
-            return False
+    def _total(self, dot: TileDot) -> Elements:
+        self.emitter.begin(dot.span)
+        return self.emitter.elements(dot.target, self.placement.layouts[dot], (dot.rows, dot.columns))
+
+    def _lagging(self, loop: For | While, prefetch: Prefetch) -> TileDot | None:
+        """The loop's one product, if it can still be running while the next iteration starts."""
+        fetched = {load.target for load in prefetch.loads}
+        if sum(isinstance(item, TileDot) for item in walk.statements(loop.body)) == 1:
+            for dot in self._accumulating(loop, "warpgroup"):
+                sources = [self.placement.staged_operand(dot, side) for side in (0, 1)]
+                if all(source and source[0] in fetched for source in sources):
+                    return dot
+        return None
+
+    def _accumulating(self, loop: For | While, unit: str) -> list[TileDot]:
+        """The products whose sums `unit` can hold in its own way for as long as the loop runs."""
+        dots = [item for item in loop.body if isinstance(item, TileDot) and self.placement.unit(item) == unit]
+        return [dot for dot in dots if dot.operands[2] is dot.target and self._is_alone_with_sums(dot, loop)]
+
+    def _is_alone_with_sums(self, dot: TileDot, loop: For | While) -> bool:
         others = [item for item in walk.statements(loop.body) if item is not dot]
         read = self.tiles.inputs(
             [*dot.operands[:2], *(operand for item in others for operand in item.operands)]
@@ -181,10 +202,13 @@ class Lowering:
         extents = [(self.tiles.extents[load.target], load.target.type.size) for load in prefetch.loads]
         nbytes = sum(rows * columns * size for (rows, columns), size in extents)
         wanted = max(3, _DEEP_PIPELINE_BYTES // nbytes)
+        # A group that has a multiprocessor to itself may as well fill it, and has no other to cover its waits.
+        if self.placement.uses_warpgroups and 2 * wanted * nbytes > self.budget:
+            wanted = _LAGGING_STAGES
         return min(wanted, self.most_stages, self.budget // nbytes)
 
-    def _pipeline(self, loop: For, prefetch: Prefetch, count: int) -> None:
-        """Each load gets a ring of `count` stages: one is in use, and copies into the others are under way."""
+    def _pipeline(self, loop: For, prefetch: Prefetch, count: int, lead: int) -> None:
+        """Each load gets a ring of `count` stages. Copies into `lead` are under way, and the rest are in use."""
         emitter, (start, stop, step) = self.emitter, loop.operands
         self.deepest = max(self.deepest, count)
         rings = {load: self._claim(load, count) for load in prefetch.loads}
@@ -215,20 +239,23 @@ class Lowering:
                 emitter.renamed = {}
             emitter.emit(CommitCopies(()))
 
+        def following(slot: Variable) -> Expression:
+            return build.choose(build.apply("eq", slot, count - 1), 0, build.add(slot, 1))
+
         if emitter.unsettled:
             emitter.barrier()
         first = build.variable("slot", int32)
         with emitter.nested() as body:
             fill(start, first, first)
-        emitter.emit(For((integer(0), integer(count - 1), integer(1)), first, body))
+        emitter.emit(For((integer(0), integer(lead), integer(1)), first, body))
         current, free = (
             emitter.variable("slot", integer(0)),
-            emitter.variable("free_slot", integer(count - 1)),
+            emitter.variable("free_slot", integer(lead)),
         )
         with emitter.nested() as refill:
-            fill(loop.target, integer(count - 1), free)
+            fill(loop.target, integer(lead), free)
         with emitter.nested() as body:
-            emitter.emit(AwaitCopies((), count - 2))
+            emitter.emit(AwaitCopies((), lead - 1))
             emitter.barrier()
             after_barrier = len(body)
             for load, ring in rings.items():
@@ -237,12 +264,13 @@ class Lowering:
             for ring in rings.values():
                 emitter.arena.pin(ring)
             self._block(loop.body)
-            emitter.emit(Assign((current,), free))
-            following = build.choose(build.apply("eq", current, count - 1), 0, build.add(current, 1))
-            emitter.emit(Assign((following,), current))
-        # The first fragments are asked for before the copies are, so that the matrix unit starts at once.
+            emitter.emit(Assign((current if lead == count - 1 else following(free),), free))
+            emitter.emit(Assign((following(current),), current))
+        # The matrix unit is given work before the copies are asked for, so that it starts at once.
         multiplies = [
-            at for at, item in enumerate(body) if isinstance(item, Fragment) and "multiply" in item.name
+            at
+            for at, item in enumerate(body)
+            if isinstance(item, AwaitProducts) or (isinstance(item, Fragment) and "multiply" in item.name)
         ]
         position = multiplies[0] if multiplies else after_barrier
         body[position:position] = refill

@@ -20,6 +20,8 @@ from pykern.ir.types import float16, float32
 
 # A GPU's work item has about this many registers.
 MAX_ELEMENTS = 256
+# Sums that a warpgroup is updating cannot be spilled. They may fill half of a multiprocessor's registers.
+_WARPGROUP_SUMS = 32768
 
 
 def operand_extent(dot: TileDot, side: int) -> Extent:
@@ -45,6 +47,7 @@ class Placement:
         assert kernel.group
         self.tiles, self.items = tiles, math.prod(kernel.group)
         self.matrices = target.matrices if kernel.simd == 32 <= self.items else ""
+        self._has_warpgroups = target.warpgroups and bool(self.matrices) and self.items >= 128
         # Of each held tile, each statement, and each (product, side) that is computed from registers.
         self.layouts: dict[Hashable, Layout] = {}
         # Loads that only products read, which go straight to local memory, and the last statement to need each.
@@ -53,14 +56,23 @@ class Placement:
         self.chained: set[TileDot] = set()
         self._statements = list(filter(tiles.is_tile, walk.statements(kernel.body)))
         self._products = [statement for statement in self._statements if isinstance(statement, TileDot)]
+        self.uses_warpgroups = any(self.unit(dot) == "warpgroup" for dot in self._products)
         self._find_staged()
         self._place_products()
         self._spread(self._works())
 
     def unit(self, dot: TileDot) -> str:
-        """What multiplies: "mma", "tf32", "simdgroup", or "scalar" for plain multiply-adds."""
+        """What multiplies: "warpgroup", "mma", "tf32", "simdgroup", or "scalar" for plain multiply-adds."""
         type, least = dot.operands[0].type, min(dot.rows, dot.columns, dot.depth)
         if dot.target.type in (float16, float32):
+            if (
+                self._has_warpgroups
+                and type is float16
+                and least >= 16
+                and 2 * dot.rows >= self.items
+                and dot.rows * dot.columns <= min(_WARPGROUP_SUMS, MAX_ELEMENTS // 2 * self.items)
+            ):
+                return "warpgroup"
             if (
                 self.matrices == "mma"
                 and least >= 16
@@ -113,16 +125,27 @@ class Placement:
                 continue
             side = 8 if unit == "simdgroup" else 16
             keeps_rows = has_chain and dot.rows >= side * self.items // 32
-            self.layouts[dot] = layouts.warp_blocks(
-                extent, self.items, (side, dot.columns if keeps_rows else side)
-            )
+            if unit == "warpgroup":
+                self.layouts[dot] = layouts.warpgroup_rows(self.items)
+            else:
+                least = side, dot.columns if keeps_rows else side
+                self.layouts[dot] = layouts.warp_blocks(extent, self.items, least)
             if unit == "mma" and keeps_rows:
                 source = self.staged_operand(dot, 0)
                 if source and self._is_loop_invariant(source[0], dot):
                     del self.staged[source[0]]
                 if not self.staged_operand(dot, 0):
-                    self.chained.add(dot)
-                    self.layouts[dot, 0] = self.layouts[dot]
+                    self._chain(dot)
+        # Up to CUDA 13.0, ptxas gives the left operands of two warpgroup products the same registers, even while
+        # the first is still needed. So one product at most takes its own from registers.
+        for dot in reversed(self._products if has_chain else []):
+            if self.unit(dot) == "warpgroup" and not self.staged_operand(dot, 0):
+                self._chain(dot)
+                break
+
+    def _chain(self, dot: TileDot) -> None:
+        self.chained.add(dot)
+        self.layouts[dot, 0] = self.layouts[dot]
 
     def _is_loop_invariant(self, tile: Variable, dot: TileDot) -> bool:
         last = self.staged[tile]

@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from pykern.ir import build
 from pykern.ir.nodes import Assign, Expression, For, Operation, Variable
+from pykern.ir.passes.tiles import warpgroups
 from pykern.ir.passes.tiles.emitter import Elements, Emitter, gathered, integer
-from pykern.ir.passes.tiles.layouts import COLUMNS, ROWS, SUM_LANES, Bit, Layout, Offset
+from pykern.ir.passes.tiles.layouts import COLUMNS, ROWS, SUM_LANES, Bit, Layout, sum_lanes
 from pykern.ir.passes.tiles.local import BANKS, Stage
 from pykern.ir.passes.tiles.placement import operand_extent
 from pykern.ir.tile_nodes import Fragment, SimdMultiply, SimdStore, SimdSums, SimdZero, TileDot
@@ -15,12 +16,14 @@ from pykern.ir.types import Type, float32, int32, uint32
 
 # A warp's part of an operand, for a position along the operand's own axis and one along the shared axis.
 Fragments = Callable[[int, int], Expression]
+# Sums that the matrix unit holds in its own way.
+Kept = SimdSums | warpgroups.Sums
 # In the helpers below, both operands are turned so that their columns are the axis that they share.
 _OWN, _SHARED = ROWS, COLUMNS
 
 
-def multiply(emitter: Emitter, dot: TileDot, stages: dict[Variable, Stage], sums: SimdSums | None) -> None:
-    """`stages` are the loads that lie in local memory. On Metal, `sums` may stand in for the target in a loop."""
+def multiply(emitter: Emitter, dot: TileDot, stages: dict[Variable, Stage], sums: Kept | None) -> None:
+    """`stages` are the loads that lie in local memory. `sums` may stand in for the target while a loop runs."""
     placement, unit = emitter.placement, emitter.placement.unit(dot)
     layout, extent = placement.layouts[dot], (dot.rows, dot.columns)
     addend = {} if sums else emitter.elements(dot.operands[2], layout, extent)
@@ -42,22 +45,28 @@ def multiply(emitter: Emitter, dot: TileDot, stages: dict[Variable, Stage], sums
     emitter.about_to("read")
     left, right = operands
     assert isinstance(right, Stage)
-    if unit in ("mma", "tf32"):
+    if unit == "warpgroup":
+        assert not isinstance(sums, SimdSums)
+        lefts = left if isinstance(left, Stage) else _packed_fragments(emitter, left, "pack_here")
+        results = warpgroups.multiply(emitter, dot, lefts, right, addend, sums)
+    elif unit in ("mma", "tf32"):
         results = _on_nvidia(emitter, dot, left, right, addend)
     elif unit == "scalar":
         results = _in_registers(emitter, dot, left, right, addend)  # type: ignore[arg-type]
     else:
-        assert isinstance(left, Stage)
+        assert isinstance(left, Stage) and not isinstance(sums, dict)
         own_sums = sums or start_sums(emitter, dot)
         warps = [_own_axis(layout, side, (None,) * 5) for side in (0, 1)]
         places = emitter.place(left, warps[0], (0, 0)), emitter.place(right, warps[1], (0, 0))
         emitter.emit(SimdMultiply(places, own_sums, dot.depth, (left.strides, right.flipped().strides)))
     for stage in scratch:
         emitter.arena.release(stage)
-    if unit != "simdgroup":
-        emitter.define(dot.target, results, layout)
-    elif not sums:
+    if sums:
+        return
+    if unit == "simdgroup":
         finish_sums(emitter, dot, own_sums, addend)
+    else:
+        emitter.define(dot.target, results, layout)
 
 
 def _own_axis(layout: Layout, side: int, lanes: tuple[Bit, ...] = ()) -> Layout:
@@ -126,15 +135,16 @@ def _on_nvidia(
         [step for step in layout.steps(extent, axis) if step % 16 == 0] for axis in (ROWS, COLUMNS)
     )
     fetch = _tf32_fragments if is_tf32 else _half_fragments
-    a = fetch(emitter, layout, left, 0) if isinstance(left, Stage) else _packed_fragments(emitter, left)
+    a = (
+        fetch(emitter, layout, left, 0)
+        if isinstance(left, Stage)
+        else _packed_fragments(emitter, left, "pack")
+    )
     b = fetch(emitter, layout, right, 1)
-
-    def lanes(row: int, column: int) -> list[Offset]:
-        return [(row + down, column + across) for down in (0, 8) for across in (0, 1)]
 
     sums = {
         corner: emitter.variable(
-            "sum", build.vector([build.cast(addend[at], float32) for at in lanes(*corner)])
+            "sum", build.vector([build.cast(addend[at], float32) for at in sum_lanes(*corner)])
         )
         for corner in ((row, column + half) for row in rows for column in columns for half in (0, 8))
     }
@@ -150,7 +160,7 @@ def _on_nvidia(
     return {
         at: build.cast(lane, dot.target.type)
         for corner, total in sums.items()
-        for at, lane in zip(lanes(*corner), build.lanes_of(total))
+        for at, lane in zip(sum_lanes(*corner), build.lanes_of(total))
     }
 
 
@@ -178,7 +188,7 @@ def _tf32_fragments(emitter: Emitter, layout: Layout, stage: Stage, side: int) -
     return fetch
 
 
-def _packed_fragments(emitter: Emitter, elements: Elements) -> Fragments:
+def _packed_fragments(emitter: Emitter, elements: Elements, pack: str) -> Fragments:
     """The layout of sums is also that of a left operand, so packing pairs of halves is all it takes."""
 
     def wide(value: Expression) -> Expression:
@@ -194,7 +204,7 @@ def _packed_fragments(emitter: Emitter, elements: Elements) -> Fragments:
             for down in (0, 8)
         ]
         return emitter.variable(
-            "fragment", build.vector([_fragment(emitter, "pack", uint32, *pair) for pair in pairs])
+            "fragment", build.vector([_fragment(emitter, pack, uint32, *pair) for pair in pairs])
         )
 
     return fetch
