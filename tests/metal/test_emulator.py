@@ -1,6 +1,8 @@
 """MSL written for these tests means on the emulator what the specification says."""
 
 import math
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -230,3 +232,18 @@ def test_faults_are_reported_and_leave_the_emulator_working(compile_msl):
         function.run(ONE, (1025, 1, 1), [memory, memory])
     with pytest.raises(LaunchError, match=r"nothing bound to \[\[buffer\(1\)\]\]"):
         function.run(ONE, ONE, [memory])
+
+
+def test_threads_that_build_the_first_kernels_share_one_scheduler():
+    """A model's kernels are built in threads. With two schedulers loaded, running it would crash."""
+    program = """
+import os, time, numpy as np, pykern as pk
+from pykern.runtime.metal_emu import toolchain
+
+os.cpu_count, load = lambda: 2, toolchain._load
+toolchain._load = lambda *arguments: time.sleep(0.3) or load(*arguments)
+graph = pk.Graph()
+model = graph.compile([pk.ops.neg(graph.input((1, 1, 4)))], "metal-emu", optimize=False)
+assert (model.run(np.ones((1, 1, 4), np.float32))[0] == -1).all()
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

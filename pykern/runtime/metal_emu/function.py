@@ -75,6 +75,9 @@ class Function:
         self.name, self._text = name, text
         self._entry = source.entry(name)
         self.max_threads = min(self._entry.max_threads or MAX_THREADS, MAX_THREADS)
+        # If two threads each loaded a scheduler, kernels would link to one and be run by the other.
+        with _lock:
+            toolchain.scheduler()
         self._library = toolchain.compile_kernel(text, self._entry)
         start, threadgroup, end = (c_uint64 * 3).in_dll(self._library, "emulator_layout")
         self._image = _Range(start, end - start)

@@ -78,6 +78,8 @@ def scheduler() -> ctypes.CDLL:
 
 
 def compile_kernel(text: str, entry: Entry) -> ctypes.CDLL:
+    """The `scheduler` must be loaded first."""
+
     def build() -> bytes:
         files = {"prelude.pch": _prelude(), "kernel.metal": f"{text}\n{entry.launcher}\n".encode()}
         options = [*_MSL, *_DIAGNOSTICS, "-include-pch", "prelude.pch", "kernel.metal"]
@@ -86,7 +88,6 @@ def compile_kernel(text: str, entry: Entry) -> ctypes.CDLL:
             _check_constant_pointers(options, files)
         return library
 
-    scheduler()
     return _load(disk.remember(disk.key("metal-emu kernel", _version(), text, entry.launcher), build))
 
 
