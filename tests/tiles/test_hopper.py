@@ -14,6 +14,7 @@ from pykern import tile as tl
 from pykern.codegen import sm_90a
 from pykern.ir import catalogue
 from pykern.runtime.cuda.compiler import compiled
+from pykern.testing import assert_close
 from tests.tiles import cases, test_random
 from tests.tiles.nvidia_model import seen
 
@@ -67,9 +68,22 @@ def test_convolution(card, storage):
     )
 
 
+@pytest.mark.parametrize(("first", "second"), list(itertools.product([False, True], repeat=2)))
+def test_the_matmul_op(card, first, second):
+    count = card.description.compute_units
+    a, b = cases.normal(1, count, 60, 70, dtype=np.float16), cases.normal(1, 1, 70, 61, dtype=np.float16)
+    operands = [
+        pk.tensor(array.mT.copy() if flag else array, precision="f32_f16", device=card)
+        for array, flag in ((a, first), (b, second))
+    ]
+    assert_close(
+        pk.ops.matmul(*operands, transpose_a=first, transpose_b=second), cases.wide(a) @ cases.wide(b)
+    )
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("card", ["opencl", "cuda"], indirect=True)
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_random_programs(card, seed):
     test_random.check(seed, card, is_large=True)
 

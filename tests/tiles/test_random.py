@@ -7,18 +7,21 @@ import numpy as np
 import pytest
 
 import pykern as pk
+from tests.tiles.nvidia_model import seen
 
 SIDES = (1, 2, 4, 8, 16, 16, 32, 32, 64)
-# Most products of these are large enough for a warpgroup.
-LARGE_SIDES = (16, 32, 64, 64, 64, 128)
+KINDS = ("load", "dot", "dot", "loop", "add", "flip", "reduce", "branch", "index")
 
 
 class Program:
-    def __init__(self, seed, sides):
-        self.sides = sides
+    def __init__(self, seed, is_large):
+        """A large one ends in a product with enough rows for a warpgroup."""
         self.random, self.lines, self.count = random.Random(seed), [], 0
-        self.shape = self.side(), self.side()
-        result = self.tile(*self.shape, 3, "    ")
+        self.sides = (16, 32, 64, 64) if is_large else SIDES
+        self.shape = self.random.choice([64, 128]) if is_large else self.side(), self.side()
+        result = self.tile(
+            *self.shape, 3 - (is_large and seed % 2), "    ", ("dot", "loop") if is_large else KINDS
+        )
         self.lines.append(f"    tl.store(out, ({self.indices(*self.shape)}), {result})")
         self.text = "def kernel(a, out, turns):\n    k = 0\n" + "\n".join(self.lines)
 
@@ -28,16 +31,13 @@ class Program:
     def indices(self, rows, columns, shift="0"):
         return f"tl.arange(0, {rows})[:, None], {shift} + tl.arange(0, {columns})[None, :]"
 
-    def tile(self, rows, columns, depth, indent):
+    def tile(self, rows, columns, depth, indent, kinds=KINDS):
         def inner(*shape, indent=indent):
             return self.tile(*shape, depth - 1, indent)
 
-        kinds = (
-            ["load", "dot", "dot", "loop", "add", "flip", "reduce", "branch", "index"] if depth else ["load"]
-        )
         self.count += 1
         name, choose = f"t{self.count}", self.random.choice
-        match choose(kinds):
+        match choose(kinds if depth else ["load"]):
             case "load":
                 shift = choose(["0", "8 * k", "8 * k", "4", "k - 1"])
                 value = f"tl.load(a, ({self.indices(rows, columns, shift)}))"
@@ -86,15 +86,15 @@ def in_numpy(text, *arguments):
 
 
 def check(seed, device, is_large=False):
-    program = Program(seed, LARGE_SIDES if is_large else SIDES)
+    program = Program(seed, is_large)
     choose = program.random.choice
     a = np.random.default_rng(seed).integers(
         0, 3, (50 + 70 * is_large, choose([56, 56, 52, 41]) + 64 * is_large)
     )
     dtype, group, turns = (
         choose([np.float16, np.float16, np.float16 if is_large else np.float32]),
-        choose([128, 128, 256] if is_large else [16, 32, 64, 128]),
-        choose([0, 1, 5]),
+        choose([128, 2 * program.shape[0]] if is_large else [16, 32, 64, 128]),
+        choose([is_large * 2, 1, 5]),
     )
     actual, expected = np.zeros(program.shape, dtype), np.zeros(program.shape)
     in_numpy(program.text, a.astype(float), expected, turns)
@@ -125,6 +125,7 @@ def test_as_lowered_for_nvidia(nvidia, seed):
 @pytest.mark.parametrize("seed", seeds(4, 60))
 def test_as_lowered_for_hopper(hopper, seed):
     check(seed, hopper, is_large=True)
+    assert seen["warpgroup"]
 
 
 @pytest.mark.parametrize("seed", seeds(0, 10))
