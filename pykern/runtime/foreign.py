@@ -250,8 +250,12 @@ def _torch_entry(value: Any, seen: Borrowed, at: int, scope: dict[str, Any]) -> 
     """Lines that take a PyTorch tensor itself, if it differs from `value` in its address alone."""
     scope |= {f"dtype{at}": value.dtype, f"device{at}": value.device}
     scope["is_recording"] = sys.modules["torch"].is_grad_enabled
+    # Where a flag says as much, PyTorch gives it in half the time of a tuple of strides or a device.
+    is_only_gpu = value.is_cuda and sys.modules["torch"].cuda.device_count() == 1
     differences = [
-        f"a{at}.stride() != {value.stride()} or a{at}.dtype is not dtype{at} or a{at}.device != device{at}",
+        f"not a{at}.is_contiguous()" if value.is_contiguous() else f"a{at}.stride() != {value.stride()}",
+        f"not a{at}.is_cuda" if is_only_gpu else f"a{at}.device != device{at}",
+        f"a{at}.dtype is not dtype{at}",
         f"a{at}.requires_grad and is_recording()",
         *(f"{'not ' * (width > seen.alignment)}address{at} % {width}" for width in seen.widths),
     ]

@@ -131,6 +131,7 @@ def test_the_example_matches_pytorch_under_compile(torch, capsys):
 
 
 def test_tensors_on_two_devices_are_refused(torch, cuda):
+    scale[6, 4](*torch.ones(2, 4, 6, device="cuda"))  # a warm launch must notice too
     with pytest.raises(pk.LaunchError, match="'dst' is on 'cpu', and the launch is on 'cuda'"):
         scale[6, 4](torch.ones(4, 6, device="cuda"), torch.ones(4, 6))
 
