@@ -16,13 +16,15 @@ import numpy as np
 from pykern.errors import LaunchError, ModelError
 from pykern.graph import limits, saved
 from pykern.graph.allocation import PLANNERS, Allocation
+from pykern.graph.analysis import examine
 from pykern.graph.fusion import fuse
-from pykern.graph.network import Network, Port
+from pykern.graph.network import Launch, Network, Port
 from pykern.graph.profile import Profile, measure
 from pykern.graph.rewrites import rewrite
 from pykern.graph.schedule import Task, lower
 from pykern.ir.precision import Precision
 from pykern.ir.tensor import AXES
+from pykern.ops.plan import Step
 from pykern.runtime import devices
 from pykern.runtime.cache import write_atomically
 from pykern.runtime.driver import Device
@@ -57,6 +59,7 @@ class Model:
         choices = dict(network.choices.get(device_key, {}))
 
         flat = network.flattened().pruned()
+        self._guards = {_guard(node): node.kernel.__name__ for node in flat.nodes if isinstance(node, Launch)}
         if options.optimize:
             flat = rewrite(flat, self.precision)
         schedule = lower(flat, self.device, self.precision, storage, choices, options.tune)
@@ -134,6 +137,11 @@ class Model:
         return step.kernel.bind(step.grid, *arguments, **options, static_shapes=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if changed := [name for is_same, name in self._guards.items() if not is_same()]:
+            raise ModelError(
+                f"a global or closure value that {changed[0]} uses has changed since the model was compiled",
+                "A pickle would compute with the new value. Pass it as an argument, or as a pk.Const.",
+            )
         return Model, (self._network, self.device.name, self._options._replace(tune=False))
 
     def __repr__(self) -> str:
@@ -166,6 +174,11 @@ def load(
         error.message = f"{path}: {error.message}"
         raise
     return Model(network, device, options)
+
+
+def _guard(node: Launch) -> Callable[[], bool]:
+    arguments = tuple(node.arguments.values())
+    return examine(Step(node.kernel, node.grid, arguments, node.group, precision=node.precision))[0]
 
 
 def _file_path(path: Any) -> Path:

@@ -131,6 +131,18 @@ def test_a_model_with_a_kernel_of_the_users():
     assert model.run(np.ones((1, 1, 4), np.float32))[0].tolist() == [[[2] * 4]]
 
 
+def test_a_model_does_not_travel_with_other_values_than_it_was_compiled_with():
+    double = pk.from_source(
+        "GAIN = 2\ndef double(src, dst):\n    dst.Write(GAIN * src.Read(0, 0, 0), 0, 0, 0)"
+    )
+    graph = pk.Graph()
+    double[1](graph.input((1, 1, 4)), output := graph.empty((1, 1, 4)))
+    model = graph.compile([output], "interpret")
+    double.function.__globals__["GAIN"] = 3
+    with pytest.raises(pk.ModelError, match="that double uses has changed"):
+        pickle.dumps(model)
+
+
 def test_the_dask_example_equals_a_single_process():
     pytest.importorskip("distributed")
     command = [sys.executable, ROOT / "examples/dask_cluster.py"]
