@@ -17,7 +17,7 @@ from pykern.graph.rewrites import fold_constants
 from pykern.ir.device import DeviceDescription
 from pykern.ir.precision import Precision
 from pykern.ir.tensor import TensorDescriptor
-from pykern.ops.op import Op, Symbol
+from pykern.ops.op import Op, Symbol, is_array_like
 from pykern.ops.plan import Step, Value, Weights
 from pykern.runtime.arguments import triple
 from pykern.runtime.memory import Placeholder, host_array
@@ -208,7 +208,7 @@ class Graph:
         tune = bool(keywords.pop("tune", False))
         call = op._bound(arguments, keywords)
         call.apply_defaults()
-        frozen = self._frozen(dict(call.arguments))
+        frozen = self._frozen(dict(call.arguments), is_library=True)
         # Shapes are the same on every device, but forced parameters may suit only one.
         probe = bind(op, {name: item for name, item in frozen.items() if name != "parameters"})
         planned = op.plan(DeviceDescription(), *probe.args, **probe.kwargs).outputs
@@ -258,16 +258,18 @@ class Graph:
             return Weights(item.numpy(), memory=item.space)
         return Weights(item.copy()) if isinstance(item, np.ndarray) else item
 
-    def _frozen(self, item: Any) -> Any:
+    def _frozen(self, item: Any, is_library: bool = False) -> Any:
         """An op's argument as a node keeps it: with values for handles, and safe from later changes."""
         if type(item) in (list, tuple):
-            return tuple([self._frozen(part) for part in item])
+            return tuple([self._frozen(part, is_library) for part in item])
         if isinstance(item, dict):
-            return {name: self._frozen(part) for name, part in item.items()}
+            return {name: self._frozen(part, is_library) for name, part in item.items()}
         if isinstance(item, GraphValue):
             return self._read(item, "an op's input")
         if isinstance(item, pk.Tensor):
             return self.constant(item.numpy())._value
+        if is_library and type(item) is not np.ndarray and is_array_like(item):
+            item = host_array(item, "an op's argument")
         return item.copy() if isinstance(item, np.ndarray) else item
 
     def _thawed(self, item: Any) -> Any:

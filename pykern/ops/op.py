@@ -20,6 +20,7 @@ from pykern.ops.plan import Plan, Value
 from pykern.runtime.borrowed import is_foreign
 from pykern.runtime.driver import Device
 from pykern.runtime.foreign import borrow_tensor
+from pykern.runtime.memory import host_array
 
 # What a tunable planner takes as `parameters=`: plain data that JSON can hold.
 Choice = dict[str, Any]
@@ -207,6 +208,8 @@ def _key(item: Any, arrays: list[_Contents]) -> Hashable:
     if isinstance(item, dict):
         return dict, *[(name, _key(part, arrays)) for name, part in item.items()]
     if isinstance(item, np.ndarray) and not item.dtype.hasobject:
+        if hasattr(item, "mask"):
+            host_array(item, "an op's argument")  # refuses it
         arrays.append(_Contents(item))
         return arrays[-1]
     if isinstance(item, float | np.floating):
@@ -214,8 +217,12 @@ def _key(item: Any, arrays: list[_Contents]) -> Hashable:
         return type(item).__name__, float(item).hex()
     if isinstance(item, slice):
         return slice, item.start, item.stop, item.step
-    # What cannot be hashed might have changed since the last call, so it never hits.
-    return (type(item), item) if isinstance(item, Hashable) else object()
+    # Another kind of array, and what cannot be hashed, might have changed since the last call, so it never hits.
+    return (type(item), item) if isinstance(item, Hashable) and not is_array_like(item) else object()
+
+
+def is_array_like(item: Any) -> bool:
+    return hasattr(type(item), "__array__") and not isinstance(item, np.generic)
 
 
 class _Recent:
