@@ -60,16 +60,23 @@ class Model:
 
         flat = network.flattened().pruned()
         self._guards = {_guard(node): node.kernel.__name__ for node in flat.nodes if isinstance(node, Launch)}
-        if options.optimize:
-            flat = rewrite(flat, self.precision)
-        schedule = lower(flat, self.device, self.precision, storage, choices, options.tune)
-        if options.optimize:
-            schedule.tasks = fuse(schedule, description)
+        with ThreadPoolExecutor(1) as pool:
+            if description.is_gpu:
+                # Its first use takes a good part of a second, which planning hides. A failure recurs below.
+                pool.submit(self.device.synchronize)
+            if options.optimize:
+                flat = rewrite(flat, self.precision)
+            schedule = lower(flat, self.device, self.precision, storage, choices, options.tune)
+            if options.optimize:
+                schedule.tasks = fuse(schedule, description)
         self._allocation = Allocation(schedule, self.device, options.planner)
         self.memory = self._allocation.report
         self._tasks = schedule.tasks
-        self._launches = _bind_all(schedule.tasks, self._bind)
+        self._launches = _bind_all(schedule.tasks, self._bind, description.is_gpu)
         self._replay = self.device.sequence(self._launches)
+        self._round_trip = self.device.round_trip(
+            self._allocation.inputs, self._replay, self._allocation.outputs
+        )
         self._output_layout = [
             (port.shape, port.dtype, offset) for port, offset in zip(self.outputs, schedule.output_offsets)
         ]
@@ -82,9 +89,7 @@ class Model:
         arrays = self._checked(inputs)
         block = np.empty(self._allocation.outputs.nbytes, np.uint8)
         with self._lock:
-            self._upload(arrays)
-            self._replay()
-            self.device.download(self._allocation.outputs, block)
+            self._round_trip(arrays, block)
         return [np.ndarray(shape, dtype, block, offset) for shape, dtype, offset in self._output_layout]
 
     def profile(self, *inputs: np.ndarray) -> Profile:
@@ -204,11 +209,13 @@ def _read(path: Path) -> Network:
     return decode(data)
 
 
-def _bind_all(tasks: list[Task], bind: Callable[[Task], Callable[[], None]]) -> list[Callable[[], None]]:
-    """Binds in threads, since most of a cold start is spent in the driver's compiler."""
+def _bind_all(
+    tasks: list[Task], bind: Callable[[Task], Callable[[], None]], is_gpu: bool
+) -> list[Callable[[], None]]:
+    """Binds in threads, so that the driver builds while we trace. On a GPU most of them only wait for it."""
     from tqdm import tqdm
 
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
+    pool = ThreadPoolExecutor(32 if is_gpu else min(os.cpu_count() or 1, 16))
     try:
         bound = pool.map(bind, tasks)
         return list(tqdm(bound, "compiling", len(tasks), leave=False, disable=None, unit="kernel", delay=1))

@@ -76,12 +76,15 @@ def compile_cached(
     """`compile_kernel`, through the disk cache."""
 
     def produce() -> tuple[Any, Dependencies]:
-        with _turn:
-            code, dependencies = compile_kernel(kernel, signature, constants, language, device)
+        code, dependencies = compile_kernel(kernel, signature, constants, language, device)
         return [code.interface.to_json(), code.text], dependencies
 
     described = dataclasses.replace(device, extensions=sorted(device.extensions))  # type: ignore[arg-type]
-    (interface, text), dependencies = remembered(kernel, signature, constants, (language, described), produce)
+    # Beside a thread that traces, each of the cache's system calls would wait milliseconds for the interpreter.
+    with _turn:
+        (interface, text), dependencies = remembered(
+            kernel, signature, constants, (language, described), produce
+        )
     return Code(Interface.from_json(interface), text, None), dependencies
 
 

@@ -17,6 +17,8 @@ from pykern.ir.nodes import Kernel
 from pykern.ir.types import Type
 
 Triple = tuple[int, int, int]
+# Takes the arrays to upload, and the one to fill.
+RoundTrip = Callable[[Sequence[np.ndarray], np.ndarray], None]
 
 
 class Memory:
@@ -148,6 +150,17 @@ class Device(ABC):
         def run() -> None:
             for launch in launches:
                 launch()
+
+        return run
+
+    def round_trip(self, inputs: Sequence[Memory], work: Callable[[], None], output: Memory) -> RoundTrip:
+        """Uploads to each of the buffers `inputs`, queues `work` and downloads `output`. It need wait only once."""
+
+        def run(arrays: Sequence[np.ndarray], result: np.ndarray) -> None:
+            for memory, array in zip(inputs, arrays):
+                self.upload(memory, array)
+            work()
+            self.download(output, result)
 
         return run
 

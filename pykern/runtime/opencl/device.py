@@ -7,7 +7,7 @@ import math
 import os
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,13 +15,13 @@ import numpy as np
 import pyopencl as cl
 from pyopencl import tools
 
-from pykern.codegen import sm_90a
+from pykern.codegen import Emitted, sm_90a
 from pykern.errors import CompileError, LaunchError
 from pykern.ir.device import DeviceDescription
-from pykern.runtime import cache
-from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program, Triple
+from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program, RoundTrip, Triple
+from pykern.runtime.opencl.building import Builder, binary_of
 from pykern.runtime.opencl.description import describe
-from pykern.runtime.opencl.program import OpenCLProgram
+from pykern.runtime.opencl.program import OpenCLProgram, open_context, sequence, transfer
 
 _IMAGE_TYPES = {"buffer": "IMAGE1D_BUFFER", "2d": "IMAGE2D", "array": "IMAGE2D_ARRAY", "3d": "IMAGE3D"}
 _CHANNEL_TYPES = {"float32": "FLOAT", "float16": "HALF_FLOAT", "int32": "SIGNED_INT32"}
@@ -49,7 +49,10 @@ class OpenCLDevice(Device):
         self.is_simulator = "oclgrind" in handle.platform.name.lower()
         self.is_integrated = self.description.vendor not in ("nvidia", "amd")
         self.is_pocl = "portable computing language" in handle.platform.name.lower()
+        # NVIDIA's builds take turns, and each costs a tenth of a second however short its text.
+        self.builds_in_batches = self.description.vendor == "nvidia"
         self.is_forked = False
+        self._builders: dict[tuple[str, ...], Builder] = {}
         self._queue: Any = None
         self._lock = threading.Lock()
         os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
@@ -61,7 +64,7 @@ class OpenCLDevice(Device):
         with self._lock:
             if self._queue is None:
                 with self._reporting("open"):
-                    queue = cl.CommandQueue(cl.Context([self.handle]))
+                    queue = cl.CommandQueue(open_context(self))
                 # Without this flag PoCL allocates at the first launch, and crashes if it cannot.
                 eager = cl.mem_flags.ALLOC_HOST_PTR if self.is_pocl and not self.description.is_gpu else 0
                 self._allocator = tools.ImmediateAllocator(queue, cl.mem_flags.READ_WRITE | eager)
@@ -161,6 +164,28 @@ class OpenCLDevice(Device):
             return (64, 1, 1) if grid[0] >= 32 or grid[1] == 1 else (8, 8, 1)
         return super().choose_group(grid, limit)
 
+    def round_trip(self, inputs: Sequence[Memory], work: Callable[[], None], output: Memory) -> RoundTrip:
+        if not all(memory.nbytes for memory in (*inputs, output)):
+            return super().round_trip(inputs, work, output)
+        uploads = [transfer(self, memory, inward=True) for memory in inputs]
+        download = transfer(self, output, inward=False)
+
+        def run(arrays: Sequence[np.ndarray], result: np.ndarray) -> None:
+            self.refuse_after_fork()
+            try:
+                for upload, array in zip(uploads, arrays):
+                    upload(array)
+                work()
+                download(result)
+            except BaseException:
+                self.synchronize()  # the driver may still be reading the arrays
+                raise
+
+        return run
+
+    def sequence(self, launches: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        return sequence(self, launches) or super().sequence(launches)
+
     @property
     def build_description(self) -> DeviceDescription:
         card = self.description
@@ -170,41 +195,41 @@ class OpenCLDevice(Device):
         return card
 
     def build(self, code: Code) -> Program:
-        context, options = self.queue.context, ["-w"]
+        options: tuple[str, ...] = ("-w",)
         # Otherwise 6.0 / 3.0 may fall short of 2.0, and floor then gives 1.
         if self.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+            options += ("-cl-fp32-correctly-rounded-divide-sqrt",)
         if self.description.vendor == "mali" and code.interface.subgroup_size:
-            options.append("-cl-std=CL2.0")
-        key = cache.key(
-            code.text, options, self.handle.name, self.handle.driver_version, self.handle.platform.version
-        )
-        # PoCL has a cache of its own, and asking it for a binary compiles every kernel a second time.
-        keeps_binary = not (self.is_pocl or self.is_simulator)
-        if keeps_binary and (binary := cache.read(key)):
-            with contextlib.suppress(cl.Error):
-                return OpenCLProgram(self, _built(context, options, [self.handle], [binary]), code.interface)
+            options += ("-cl-std=CL2.0",)
+        builder = self._builders.get(options) or self._builders.setdefault(options, self._builder(options))
+        self.refuse_after_fork()
+        may_share = self.builds_in_batches and not sm_90a.is_needed(code.text)
         try:
-            if sm_90a.is_needed(code.text):
-                binary = sm_90a.binary(code.text, lambda text: _binary(_built(context, options, text)))
-                program = _built(context, options, [self.handle], [binary])
-            else:
-                program = _built(context, options, code.text)
+            built = builder.build(Emitted(code.interface.name, code.text), may_share)
         except (cl.Error, ValueError) as error:
             raise CompileError(
                 f"{self!r} rejected the code for {code.interface.name}, which is a bug in pykern",
                 "Please report it with the kernel's source. The driver's log is this error's cause.",
             ) from error
-        if keeps_binary:
-            cache.write(key, _binary(program))
-        return OpenCLProgram(self, program, code.interface)
+        return OpenCLProgram(self, built, code.interface)
+
+    def _builder(self, options: Sequence[str]) -> Builder:
+        context, handle = self.queue.context, self.handle
+
+        def load(binary: bytes) -> Any:
+            return _built(context, options, [handle], [binary])
+
+        def compile(text: str) -> Any:
+            if sm_90a.is_needed(text):
+                return load(sm_90a.binary(text, lambda plain: binary_of(_built(context, options, plain))))
+            return _built(context, options, text)
+
+        identity = options, handle.name, handle.driver_version, handle.platform.version
+        # PoCL has a cache of its own, and asking it for a binary compiles every kernel a second time.
+        return Builder(compile, load, None if self.is_pocl or self.is_simulator else identity)
 
 
-def _binary(program: Any) -> bytes:
-    return program.get_info(cl.program_info.BINARIES)[0]
-
-
-def _built(context: Any, options: list[str], *origin: Any) -> Any:
+def _built(context: Any, options: Sequence[str], *origin: Any) -> Any:
     """Beneath `cl.Program`, which keeps a second cache and warns of the chatter in NVIDIA's every log."""
     program = cl._cl._Program(context, *origin)
     program._build(options=" ".join(options).encode(), devices=context.devices)

@@ -1,4 +1,4 @@
-"""Launching through the C API directly: pyopencl's enqueue makes an event, a third of a launch's cost."""
+"""Launching and copying through the C API directly: pyopencl's enqueue makes an event, a third of a launch's cost."""
 
 from __future__ import annotations
 
@@ -15,23 +15,26 @@ import pyopencl as cl
 from pykern.errors import LaunchError
 from pykern.ir.interface import Interface, Slot
 from pykern.runtime import generated
-from pykern.runtime.driver import Program, Triple
+from pykern.runtime.driver import Memory, Program, Triple
+from pykern.runtime.opencl.building import Built
 
 if TYPE_CHECKING:
     from pykern.runtime.opencl.device import OpenCLDevice
 
 # The very loader that pyopencl is linked with, since handles pass between the two.
 _library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
-_library.clCreateKernel.restype = ctypes.c_void_p
+_library.clCreateKernel.restype = _library.clCreateContext.restype = ctypes.c_void_p
+# An argument in this form needs no converting at each call.
+_pointer = ctypes.c_void_p.from_param
 
 # A CPU driver queues without limit, so a launcher waits for the queue after this many launches.
 _BACKLOG = 2048
 
 
 class OpenCLProgram(Program):
-    def __init__(self, device: OpenCLDevice, program: Any, interface: Interface) -> None:
-        self._device, self._program, self._interface = device, program, interface
-        limit, kernel = ctypes.c_size_t(), _KernelObject(program, interface.name)
+    def __init__(self, device: OpenCLDevice, built: Built, interface: Interface) -> None:
+        self._device, self._built, self._interface = device, built, interface
+        limit, kernel = ctypes.c_size_t(), _KernelObject(built)
         query = cl.kernel_work_group_info.WORK_GROUP_SIZE
         size, handle = ctypes.c_size_t(ctypes.sizeof(limit)), ctypes.c_void_p(device.handle.int_ptr)
         _check(
@@ -43,18 +46,18 @@ class OpenCLProgram(Program):
 
     def launcher(self, groups: Triple, group: Triple, values: Sequence[Any]) -> Callable[..., None]:
         # Arguments are state of a kernel object. With one of its own, a launcher sets only those that change.
-        device, kernel = self._device, _KernelObject(self._program, self._interface.name)
+        device, kernel = self._device, _KernelObject(self._built)
         sizes = ctypes.c_size_t * 3
         items = sizes(*(count * size for count, size in zip(groups, group)))
         scope: dict[str, Any] = {
             "enqueue": _library.clEnqueueNDRangeKernel,
             "operands": (
-                ctypes.c_void_p(device.queue.int_ptr),
-                kernel.handle,
+                _pointer(device.queue.int_ptr),
+                _pointer(kernel.handle.value),
                 3,
                 None,
-                items,
-                sizes(*group),
+                ctypes.byref(items),
+                ctypes.byref(sizes(*group)),
                 0,
                 None,
                 None,
@@ -88,14 +91,59 @@ class OpenCLProgram(Program):
         lines.append("if status: check(status)")
         if not device.description.is_gpu:
             lines += ["count[0] += 1", f"if not count[0] % {_BACKLOG}: device.synchronize()"]
-        return generated.function(parameters, lines, scope)
+        launch = generated.function(parameters, lines, scope)
+        if device.description.is_gpu and not parameters:
+            launch.opencl_operands = scope["operands"]  # type: ignore[attr-defined]
+        return launch
+
+
+def sequence(device: OpenCLDevice, launches: Sequence[Any]) -> Callable[[], None] | None:
+    """One loop over the driver's calls, if that is all there is to `launches`."""
+    if not all(hasattr(launch, "opencl_operands") for launch in launches):
+        return None
+    # The launches keep their kernels and memory alive.
+    calls, enqueue = (
+        [(launch.opencl_operands, launch) for launch in launches],
+        _library.clEnqueueNDRangeKernel,
+    )
+
+    def run() -> None:
+        device.refuse_after_fork()
+        for operands, _ in calls:
+            if status := enqueue(*operands):
+                _check(status)
+
+    return run
+
+
+def transfer(device: OpenCLDevice, buffer: Memory, inward: bool) -> Callable[[np.ndarray], None]:
+    """Copies all of `buffer`. Only a copy out waits: until then, an array that went in must stay as it is."""
+    enqueue = _library.clEnqueueWriteBuffer if inward else _library.clEnqueueReadBuffer
+    queue, size = _pointer(device.queue.int_ptr), ctypes.c_size_t(buffer.nbytes)
+
+    def copy(array: np.ndarray) -> None:
+        assert array.nbytes == buffer.nbytes and array.flags.c_contiguous
+        place = _pointer(buffer.address), int(not inward), ctypes.c_size_t(0), size
+        _check(enqueue(queue, *place, _pointer(array.ctypes.data), 0, None, None), "copy")
+
+    return copy
+
+
+def open_context(device: OpenCLDevice) -> Any:
+    """Unlike `cl.Context`, this lets other threads run meanwhile."""
+    properties = (ctypes.c_ssize_t * 3)(cl.context_properties.PLATFORM, device.handle.platform.int_ptr, 0)
+    handle, status = ctypes.c_void_p(device.handle.int_ptr), ctypes.c_int()
+    context = _library.clCreateContext(properties, 1, ctypes.byref(handle), None, None, ctypes.byref(status))
+    if status.value:
+        return cl.Context([device.handle])  # which raises the error in its own way
+    return cl.Context.from_int_ptr(context, retain=False)
 
 
 class _KernelObject:
-    def __init__(self, program: Any, name: str) -> None:
+    def __init__(self, built: Built) -> None:
         status = ctypes.c_int()
         created = _library.clCreateKernel(
-            ctypes.c_void_p(program.int_ptr), name.encode(), ctypes.byref(status)
+            ctypes.c_void_p(built.module.program.int_ptr), built.entry_point.encode(), ctypes.byref(status)
         )
         _check(status.value)
         self.handle = ctypes.c_void_p(created)
@@ -116,7 +164,7 @@ class _KernelObject:
         return assign
 
 
-def _check(status: int) -> None:
+def _check(status: int, action: str = "launch") -> None:
     if status:
         name = cl.status_code.to_string(status, "error %d")
         remedies = {
@@ -124,4 +172,4 @@ def _check(status: int) -> None:
             "INVALID_WORK_GROUP_SIZE": "Use a smaller group.",
             "MEM_OBJECT_ALLOCATION_FAILURE": "Free some tensors, or use smaller ones.",
         }
-        raise LaunchError(f"the OpenCL driver refused the launch: {name}", remedies.get(name))
+        raise LaunchError(f"the OpenCL driver refused the {action}: {name}", remedies.get(name))
