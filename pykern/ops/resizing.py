@@ -37,6 +37,10 @@ def resize_bilinear(
     def blend(row: Any) -> Any:
         return src.Read(left, row, s) * (1 - across) + src.Read(right, row, s) * across
 
+    if rows == 1:  # elementwise, so that a graph can fuse it
+        top, bottom, down = _taps(block, scale_y, centre, src.Height())
+        dst.Write(blend(top) * (1 - down) + blend(bottom) * down, x, block, s)
+        return
     upper, lower, held = pk.float4(0), pk.float4(0), -2
     for y in range(block * rows, min((block + 1) * rows, dst.Height())):
         top, bottom, down = _taps(y, scale_y, centre, src.Height())
