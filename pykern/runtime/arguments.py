@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import sys
 from collections.abc import Hashable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -196,7 +197,8 @@ def _check(parameter: Declared, value: Any) -> None:
             f"{name} is a {given}, which a kernel cannot take at run time",
             "Pass a tensor, an array or a number, or annotate it as pk.Const.",
         )
-    if isinstance(value, np.ma.MaskedArray):
+    # Naming np.ma imports it, which takes as long as compiling a kernel.
+    if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
         raise LaunchError(
             f"{name} is a masked array, and a kernel would ignore its mask", "Pass .filled(...)."
         )
