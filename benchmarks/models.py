@@ -10,6 +10,7 @@ Results are checked against LiteRT's CPU result. LiteRT's GPU engine needs a Vul
 from __future__ import annotations
 
 import argparse
+import compileall
 import multiprocessing
 import os
 import statistics
@@ -200,6 +201,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.0, help="how long each engine runs each model")
     parser.add_argument("--profile", action="store_true", help="print each model's kernels")
     arguments = parser.parse_args()
+    compileall.compile_dir(pk.__path__[0], quiet=1)  # as pip does when it installs
     device = pk.device(arguments.device)
     peer = (
         "its GPU engine"
