@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from pykern.runtime.opencl.device import OpenCLDevice
 
 # The very loader that pyopencl is linked with, since handles pass between the two.
-_library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
+_LOADER = "OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__
+_library = ctypes.CDLL(_LOADER)
+# This call never waits, so it need not let go of the interpreter.
+_set_argument = ctypes.PyDLL(_LOADER).clSetKernelArg
 _library.clCreateKernel.restype = _library.clCreateContext.restype = ctypes.c_void_p
 # An argument in this form needs no converting at each call.
 _pointer = ctypes.c_void_p.from_param
@@ -64,6 +67,8 @@ class OpenCLProgram(Program):
             ),
             "kept": (kernel, list(values)),
             "device": device,
+            "set_argument": _set_argument,
+            "half_bits": _half_bits,
             "check": _check,
             "lock": threading.Lock(),
             "last": [None] * len(values),
@@ -71,17 +76,22 @@ class OpenCLProgram(Program):
         }
         parameters, updates = [], []
         for at, (slot, value) in enumerate(zip(self._interface.slots, values)):
-            setter = scope[f"set{at}"] = kernel.setter(at, slot)
+            cell, setting = scope[f"cell{at}"], scope[f"setting{at}"] = kernel.argument(at, slot)
+            is_scalar = slot.kind == "scalar"
+            is_half = is_scalar and slot.type.is_half
             if value is not None:
-                setter(value if slot.kind == "scalar" else value.address)
+                cell.value = _half_bits(value) if is_half else value if is_scalar else value.address
+                _check(_set_argument(*setting))
                 continue
-            parameters.append(f"v{at}")
-            identity, passed = (
-                (f"v{at}", f"v{at}") if slot.kind == "scalar" else (f"v{at}.serial", f"v{at}.address")
-            )
-            updates.append(
-                f"    if last[{at}] is not {identity}: last[{at}] = None; set{at}({passed}); last[{at}] = {identity}"
-            )
+            parameters.append(name := f"v{at}")
+            identity = name if is_scalar else f"{name}.serial"
+            passed = f"half_bits({name})" if is_half else name if is_scalar else f"{name}.address"
+            updates += [
+                f"    if last[{at}] is not {identity}:",
+                f"        last[{at}] = None; cell{at}.value = {passed}",
+                f"        if status := set_argument(*setting{at}): check(status)",
+                f"        last[{at}] = {identity}",
+            ]
         lines = ["if device.is_forked: device.refuse_after_fork()"]
         lines += (
             ["with lock:", *updates, "    status = enqueue(*operands)"]
@@ -149,19 +159,16 @@ class _KernelObject:
         self.handle = ctypes.c_void_p(created)
         weakref.finalize(self, _library.clReleaseKernel, self.handle).atexit = False
 
-    def setter(self, index: int, slot: Slot) -> Callable[[Any], None]:
-        is_half = slot.kind == "scalar" and slot.type.is_half
-        dtype = slot.type.unsigned.dtype if is_half else slot.type.dtype
+    def argument(self, index: int, slot: Slot) -> tuple[Any, tuple[Any, ...]]:
+        """A cell for the argument's value, and the operands of the call that passes it on."""
+        dtype = slot.type.unsigned.dtype if slot.type.is_half else slot.type.dtype
         cell = np.ctypeslib.as_ctypes_type(dtype)() if slot.kind == "scalar" else ctypes.c_void_p()
-        operands = self.handle, index, ctypes.c_size_t(ctypes.sizeof(cell)), ctypes.byref(cell)
-        set_argument = _library.clSetKernelArg
+        size = ctypes.c_size_t.from_param(ctypes.sizeof(cell))
+        return cell, (_pointer(self.handle.value), index, size, ctypes.byref(cell))
 
-        def assign(value: Any) -> None:
-            cell.value = int(np.float16(value).view(np.uint16)) if is_half else value
-            if status := set_argument(*operands):
-                _check(status)
 
-        return assign
+def _half_bits(value: float) -> int:
+    return int(np.float16(value).view(np.uint16))
 
 
 def _check(status: int, action: str = "launch") -> None:
