@@ -16,8 +16,9 @@ import torch
 import triton
 
 import pykern as pk
-from benchmarks import triton_kernels, triton_layer_norm
+from benchmarks import triton_kernels
 from benchmarks.common import check, gpu, report, seconds
+from benchmarks.compiler import scale_array
 from benchmarks.torchvision_graphs import calibrated, graph_of
 
 HEADERS = ["work", "ours", "peer", "ratio", "target"]
@@ -93,8 +94,7 @@ def layer_norm() -> None:
             expected = torch.layer_norm(x[::37].double(), [width], weight.double(), bias.double())
             ours = [partial(normalize_rows[32 * warps * count], group=32 * warps) for warps in WARPS]
             peer = [
-                partial(triton_layer_norm.layer_norm[(count,)], block=block, num_warps=warps)
-                for warps in WARPS
+                partial(triton_kernels.layer_norm[(count,)], block=block, num_warps=warps) for warps in WARPS
             ]
             times = []
             for launches in (ours, peer):
@@ -107,20 +107,13 @@ def layer_norm() -> None:
     report("Layer normalisation, in TB/s, against Triton; each at its best group size", HEADERS, rows)
 
 
-@pk.kernel
-def scale(src: pk.Array, dst: pk.Array, factor: float, count: int) -> None:
-    i = pk.global_id(0)
-    if i < count:
-        dst[i] = src[i] * factor
-
-
 def launch() -> None:
     src = torch.arange(256.0, device="cuda")
     mine, theirs = torch.empty_like(src), torch.empty_like(src)
     resident = [pk.array(src.cpu(), device="cuda") for _ in range(2)]
     sides = {
-        "PyTorch tensors": lambda: scale[256](src, mine, 2.0, 256),
-        "pk.array": lambda: scale[256](resident[0], resident[1], 2.0, 256),
+        "PyTorch tensors": lambda: scale_array[256](src, mine, 2.0, 256),
+        "pk.array": lambda: scale_array[256](resident[0], resident[1], 2.0, 256),
         "Triton": lambda: triton_kernels.scale[(1,)](src, theirs, 2.0, 256, 256),
     }
     # The host's speed drifts, so the sides take turns.

@@ -17,7 +17,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import pykern as pk
-from benchmarks import common, triton_tiles
+from benchmarks import common, triton_kernels
 from benchmarks.convolution import HEADLINE, bind, cudnn_seconds
 from examples.tile_attention import attention
 from examples.tile_layer_norm import layer_norm
@@ -96,7 +96,7 @@ def matmul_rows(devices: dict[str, Any]) -> Iterator[Row]:
                 device, partial(matmul, block=block, group=group), [a, b], expected, "matmul"
             )
         for block, warps, stages in _TRITON_MATMULS[dtype]:
-            launch = triton_tiles.matmul[_SIDE // block[0], _SIDE // block[1]]
+            launch = triton_kernels.matmul[_SIDE // block[0], _SIDE // block[1]]
             seconds = peer_seconds(
                 partial(launch, a, b, c.zero_(), _SIDE, *block, num_warps=warps, num_stages=stages)
             )
@@ -148,7 +148,7 @@ def layer_norm_rows(devices: dict[str, Any]) -> Iterator[Row]:
             x, (scale, shift) = noise(rows, length, dtype=dtype), noise(2, length, dtype=dtype)
             expected = functional.layer_norm(x[:256].double(), (length,), scale.double(), shift.double())
             y, width = torch.empty_like(x), 1 << (length - 1).bit_length()
-            launch = partial(triton_tiles.layer_norm[rows,], x, scale, shift, y, length, 1e-5, width)
+            launch = partial(triton_kernels.layer_norm[rows,], x, scale, shift, y, length, width)
             peer = min(peer_seconds(partial(launch, num_warps=warps)) for warps in (4, 8))
             common.check(y[:256].cpu(), expected.cpu(), _LIMITS[dtype], "Triton's layer norm")
             for name, device in devices.items():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from pykern.ir import build, walk
 from pykern.ir.device import Target
@@ -39,17 +40,21 @@ def remove_diagnostics(kernel: Kernel, target: Target) -> None:
 
 def remove_dead_code(kernel: Kernel) -> None:
     reads = {statement: walk.variables_in(statement.operands) for statement in walk.statements(kernel.body)}
-    _sweep(kernel.body, set(), set(), _needed(reads), reads)
+    _sweep(
+        kernel.body,
+        set(),
+        set(),
+        needed_variables(reads, lambda item: isinstance(item, (Assign, Collective))),
+        reads,
+    )
 
 
-def _needed(reads: Reads) -> set[Variable]:
+def needed_variables(reads: Reads, is_pure: Callable[[Statement], bool]) -> set[Variable]:
     """The variables that some effect or condition depends on. A counter that only feeds itself is not one."""
     needed: list[Variable] = []
     inputs: dict[Variable, list[Variable]] = defaultdict(list)
     for statement, variables in reads.items():
-        (inputs[statement.target] if isinstance(statement, (Assign, Collective)) else needed).extend(
-            variables
-        )
+        (inputs[statement.target] if is_pure(statement) else needed).extend(variables)  # type: ignore[attr-defined]
     for variable in needed:
         needed += inputs.pop(variable, ())
     return set(needed)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from pykern.errors import CompileError, Span
@@ -20,6 +20,7 @@ from pykern.ir.nodes import (
     Variable,
     WorkItem,
 )
+from pykern.ir.passes.dead_code import needed_variables
 from pykern.ir.passes.tiles.webs import split_webs
 from pykern.ir.passes.uniformity import refuse_divergent, within_group
 from pykern.ir.tile_nodes import TILE_STATEMENTS, Extent, TileDot, TileIndex, TileLoad, TileReduce, Transposed
@@ -176,19 +177,13 @@ class Tiles:
                     )
 
     def _drop_unused(self) -> None:
-        needed: list[Variable] = []
-        inputs: dict[Variable, list[Variable]] = defaultdict(list)
-        for statement in walk.statements(self.body):
-            is_pure = isinstance(statement, Definition) and self.is_tile(statement)
-            (inputs[statement.target] if is_pure else needed).extend(walk.variables_in(statement.operands))  # type: ignore[attr-defined]
-        for variable in needed:
-            needed += inputs.pop(variable, ())
+        def is_pure(statement: Statement) -> bool:
+            return isinstance(statement, Definition) and self.is_tile(statement)
+
+        reads = {item: walk.variables_in(item.operands) for item in walk.statements(self.body)}
+        needed = needed_variables(reads, is_pure)
         for block in blocks_of(self.body):
-            block[:] = [
-                item
-                for item in block
-                if not (isinstance(item, Definition) and item.target in inputs and self.is_tile(item))
-            ]
+            block[:] = [item for item in block if not is_pure(item) or item.target in needed]  # type: ignore[attr-defined]
 
     def _drop_copies(self) -> None:
         """`acc = dot(...)` arrives as a product and a copy of it. This lets the product land in place."""
