@@ -140,7 +140,7 @@ def remember(name: str, produce: Callable[[], bytes]) -> bytes:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Leaves the file either as it was or holding all of `data`. Its permissions and links to it stay."""
+    """Leaves the file either as it was or holding all of `data`. Permissions and symbolic links stay."""
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
         path.write_bytes(data)
         return

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import threading
 import weakref
@@ -30,8 +29,7 @@ _CHANNEL_ORDERS = {1: "R", 2: "RG", 4: "RGBA"}
 
 class _Image(Memory):
     def __init__(self, handle: Any, format: ImageFormat, over: Memory | None) -> None:
-        texel = format.channels * format.scalar.size
-        super().__init__(handle, math.prod(format.extent) * texel, handle.int_ptr)
+        super().__init__(handle, format.nbytes, handle.int_ptr)
         self.format, self.over = format, over
 
 
