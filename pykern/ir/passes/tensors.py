@@ -28,6 +28,7 @@ from pykern.ir.nodes import (
     TensorRead,
     TensorWrite,
 )
+from pykern.ir.passes.taps import share_taps
 from pykern.ir.tensor import AXES, IMAGE_KINDS
 from pykern.ir.types import int32, uint8
 
@@ -38,6 +39,8 @@ def lower_tensors(kernel: Kernel, target: Target) -> None:
     written = {
         statement.tensor for statement in walk.statements(kernel.body) if isinstance(statement, TensorWrite)
     }
+    if not target.checked:
+        share_taps(kernel.body, written)
     _Lowering(target, written).run(kernel.body)
 
 
