@@ -187,11 +187,13 @@ def _batches_agree(inputs: Iterable[Value], result: Value) -> bool:
 
 
 def _merged(chain: _Chain, users: Counter[Value]) -> Task:
+    steps = [task.step for task in chain.tasks]
+    steps[chain.main] = steps[chain.main].as_launch()
     if len(chain.tasks) == 1:
-        return chain.tasks[0]
+        return chain.tasks[0]._replace(step=steps[0])
     read = dict.fromkeys(value for task in chain.tasks for value in task.read)
     unstored = {value for value in chain.texels if users[value] == 1 and value in read}
-    step = fused_step([task.step for task in chain.tasks], chain.main, chain.texels, unstored)
+    step = fused_step(steps, chain.main, chain.texels, unstored)
     return Task(
         " + ".join(task.label for task in chain.tasks),
         step,

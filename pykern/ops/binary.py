@@ -10,21 +10,26 @@ import pykern as pk
 from pykern.ir.device import DeviceDescription
 from pykern.ops.elementwise import broadcast, broadcast_shape, read_broadcast
 from pykern.ops.op import op
-from pykern.ops.operands import ANY, BOOLS, FLOATS, NUMBERS, Operand, common, converted, result, single
-from pykern.ops.places import position, texel_type
+from pykern.ops.operands import ANY, BOOLS, FLOATS, NUMBERS, Operand, common, converted, result
+from pykern.ops.places import texel_type
 from pykern.ops.plan import Plan, Value
+from pykern.ops.spreads import elementwise
 
 Function = Callable[[Any, Any], Any]
 
 
 @pk.kernel
-def binary(left: Any, right: Any, dst: pk.Tensor, function: pk.Const, repeated: pk.Const) -> None:
+def binary(
+    left: Any, right: Any, dst: pk.Tensor, function: pk.Const, repeated: pk.Const, spread: pk.Const
+) -> None:
     """Each of `left` and `right` is a tensor or a scalar."""
     # Ones in the padding lanes keep an integer division from meeting a zero that is not in the data.
     fill = 1 if texel_type(dst).is_integer else 0
-    value = function(read_broadcast(left, repeated[0]), read_broadcast(right, repeated[1], fill))
-    x, y, s = position()
-    dst.Write(value, x, y, s)
+
+    def texel(*at: Any) -> Any:
+        return function(read_broadcast(left, repeated[0], at), read_broadcast(right, repeated[1], at, fill))
+
+    spread.fill(dst, texel)
 
 
 def _binary(
@@ -38,7 +43,7 @@ def _binary(
     like, shape = common([a, b], kinds), broadcast_shape(a, b)
     operands, repeated = zip(broadcast(a, like, shape), broadcast(b, like, shape))
     dst = result(device, like, shape, **element)
-    return single(binary, dst, *operands, dst, function, repeated)
+    return elementwise(device, binary, dst, *operands, dst, function, repeated)
 
 
 def _compare(

@@ -32,23 +32,25 @@ from pykern.ops.operands import (
 )
 from pykern.ops.places import position, texel_type
 from pykern.ops.plan import Plan, Value
+from pykern.ops.spreads import Position, elementwise
 
 # Tensors that one launch of `add_tensors` takes: far inside every device's limit.
 _TERMS = 8
 
 
-def read_broadcast(operand: Any, repeated: str | None, fill: Any = 0) -> Any:
-    """This work item's texel of a tensor that is `repeated` along some of "yxc"; None marks a scalar.
+def read_broadcast(operand: Any, repeated: str | None, at: Position, fill: Any = 0) -> Any:
+    """A texel of a tensor that is `repeated` along some of "yxc"; None marks a scalar.
 
-    A batch of 1 needs no mark, since reads broadcast it by themselves.
+    A batch of 1 needs no mark.
     """
     if repeated is None:
         return operand
-    x, y, s = position()
+    x, y, s, b = at
+    b = None if b is None else min(b, operand.Batch() - 1)
     column, row = 0 if "x" in repeated else x, 0 if "y" in repeated else y
     if "c" in repeated:
-        return operand.Read(column, row, 0).xxxx
-    return operand.Read(column, row, s, fill=fill)
+        return operand.Read(column, row, 0, b=b).xxxx
+    return operand.Read(column, row, s, b=b, fill=fill)
 
 
 def broadcast_shape(*operands: Operand) -> tuple[int, ...]:
@@ -83,10 +85,14 @@ def filled(dst: Value, value: Any) -> Plan:
 
 
 @pk.kernel
-def select_texels(condition: Any, if_true: Any, if_false: Any, dst: pk.Tensor, repeated: pk.Const) -> None:
-    mask, first, second = [read_broadcast(*pair) for pair in zip((condition, if_true, if_false), repeated)]
-    x, y, s = position()
-    dst.Write(pk.where(mask, first, second), x, y, s)
+def select_texels(
+    condition: Any, if_true: Any, if_false: Any, dst: pk.Tensor, repeated: pk.Const, spread: pk.Const
+) -> None:
+    def texel(*at: Any) -> Any:
+        pairs = zip((condition, if_true, if_false), repeated)
+        return pk.where(*[read_broadcast(operand, axes, at) for operand, axes in pairs])
+
+    spread.fill(dst, texel)
 
 
 @op
@@ -110,7 +116,7 @@ def select(device: DeviceDescription, condition: Operand, if_true: Operand, if_f
     )
     operands, repeated = zip(*pairs)
     dst = result(device, like, shape)
-    return single(select_texels, dst, *operands, dst, repeated)
+    return elementwise(device, select_texels, dst, *operands, dst, repeated)
 
 
 @pk.kernel
@@ -125,14 +131,18 @@ def add_tensors(
     src5: pk.Tensor,
     src6: pk.Tensor,
     src7: pk.Tensor,
+    spread: pk.Const,
 ) -> None:
     """`narrow` has an entry for each source in use: whether it has fewer slices than `dst`."""
-    x, y, s = position()
-    total = pk.accum4(0) if texel_type(dst).is_float else texel_type(dst)(0)
-    for src, is_narrow in zip((src0, src1, src2, src3, src4, src5, src6, src7), narrow):
-        if not is_narrow or s < src.Slices():
-            total += src.Read(x, y, s)
-    dst.Write(total, x, y, s)
+
+    def texel(x: Any, y: Any, s: Any, b: Any) -> Any:
+        total = pk.accum4(0) if texel_type(dst).is_float else texel_type(dst)(0)
+        for src, is_narrow in zip((src0, src1, src2, src3, src4, src5, src6, src7), narrow):
+            if not is_narrow or s < src.Slices():
+                total += src.Read(x, y, s, b=b)
+        return total
+
+    spread.fill(dst, texel)
 
 
 @op
@@ -150,7 +160,7 @@ def add_n(device: DeviceDescription, tensors: Sequence[Value]) -> Plan:
         dst = result(device, like, shape, **{"precision": "f32"} if terms and like.precision else {})
         narrow = tuple(x.descriptor.slices < dst.descriptor.slices for x in part)
         sources = part + part[-1:] * (_TERMS - len(part))
-        plans.append(single(add_tensors, dst, dst, narrow, *sources, precision=like.precision))
+        plans.append(elementwise(device, add_tensors, dst, dst, narrow, *sources, precision=like.precision))
         if terms:
             terms.insert(0, dst)
     return chained(*plans)

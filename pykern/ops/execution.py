@@ -36,6 +36,7 @@ class Executable:
     def __init__(
         self, plan: Plan, inputs: Sequence[Value], device: Device, static_shapes: bool = False
     ) -> None:
+        plan = Plan(tuple(step.as_launch() for step in plan.steps), plan.outputs)
         self.plan, self.inputs, self.device, self.static_shapes = plan, inputs, device, static_shapes
         arguments = [argument for step in plan.steps for argument in step.arguments]
         weights = dict.fromkeys(argument for argument in arguments if isinstance(argument, Weights))

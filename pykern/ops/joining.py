@@ -25,9 +25,10 @@ from pykern.ops.operands import (
     result,
     shape_of,
 )
-from pykern.ops.places import CHANNELS, Place, replaced, shape
-from pykern.ops.plan import Plan, Value
+from pykern.ops.places import CHANNELS, Place, replaced, shape, texel_type
+from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.rearrange import strided_slice
+from pykern.ops.spreads import SLICES, Position, choose_spread, spare_texels, spread_along
 from pykern.ops.walks import walked
 
 # Tensors that one launch of `join` takes: far inside every device's limit. More are joined in stages.
@@ -62,6 +63,46 @@ def join(
     walk.fill(dst, element)
 
 
+@pk.kernel
+def join_shifted(
+    dst: pk.Tensor,
+    spread: pk.Const,
+    shifts: pk.Const,
+    src0: pk.Tensor,
+    src1: pk.Tensor,
+    src2: pk.Tensor,
+    src3: pk.Tensor,
+    src4: pk.Tensor,
+    src5: pk.Tensor,
+    src6: pk.Tensor,
+    src7: pk.Tensor,
+) -> None:
+    """Joins channels, where each source starts `shifts[i]` lanes into a slice. `spread` is over adjacent slices."""
+    positions = spread.positions(dst)
+    x, y, first, b = positions[0]
+    values, start = [texel_type(dst)(0) for _ in range(spread.texels)], 0
+    for src, shift in zip((src0, src1, src2, src3, src4, src5, src6, src7), shifts):
+        s = first - start // 4
+        if s + spread.texels > 0 and 4 * s < shift + src.Channels():
+            # Lanes past this source's end are overwritten by the next source, or are padding.
+            moved = _shifted(src, (x, y, s, b), spread.texels, shift)
+            values = [
+                pk.where(pk.int4(0, 1, 2, 3) + 4 * (s + i) >= shift, moved[i], values[i])
+                for i in range(spread.texels)
+            ]
+        start += src.Channels()
+    spread.write(dst, positions, values)
+
+
+def _shifted(src: pk.Tensor, at: Position, count: int, shift: int) -> list[Any]:
+    """`count` slices from `at` on, once the channels have moved up by `shift`. Those outside hold anything."""
+    x, y, s, b = at
+    steps = range(-1 if shift else 0, count)
+    texels = [src.Read(x, y, pk.clamp(s + i, 0, src.Slices() - 1), b=b) for i in steps]
+    lanes = [texel[lane] for texel in texels for lane in range(4)][-shift % 4 :]
+    return [texel_type(src)(*lanes[4 * i : 4 * i + 4]) for i in range(count)]
+
+
 @op
 def concat(device: DeviceDescription, tensors: Sequence[Value | np.ndarray], axis: int = -1) -> Plan:
     """`np.concatenate`, of any number of tensors and NumPy arrays."""
@@ -91,10 +132,15 @@ def _length(parts: list[Any], axis: int) -> int:
 
 def _joined(device: DeviceDescription, like: TensorDescriptor, parts: list[Any], axis: int) -> Plan:
     dst = result(device, like, replaced(bhwc(like.shape), axis, _length(parts, axis))[-len(like.shape) :])
-    whole = axis != CHANNELS or all(part.descriptor.channels % 4 == 0 for part in parts[:-1])
-    return walked(
-        device, join, dst, axis, len(parts), *parts, *parts[-1:] * (_PARTS - len(parts)), whole=whole
-    )
+    sources = *parts, *parts[-1:] * (_PARTS - len(parts))
+    shifts = tuple(_length(parts[:count], axis) % 4 for count in range(len(parts)))
+    if axis != CHANNELS or not any(shifts):
+        return walked(device, join, dst, axis, len(parts), *sources, whole=True)
+    # A slice of a source goes into two of the result, so a work item that makes two reads less.
+    spread = choose_spread(device, dst.descriptor, 1)
+    if not spread.is_dense:
+        spread = spread_along(dst.descriptor, SLICES, min(2, spare_texels(device, dst.descriptor)))
+    return Plan((Step(join_shifted, spread.grid(dst.descriptor), (dst, spread, shifts, *sources)),), (dst,))
 
 
 @tuple_op

@@ -13,6 +13,7 @@ from pykern.ops.op import op
 from pykern.ops.operands import FLOATS, described, real, result
 from pykern.ops.places import CHANNELS, texel_shape, unravel, volume
 from pykern.ops.plan import Plan, Step, Value
+from pykern.ops.sums import LONGEST_CHAIN, summed
 from pykern.ops.teams import across_team, form_teams
 
 # Texels that a work item should keep in registers, and the most that it may.
@@ -25,16 +26,16 @@ def _deviation(value: Any, mean: Any, s: Any, channels: Any) -> Any:
 
 
 @pk.kernel
-def normalize_alone(src: pk.Tensor, dst: pk.Tensor, epsilon: float) -> None:
+def normalize_alone(src: pk.Tensor, dst: pk.Tensor, epsilon: float, in_runs: pk.Const) -> None:
     """A work item takes one position, in three passes. Summing squares in the first would cancel badly."""
     x, y = pk.global_id(0), pk.global_id(1)
-    total, squares = pk.float4(0), pk.float4(0)
-    for s in range(src.Slices()):
-        total += src.Read(x, y, s)
-    mean = sum(total) / src.Channels()
-    for s in range(src.Slices()):
+    mean = sum(summed(lambda s: src.Read(x, y, s), 0, src.Slices(), 1, in_runs)) / src.Channels()
+
+    def square(s: Any) -> Any:
         deviation = _deviation(src.Read(x, y, s), mean, s, src.Channels())
-        squares += deviation * deviation
+        return deviation * deviation
+
+    squares = summed(square, 0, src.Slices(), 1, in_runs)
     scale = pk.rsqrt(sum(squares) / src.Channels() + epsilon)
     for s in range(src.Slices()):
         dst.Write((src.Read(x, y, s) - mean) * scale, x, y, s)
@@ -72,5 +73,5 @@ def mean_stddev_normalization(device: DeviceDescription, x: Value, *, epsilon: f
         step = Step(normalize_in_teams, teams.grid, (x, dst, epsilon, teams.kept, held), teams.group, flops)
     else:
         grid = (src.width, src.height) if src.channels else (0,)
-        step = Step(normalize_alone, grid, (x, dst, epsilon), flops=flops)
+        step = Step(normalize_alone, grid, (x, dst, epsilon, src.slices > LONGEST_CHAIN), flops=flops)
     return Plan((step,), (dst,))

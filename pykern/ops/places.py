@@ -20,7 +20,7 @@ def shape(tensor: pk.Tensor) -> Place:
 
 
 def replaced(place: Place, axis: int, index: Any) -> Place:
-    return tuple(index if other == axis else place[other] for other in range(4))
+    return tuple(index if other == axis else place[other] for other in range(len(place)))
 
 
 def texel_type(tensor: Any) -> Any:

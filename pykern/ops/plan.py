@@ -6,7 +6,7 @@ It checks shapes, picks kernels and packs weights, and touches no device.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,6 +46,15 @@ class Step:
     flops: int = 0
     # The launch's `precision=`. A step whose float tensors differ in theirs must state it.
     precision: Precision | None = None
+    # An elementwise step has a work item for each texel, so that a graph can run it inside another. This is
+    # a grid and a last argument that are faster for a launch of its own.
+    coarse: tuple[tuple[int, ...], Any] | None = None
+
+    def as_launch(self) -> Step:
+        if self.coarse is None:
+            return self
+        grid, last = self.coarse
+        return replace(self, grid=grid, arguments=(*self.arguments[:-1], last), coarse=None)
 
 
 @dataclass(frozen=True, eq=False)

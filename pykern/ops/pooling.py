@@ -17,19 +17,27 @@ from pykern.ops.operands import FLOATS, NUMBERS, described, flag, result, single
 from pykern.ops.places import position, texel_type
 from pykern.ops.plan import Plan, Value
 from pykern.ops.reduction import reduce_max, reduce_mean
+from pykern.ops.sums import LONGEST_CHAIN, summed
 from pykern.ops.window import Axis, Padding, Pair, Window, pair, sliding_window, spreading_window
 
 
 @pk.kernel
-def max_pool(src: pk.Tensor, dst: pk.Tensor, window: pk.Const) -> None:
+def max_pool(src: pk.Tensor, dst: pk.Tensor, window: pk.Const, by_fmax: pk.Const) -> None:
+    """`fmax` is one instruction on a GPU, but drops NaN. A sum of magnitudes is NaN only if a term is."""
     x, y, s = position()
     # A tap in the padding is clamped onto another tap of its window, which leaves the maximum as it is.
     border = "clamp" if window.border else None
     best = src.Read(window.x.source(x, 0), window.y.source(y, 0), s, border=border)
+    magnitudes = pk.float4(0)
     for ky in range(window.y.size):
         for kx in range(window.x.size):
-            best = larger(best, src.Read(window.x.source(x, kx), window.y.source(y, ky), s, border=border))
-    dst.Write(best, x, y, s)
+            value = src.Read(window.x.source(x, kx), window.y.source(y, ky), s, border=border)
+            if by_fmax:
+                best = pk.fmax(best, value)
+                magnitudes += abs(pk.float4(value))
+            else:
+                best = larger(best, value)
+    dst.Write(pk.where(pk.isnan(magnitudes), math.nan, best) if by_fmax else best, x, y, s)
 
 
 def _taps_inside(axis: Axis, output: Any, length: Any) -> tuple[Any, Any]:
@@ -60,10 +68,19 @@ def max_pool_with_indices(src: pk.Tensor, dst: pk.Tensor, indices: pk.Tensor, wi
 @pk.kernel
 def average_pool(src: pk.Tensor, dst: pk.Tensor, window: pk.Const) -> None:
     x, y, s = position()
-    total = pk.float4(0)
-    for ky in range(window.y.size):
-        for kx in range(window.x.size):
-            total += src.Read(window.x.source(x, kx), window.y.source(y, ky), s, border=window.border)
+
+    def tap(ky: Any, kx: Any) -> Any:
+        return src.Read(window.x.source(x, kx), window.y.source(y, ky), s, border=window.border)
+
+    if window.taps > LONGEST_CHAIN:
+        total = summed(
+            lambda ky: summed(lambda kx: tap(ky, kx), 0, window.x.size, 1, True), 0, window.y.size, 1, True
+        )
+    else:
+        total = pk.float4(0)
+        for ky in range(window.y.size):
+            for kx in range(window.x.size):
+                total += tap(ky, kx)
     top, bottom = _taps_inside(window.y, y, src.Height())
     left, right = _taps_inside(window.x, x, src.Width())
     dst.Write(total * (1 / ((bottom - top) * (right - left))), x, y, s)
@@ -113,7 +130,7 @@ def max_pool2d(
         )
     if _is_global(src, window):
         return reduce_max.planner(device, x, (-3, -2))
-    return single(max_pool, dst, x, dst, window, flops=flops)
+    return single(max_pool, dst, x, dst, window, device.is_gpu and src.element.is_float, flops=flops)
 
 
 @op

@@ -15,8 +15,12 @@ from pykern.ops.op import op
 from pykern.ops.operands import axis_of, bhwc, described, integer, integers, option, per_axis, result, scalar
 from pykern.ops.places import BATCH, CHANNELS, HEIGHT, WIDTH, Place, shape, unravel
 from pykern.ops.plan import Plan, Value
+from pykern.ops.spreads import ROWS, SLICES, Spread, choose_spread, spare_texels, spread_along
 from pykern.ops.teams import largest_group, power_of_two
 from pykern.ops.walks import walked
+
+# The most pixels that one work item gathers: a block of three by three.
+_MOST_PIXELS = 9
 
 
 @pk.kernel
@@ -41,7 +45,22 @@ def reshape(device: DeviceDescription, x: Value, shape: Sequence[int]) -> Plan:
         )
     dst = result(device, src, sizes)
     whole = src.channels == sizes[-1] or src.channels % 4 == sizes[-1] % 4 == 0
-    return walked(device, reshape_tensor, dst, x, whole=whole, slices_first=src.channels != sizes[-1])
+    spread = None if src.channels == sizes[-1] else _regrouping(device, src, dst.descriptor)
+    return walked(device, reshape_tensor, dst, x, whole=whole, spread=spread)
+
+
+def _regrouping(device: DeviceDescription, src: TensorDescriptor, dst: TensorDescriptor) -> Spread:
+    """For an op that moves pixels into the channels or out of them.
+
+    Where a few neighbouring pixels become one, a work item takes the same slice of each: those share a cache line.
+    """
+    pixels, rest = divmod(dst.channels, max(src.channels, 1))
+    is_whole = not rest and src.channels % 4 == 0
+    if dst.storage != "dense" and is_whole and 1 < pixels <= min(_MOST_PIXELS, spare_texels(device, dst)):
+        return spread_along(dst, SLICES, pixels, is_apart=True)
+    return choose_spread(device, dst, 4 if src.channels % 4 == dst.channels % 4 == 0 else 2)._replace(
+        slices_first=True
+    )
 
 
 @pk.kernel
@@ -60,18 +79,50 @@ def transpose(device: DeviceDescription, x: Value, axes: Sequence[int]) -> Plan:
         raise LaunchError(f"{axes} does not name each axis of shape {src.shape} once")
     dst = result(device, src, [src.shape[axis] for axis in axes])
     inverse = tuple(map(order.index, range(4)))
+    spread, group = _transposing(device, src, dst.descriptor, order)
+    return walked(
+        device,
+        transpose_tensor,
+        dst,
+        x,
+        inverse,
+        whole=order[CHANNELS] == CHANNELS,
+        spread=spread,
+        group=group,
+    )
+
+
+def _transposing(
+    device: DeviceDescription, src: TensorDescriptor, dst: TensorDescriptor, order: list[int]
+) -> tuple[Spread, tuple[int, ...] | None]:
+    """The spread and the group that use the whole of each cache line that they read."""
+    is_whole = order[CHANNELS] == CHANNELS
+    spread = choose_spread(device, dst, 4 if is_whole else 2)
+    if not device.is_gpu or (spread.is_dense and (is_whole or src.batch > 1)):
+        return spread, None
+    spread = spread._replace(is_dense=False)
+    if order[HEIGHT] == CHANNELS and spare_texels(device, dst) >= 4:
+        # The four lanes of a texel become four rows.
+        spread = spread_along(dst, ROWS, 4)
     # A batch that stays first, or else a width that stays, keeps neighbouring items on neighbouring texels.
-    is_coalesced = order[BATCH] == BATCH and (src.batch >= 8 or order[WIDTH] == WIDTH)
-    group = _brick(device, dst.descriptor) if device.is_gpu and not is_coalesced else None
-    return walked(device, transpose_tensor, dst, x, inverse, whole=order[CHANNELS] == CHANNELS, group=group)
+    if order[BATCH] == BATCH and (src.batch >= 8 or order[WIDTH] == WIDTH):
+        return spread, None
+    # Otherwise the group is long on the axis that was the width, or has some length on each.
+    wanted = (8, 8, 4)
+    if order[BATCH] == BATCH and dst.storage != "dense":
+        wanted = (8, 16, 1) if order[HEIGHT] == WIDTH else (8, 1, 16) if src.batch == 1 else (16, 1, 8)
+    width, height, slices = spread.grid(dst)
+    return spread, _brick(device, (width * dst.batch, height, slices), wanted)
 
 
-def _brick(device: DeviceDescription, dst: TensorDescriptor) -> tuple[int, int, int]:
-    """A group with some length on every axis, so that it uses the cache lines that it reads."""
-    items = min(256, largest_group(device))
-    slices = min(4, power_of_two(dst.slices), device.max_group_shape[2], items)
-    rows = min(8, power_of_two(dst.height), items // slices)
-    return items // (rows * slices), rows, slices
+def _brick(device: DeviceDescription, grid: tuple[int, ...], wanted: tuple[int, ...]) -> tuple[int, ...]:
+    """The group `wanted`, with the items that a short axis cannot use moved to the others."""
+    limits = [min(power_of_two(length), most) for length, most in zip(grid, device.max_group_shape)]
+    items, group = min(math.prod(wanted), largest_group(device)), [1, 1, 1]
+    for sizes in (wanted, limits):
+        for axis in range(3):
+            group[axis] = min(sizes[axis], limits[axis], group[axis] * (items // math.prod(group)))
+    return tuple(group)
 
 
 @pk.kernel
@@ -150,7 +201,8 @@ def space_to_depth(device: DeviceDescription, x: Value, block_size: int) -> Plan
             f"blocks of shape {(block, block)} do not divide the height and width of {src.shape}"
         )
     dst = _spatial(device, src, src.height // block, src.width // block, src.channels * block**2)
-    return walked(device, blocks_to_channels, dst, x, block, whole=src.channels % 4 == 0, slices_first=True)
+    spread = _regrouping(device, src, dst.descriptor)
+    return walked(device, blocks_to_channels, dst, x, block, whole=src.channels % 4 == 0, spread=spread)
 
 
 @pk.kernel

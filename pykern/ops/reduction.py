@@ -29,14 +29,13 @@ from pykern.ops.places import (
     volume,
 )
 from pykern.ops.plan import Plan, Step, Value
+from pykern.ops.sums import LONGEST_CHAIN, RUN, carried, summed
 from pykern.ops.teams import Teams, across_team, capacity, form_teams, memory_order, texel_sizes
 
 Axes = int | Sequence[int] | None
 
 # Past this many terms for each work item, a second launch pays for itself by spreading the first wider.
 _LONG_ON_GPU, _LONG_ON_CPU = 32, 1 << 14
-# Rounding errors grow with a chain of additions, so one longer than this is summed in runs.
-_RUN = 2048
 
 
 class Reduction(NamedTuple):
@@ -89,20 +88,17 @@ def reduce_in_teams(
     team, worker, sizes = pk.global_id(0), pk.local_id(1), texel_shape(src)
     last = volume(sizes, kept) - 1
     origin = unravel(min(team, last), sizes, kept)
-    terms, span = volume(sizes, reduced), _RUN * pk.group_size(1)
 
-    def combined(start: Any, stop: Any) -> Any:
-        part = reduction.texel(reduction.identity)
-        for term in range(start, stop, pk.group_size(1)):
-            part = reduction.combine(part, reduction.read(src, unravel(term, sizes, reduced, origin)))
-        return part
+    def term(index: Any) -> Any:
+        return reduction.read(src, unravel(index, sizes, reduced, origin))
 
     if reduction.in_runs:
-        total = reduction.texel(reduction.identity)
-        for start in range(worker, terms, span):
-            total = reduction.combine(total, combined(start, start + min(span, terms - start)))
+        # Terms cost so little here that shorter runs would show in the time.
+        total = summed(term, worker, volume(sizes, reduced), pk.group_size(1), True, LONGEST_CHAIN)
     else:
-        total = combined(worker, terms)
+        total = reduction.texel(reduction.identity)
+        for index in range(worker, volume(sizes, reduced), pk.group_size(1)):
+            total = reduction.combine(total, term(index))
     total = across_team(total, reduction.combine)
     if worker == 0 and team <= last:
         b, y, x, s = origin
@@ -147,7 +143,7 @@ def _stage(
     teams, precision = form_teams(device, src, axes), like.precision
     options: dict[str, Any] = {"precision": precision, "flops": math.prod(src.shape)}
     if src.precision and reduction.combine is operator.add:
-        reduction = reduction._replace(in_runs=_longest_chain(src, teams) > _RUN)
+        reduction = reduction._replace(in_runs=_longest_chain(src, teams) > LONGEST_CHAIN)
     if teams.workers == 1 and not reduction.in_runs:
         return single(reduce_alone, dst, x, dst, reduction, teams.reduced, count, **options)
     arguments = x, dst, reduction, teams.kept, teams.reduced, count
@@ -214,24 +210,39 @@ def reduce_min(device: DeviceDescription, x: Value, axis: Axes = None) -> Plan:
 
 @pk.kernel
 def running_sum(
-    src: pk.Tensor, dst: pk.Tensor, axis: pk.Const, kept: pk.Const, exclusive: pk.Const, reverse: pk.Const
+    src: pk.Tensor,
+    dst: pk.Tensor,
+    axis: pk.Const,
+    kept: pk.Const,
+    exclusive: pk.Const,
+    reverse: pk.Const,
+    in_runs: pk.Const,
 ) -> None:
     """Each work item walks one line of texels along `axis`."""
     sizes = texel_shape(src)
     origin = unravel(pk.global_id(0), sizes, kept)
     texel = pk.float4 if texel_type(src).is_float else texel_type(src)
-    total = texel(0)
-    for step in range(sizes[axis]):
-        b, y, x, s = replaced(origin, axis, sizes[axis] - 1 - step if reverse else step)
-        value, sums = texel(src.Read(x, y, s, b=b)), total
-        if axis == CHANNELS:
-            for lane in (3, 2, 1, 0) if reverse else (0, 1, 2, 3):
-                sums[lane] = total.x if exclusive else total.x + value[lane]
-                total += value[lane]
-        else:
-            total += value
-            sums = sums if exclusive else total
-        dst.Write(sums, x, y, s, b=b)
+
+    def add_up(total: Any, start: Any, stop: Any, earlier: Any = None) -> Any:
+        for step in range(start, stop):
+            b, y, x, s = replaced(origin, axis, sizes[axis] - 1 - step if reverse else step)
+            value, sums = texel(src.Read(x, y, s, b=b)), total
+            if axis == CHANNELS:
+                for lane in (3, 2, 1, 0) if reverse else (0, 1, 2, 3):
+                    sums[lane] = total.x if exclusive else total.x + value[lane]
+                    total += value[lane]
+            else:
+                total += value
+                sums = sums if exclusive else total
+            dst.Write(sums if earlier is None else earlier + sums, x, y, s, b=b)
+        return total
+
+    if in_runs:
+        earlier, part = texel(0), texel(0)
+        for start in range(0, sizes[axis], RUN):
+            earlier, part = carried(earlier, add_up(part, start, min(start + RUN, sizes[axis]), earlier))
+    else:
+        add_up(texel(0), 0, sizes[axis])
 
 
 @op
@@ -243,6 +254,7 @@ def cumsum(
     along = axis_of(src, axis)
     kept = tuple(other for other in memory_order(src) if other != along)
     dst = result(device, src, src.shape)
-    arguments = x, dst, along, kept, flag("exclusive", exclusive), flag("reverse", reverse)
+    in_runs = src.element.is_float and bhwc(src.shape)[along] > LONGEST_CHAIN
+    arguments = x, dst, along, kept, flag("exclusive", exclusive), flag("reverse", reverse), in_runs
     lines = volume(texel_sizes(src), kept) if src.nbytes else 0
     return Plan((Step(running_sum, (lines,), arguments),), (dst,))

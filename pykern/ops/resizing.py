@@ -15,8 +15,8 @@ from pykern.ops.teams import capacity, power_of_two
 from pykern.ops.walks import walked
 from pykern.ops.window import Pair, pair
 
-# The most output rows that a work item makes.
-_ROWS_ON_GPU, _ROWS_ON_CPU = 4, 16
+# The most that a work item makes: bytes of a column on a GPU, and rows on a CPU.
+_BYTES_ON_GPU, _ROWS_ON_CPU = 64, 16
 
 
 def _taps(index: Any, scale: Any, centre: float, length: Any) -> tuple[Any, Any, Any]:
@@ -99,6 +99,7 @@ def resize(
     width, height, slices = dst.descriptor.grid
     rows = _ROWS_ON_CPU
     if device.is_gpu:
-        rows = min(_ROWS_ON_GPU, power_of_two(src.batch * width * height * slices / capacity(device)))
+        most = _BYTES_ON_GPU // (4 * src.dtype.itemsize)
+        rows = min(most, power_of_two(src.batch * width * height * slices / capacity(device)))
     step = Step(resize_bilinear, (width, -(-height // rows), slices), (x, dst, *scales, centre, rows))
     return Plan((step,), (dst,))

@@ -17,12 +17,13 @@ from pykern.ops.op import op
 from pykern.ops.operands import FLOATS, described, result
 from pykern.ops.places import CHANNELS, texel_shape, unravel, volume
 from pykern.ops.plan import Plan, Step, Value
+from pykern.ops.sums import LONGEST_CHAIN, carried, summed
 from pykern.ops.teams import capacity, largest_group, memory_order, power_of_two
 
 _SIMD = 32
 # Slices that a work item should keep in registers, and the most that it may.
 _HELD, _MOST_HELD = 8, 16
-# A running maximum starts here: from minus infinity, a first difference would be NaN.
+# The least base of the exponentials: against minus infinity, a difference would be NaN.
 _LOWEST = float(np.finfo(np.float32).min)
 _LOG2_E = math.log2(math.e)
 
@@ -33,51 +34,58 @@ def _logits(src: pk.Tensor, x: Any, y: Any, s: Any, b: Any = None) -> Any:
 
 
 @pk.kernel
-def softmax_by_item(src: pk.Tensor, dst: pk.Tensor) -> None:
+def softmax_by_item(src: pk.Tensor, dst: pk.Tensor, in_runs: pk.Const = False) -> None:
     """A work item takes one pixel."""
     x, y = pk.global_id(0), pk.global_id(1)
-    peaks, sums = pk.float4(-math.inf), pk.float4(0)
+    peaks = pk.float4(-math.inf)
     for s in range(src.Slices()):
         peaks = max(peaks, _logits(src, x, y, s))
     peak = max(peaks)
-    for s in range(src.Slices()):
-        sums += pk.exp(_logits(src, x, y, s) - peak)
+    sums = summed(lambda s: pk.exp(_logits(src, x, y, s) - peak), 0, src.Slices(), 1, in_runs)
     scale = 1 / sum(sums)
     for s in range(src.Slices()):
         dst.Write(pk.exp(_logits(src, x, y, s) - peak) * scale, x, y, s)
 
 
 @pk.kernel
-def softmax_by_group(src: pk.Tensor, dst: pk.Tensor) -> None:
+def softmax_by_group(src: pk.Tensor, dst: pk.Tensor, in_runs: pk.Const = False) -> None:
     """A group takes one pixel, with any number of channels."""
     x, y = pk.group_id(0), pk.global_id(1)
-    own = range(pk.local_id(0), src.Slices(), pk.group_size(0))
-    peaks, sums = pk.float4(-math.inf), pk.float4(0)
-    for s in own:
+    own = pk.local_id(0), src.Slices(), pk.group_size(0)
+    peaks = pk.float4(-math.inf)
+    for s in range(*own):
         peaks = max(peaks, _logits(src, x, y, s))
     peak = pk.group_max(max(peaks))
-    for s in own:
-        sums += pk.exp(_logits(src, x, y, s) - peak)
+    sums = summed(lambda s: pk.exp(_logits(src, x, y, s) - peak), *own, in_runs)
     scale = 1 / pk.group_sum(sum(sums))
-    for s in own:
+    for s in range(*own):
         dst.Write(pk.exp(_logits(src, x, y, s) - peak) * scale, x, y, s)
 
 
-def _down_column(value: Any, combine: Callable[[Any, Any], Any]) -> Any:
-    """`value` combined over the work items that share local_id(0): by shuffles, then through local memory."""
-    columns, workers = pk.group_size(0), pk.group_size(1)
-    rows = min(_SIMD // columns, workers)
-    for level in pk.unroll(range(rows.bit_length() - 1)):
+def _down_simd(value: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    """`value` combined over the work items of a SIMD group that share local_id(0)."""
+    columns = pk.group_size(0)
+    for level in pk.unroll(range(min(_SIMD // columns, pk.group_size(1)).bit_length() - 1)):
         value = combine(value, pk.simd_shuffle(value, pk.simd_lane() ^ (columns << level)))
-    if rows < workers:
-        partial = pk.local_array((workers // rows, columns), pk.float32)
-        if pk.local_id(1) % rows == 0:
-            partial[pk.local_id(1) // rows, pk.local_id(0)] = value
-        pk.barrier()
-        value = partial[0, pk.local_id(0)]
-        for row in pk.unroll(range(1, workers // rows)):
-            value = combine(value, partial[row, pk.local_id(0)])
     return value
+
+
+def _down_column(base: Any, total: Any) -> tuple[Any, Any]:
+    """One base and total for the column, from each work item's total against its SIMD group's base."""
+    columns, workers = pk.group_size(0), pk.group_size(1)
+    rows, total = min(_SIMD // columns, workers), _down_simd(total, operator.add)
+    if rows == workers:
+        return base, total
+    count, row = workers // rows, pk.local_id(1) % rows
+    partial = pk.local_array((count, columns), pk.float2)
+    if row == 0:
+        partial[pk.local_id(1) // rows, pk.local_id(0)] = pk.float2(base, total)
+    pk.barrier()
+    # A SIMD group's rows share out the partial results. Where those are few, several rows take each.
+    own = [partial[row % count + i * rows, pk.local_id(0)] for i in range(max(count // rows, 1))]
+    peak = _down_simd(reduce(pk.fmax, [pair.x for pair in own]), pk.fmax)
+    part = sum(pair.y * _weight(pair.x, peak) for pair in own)
+    return peak, _down_simd(part if row < count else 0, operator.add)
 
 
 def _pixel(src: pk.Tensor, order: tuple[int, ...]) -> tuple[Any, Any, Any, Any]:
@@ -111,12 +119,16 @@ def _total(src: pk.Tensor, slices: Any, weights: Any) -> Any:
 
 @pk.kernel
 def softmax_in_registers(src: pk.Tensor, dst: pk.Tensor, order: pk.Const, held: pk.Const) -> None:
-    """A column of the group takes one pixel and keeps it in registers, so memory is read once."""
+    """A column of the group takes one pixel and keeps it in registers, so memory is read once.
+
+    Each SIMD group weighs against its own maximum, so it computes while the others' reads are on their way.
+    """
     x, y, b, is_real = _pixel(src, order)
     slices, logits = _share(src, x, y, b, pk.local_id(1), held)
-    peak = _down_column(_largest(logits), pk.fmax)
-    weights = [_weight(logit, peak) for logit in logits]
-    scale = 1 / _down_column(_total(src, slices, weights), operator.add)
+    base = _down_simd(pk.fmax(_largest(logits), _LOWEST), pk.fmax)
+    weights = [_weight(logit, base) for logit in logits]
+    peak, total = _down_column(base, _total(src, slices, weights))
+    scale = _weight(base, peak) / total
     for s, weight in zip(slices, weights):
         if is_real and s < src.Slices():
             dst.Write(weight * scale, x, y, s, b=b)
@@ -128,16 +140,18 @@ def softmax_streamed(src: pk.Tensor, dst: pk.Tensor, order: pk.Const, held: pk.C
     x, y, b, is_real = _pixel(src, order)
     stride = held * pk.group_size(1)
     steps = (src.Slices() + stride - 1) // stride
-    running_peak, total = pk.float32(_LOWEST), pk.float32(0)
+    base, total, part = pk.float32(_LOWEST), pk.float32(0), pk.float32(0)
     for step in range(steps):
         slices, logits = _share(src, x, y, b, step * stride + pk.local_id(1), held)
-        peak = pk.fmax(running_peak, _largest(logits))
-        total = total * _weight(running_peak, peak) + _total(
-            src, slices, [_weight(logit, peak) for logit in logits]
-        )
-        running_peak = peak
-    peak = _down_column(running_peak, pk.fmax)
-    scale = 1 / _down_column(total * _weight(running_peak, peak), operator.add)
+        # Each new base rounds the total again, so it moves only for a logit that is well above it.
+        largest = _largest(logits)
+        raised = largest if largest > base + 1 else base
+        factor, base = _weight(base, raised), raised
+        weights = [_weight(logit, base) for logit in logits]
+        total, part = carried(total * factor, part * factor + _total(src, slices, weights))
+    shared = _down_simd(base, pk.fmax)
+    peak, total = _down_column(shared, total * _weight(base, shared))
+    scale = 1 / total
     for step in reversed(range(steps)):
         slices, logits = _share(src, x, y, b, step * stride + pk.local_id(1), held)
         for s, logit in zip(slices, logits):
@@ -183,8 +197,9 @@ def softmax(device: DeviceDescription, x: Value) -> Plan:
         step = _column_step(x, dst, *_columns(device, src))
     elif is_shared and (pixels <= min(256, src.channels) or src.storage == "dense"):
         size = min(128, largest_group(device), power_of_two(src.slices))
-        step = Step(softmax_by_group, (size * src.width, src.height), (x, dst), (size,), _flops(src))
+        arguments = x, dst, src.slices > size * LONGEST_CHAIN
+        step = Step(softmax_by_group, (size * src.width, src.height), arguments, (size,), _flops(src))
     else:
         grid = (src.width, src.height) if src.channels else (0,)
-        step = Step(softmax_by_item, grid, (x, dst), flops=_flops(src))
+        step = Step(softmax_by_item, grid, (x, dst, src.slices > LONGEST_CHAIN), flops=_flops(src))
     return Plan((step,), (dst,))

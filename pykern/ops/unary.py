@@ -21,26 +21,27 @@ from pykern.ops.operands import (
     real,
     result,
     scalar,
-    single,
 )
-from pykern.ops.places import position
 from pykern.ops.plan import Plan, Value
+from pykern.ops.spreads import elementwise
 
 _LARGEST_HALF = 65504
 
 
 @pk.kernel
-def unary(src: pk.Tensor, dst: pk.Tensor, function: pk.Const) -> None:
-    x, y, s = position()
-    value = src.Read(x, y, s)
-    # A formula of several steps would round at each one in half.
-    dst.Write(function(pk.float4(value) if value.dtype is pk.float16 else value), x, y, s)
+def unary(src: pk.Tensor, dst: pk.Tensor, function: pk.Const, spread: pk.Const) -> None:
+    def texel(x: Any, y: Any, s: Any, b: Any) -> Any:
+        value = src.Read(x, y, s, b=b)
+        # A formula of several steps would round at each one in half.
+        return function(pk.float4(value) if value.dtype is pk.float16 else value)
+
+    spread.fill(dst, texel)
 
 
 def _unary(device: DeviceDescription, function: Callable[[Any], Any], x: Value, kinds: str = FLOATS) -> Plan:
     src = described(x, kinds)
     dst = result(device, src, src.shape)
-    return single(unary, dst, x, dst, function)
+    return elementwise(device, unary, dst, x, dst, function)
 
 
 def _same(value: Any) -> Any:
@@ -199,11 +200,15 @@ def gelu(device: DeviceDescription, x: Value, *, approximate: bool = False) -> P
 
 
 @pk.kernel
-def rectify(src: pk.Tensor, dst: pk.Tensor, alpha: pk.Const, low: pk.Const, high: pk.Const) -> None:
-    x, y, s = position()
-    value = src.Read(x, y, s)
-    value = pk.where(value < 0, alpha * value, value) if alpha else max(value, low)
-    dst.Write(value if high is None else min(value, high), x, y, s)
+def rectify(
+    src: pk.Tensor, dst: pk.Tensor, alpha: pk.Const, low: pk.Const, high: pk.Const, spread: pk.Const
+) -> None:
+    def texel(x: Any, y: Any, s: Any, b: Any) -> Any:
+        value = src.Read(x, y, s, b=b)
+        value = pk.where(value < 0, alpha * value, value) if alpha else max(value, low)
+        return value if high is None else min(value, high)
+
+    spread.fill(dst, texel)
 
 
 @op
@@ -221,15 +226,19 @@ def relu(
     if not (-math.inf if slope else low) <= (math.inf if high is None else high):
         raise LaunchError(f"min {min} and max {max} leave no number between them")
     dst = result(device, src, src.shape)
-    return single(rectify, dst, x, dst, slope, low, high)
+    return elementwise(device, rectify, dst, x, dst, slope, low, high)
 
 
 @pk.kernel
-def snap_to_steps(src: pk.Tensor, dst: pk.Tensor, low: float, high: float, scale: float) -> None:
-    x, y, s = position()
-    steps = (pk.clamp(pk.float4(src.Read(x, y, s)), low, high) - low) / scale
-    below = pk.floor(steps)
-    dst.Write(pk.where(steps - below < 0.5, below, below + 1) * scale + low, x, y, s)
+def snap_to_steps(
+    src: pk.Tensor, dst: pk.Tensor, low: float, high: float, scale: float, spread: pk.Const
+) -> None:
+    def texel(x: Any, y: Any, s: Any, b: Any) -> Any:
+        steps = (pk.clamp(pk.float4(src.Read(x, y, s, b=b)), low, high) - low) / scale
+        below = pk.floor(steps)
+        return pk.where(steps - below < 0.5, below, below + 1) * scale + low
+
+    spread.fill(dst, texel)
 
 
 @op
@@ -245,7 +254,7 @@ def quantize_and_dequantize(
     if src.element.is_half and (low < -_LARGEST_HALF or high > _LARGEST_HALF):
         raise LaunchError(f"the range from {min} to {max} does not fit in a half", "Use the precision 'f32'.")
     dst = result(device, src, src.shape)
-    return single(snap_to_steps, dst, x, dst, low, high, step)
+    return elementwise(device, snap_to_steps, dst, x, dst, low, high, step)
 
 
 @op
@@ -255,4 +264,4 @@ def cast(device: DeviceDescription, x: Value, dtype: Any = None, *, precision: s
     if dtype is None and precision is None:
         raise LaunchError("there is nothing to convert to", "Give a dtype or a precision.")
     dst = result(device, src, src.shape, dtype=dtype, precision=precision)
-    return single(unary, dst, x, dst, _same, precision=dst.descriptor.precision or src.precision)
+    return elementwise(device, unary, dst, x, dst, _same, precision=dst.descriptor.precision or src.precision)

@@ -193,7 +193,7 @@ def test_a_million_terms_along_one_axis_keep_their_digits(axis):
 
 
 def test_a_team_sums_in_runs(device, monkeypatch):
-    monkeypatch.setattr("pykern.ops.reduction._RUN", 3)
+    monkeypatch.setattr("pykern.ops.reduction.LONGEST_CHAIN", 3)
     data = np.arange(2 * 2101 * 5, dtype=np.float32).reshape(2, 1, 2101, 5) % 17
     for is_gpu in (False, True):
         total, _ = run_as(is_gpu, ops.reduce_sum, pk.tensor(data, device=device), 2)

@@ -1,0 +1,72 @@
+"""Float32 sums of very many terms, against float64. Repeated values round the same way at each step."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import pykern as pk
+from pykern.ir.catalogue import describe
+from pykern.ops.execution import Executable
+from pykern.ops.plan import Value
+
+ops = pk.ops
+LONG = np.resize(np.float32([0.1, 0.7, 0.3, 0.9]), (1, 1, 1, 1_000_003))
+EXACT = LONG.astype(np.float64)
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum()
+
+
+@pytest.mark.parametrize(
+    ("call", "reference"),
+    [
+        (ops.softmax, softmax),
+        (ops.mean_stddev_normalization, lambda x: (x - x.mean()) / x.std()),
+        (ops.reduce_sum, np.sum),
+        (ops.reduce_mean, np.mean),
+        (lambda x: ops.cumsum(ops.square(x), 3), lambda x: (x * x).cumsum(3)),
+        (
+            lambda x: ops.cumsum(ops.square(x), 3, exclusive=True, reverse=True),
+            lambda x: np.append((x * x).ravel()[:0:-1].cumsum()[::-1], 0).reshape(x.shape),
+        ),
+    ],
+)
+def test_a_million_channels(call, reference):
+    actual = call(pk.tensor(LONG, device="cpu")).numpy()
+    np.testing.assert_allclose(actual, reference(EXACT), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("form", "description"),
+    [
+        ("softmax_streamed", dataclasses.replace(describe("NVIDIA H100"), max_group_size=32)),
+        ("softmax_by_group", dataclasses.replace(describe("Adreno 640"), max_group_size=8)),
+    ],
+)
+@pytest.mark.parametrize("slope", [0, 3])
+def test_softmax_as_a_gpu_has_it(form, description, slope):
+    data = LONG + np.linspace(0, slope, LONG.size, dtype=np.float32)
+    value = Value((tensor := pk.tensor(data, device="cpu")).descriptor)
+    plan = ops.softmax.plan(description, value)
+    assert plan.steps[0].kernel.__name__ == form
+    actual = Executable(plan, [value], tensor.device).run([tensor])[0].numpy()
+    np.testing.assert_allclose(actual, softmax(data.astype(np.float64)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("size", [(500, 500), (1, 250_000)])
+def test_a_large_pooling_window(size):
+    data = np.full((size[0], size[1] + 1, 1), 0.1, np.float32)
+    np.testing.assert_allclose(
+        ops.avg_pool2d(pk.tensor(data, device="cpu"), size, stride=1).numpy(), 0.1, rtol=1e-5
+    )
+
+
+def test_infinity_and_nan_survive_the_runs(device):
+    data = np.ones((1, 2100, 4), np.float32)
+    data[0, 5], data[0, 2000] = (np.inf, -np.inf, np.inf, np.nan), (1, 1, -np.inf, 1)
+    tensor = pk.tensor(data, device=device)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(ops.reduce_sum(tensor, 1).numpy(), data.sum(1, keepdims=True))
+        np.testing.assert_array_equal(ops.cumsum(tensor, 1).numpy(), data.cumsum(1))
