@@ -28,6 +28,7 @@ from pykern.frontend.values import (
     is_number,
     known,
     map_expressions,
+    refuse_overloads,
 )
 from pykern.ir import build
 from pykern.ir.nodes import Expression, If
@@ -76,6 +77,9 @@ def binary(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
     are_literals = isinstance(left, LITERALS) and isinstance(right, LITERALS)
     if are_literals and (result := _on_literals(name, left, right)) is not None:  # type: ignore[arg-type]
         return result
+    for operand in (left, right):
+        if isinstance(operand, LITERALS) and operand.__class__ not in LITERALS and name in _PYTHON:
+            _refuse_operator(operand, name)
     if name == "matmul":
         raise CompileError("@ does not apply to numbers or vectors", "Use pk.dot for vectors.")
     if name == "pow":
@@ -117,7 +121,7 @@ def _on_objects(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
         raise CompileError("arithmetic on a whole array is not supported", "Index it to get an element.")
     for operand in (left, right):
         if type(operand) not in (str, tuple, int):
-            _refuse_overload(operand, name)
+            _refuse_operator(operand, name)
     if name in ("eq", "ne"):
         if isinstance(left, Type) != isinstance(right, Type):
             left, right = _named_type(left), _named_type(right)
@@ -139,18 +143,9 @@ def _on_objects(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
     raise CompileError(f"this operator does not apply to {describe(left)} and {describe(right)}")
 
 
-def _refuse_overload(operand: Value, name: str) -> None:
-    """The user's own operator would run outside the kernel, where nothing tracks what it reads."""
+def _refuse_operator(operand: Value, name: str) -> None:
     stem = "eq" if name == "ne" else _PYTHON[name].__name__.rstrip("_")
-    for method in (f"__{stem}__", f"__r{stem}__", f"__i{stem}__"):
-        function = getattr(type(operand), method, None)
-        # What `dataclass` and `enum` supply depends on the operands alone.
-        code = getattr(function, "__code__", None)
-        if code and code.co_filename != "<string>" and function.__module__ not in ("enum", "collections"):
-            raise CompileError(
-                f"{type(operand).__name__} defines {method}, and a kernel has no operator overloading",
-                "Call a method or a helper function.",
-            )
+    refuse_overloads(operand, stem, f"r{stem}", f"i{stem}")
 
 
 def _named_type(value: Value) -> Value:
@@ -285,6 +280,7 @@ def _contains(tracer: Tracer, container: Value, item: Value) -> Value:
         raise CompileError(
             f"'in' needs a tuple, not {describe(container)}", "For a range, write low <= value < high."
         )
+    refuse_overloads(container, "contains")
     item = reusable(tracer, item)
     tests = (truth(binary(tracer, "eq", item, imported(member))) for member in container)
     return short_circuit(tracer, tests, stop_at=True, empty=False)

@@ -27,6 +27,7 @@ from pykern.frontend.values import (
     is_number,
     known,
     map_expressions,
+    refuse_overloads,
 )
 from pykern.ir import build
 from pykern.ir.nodes import Bounded, Buffer, Constant, Expression
@@ -311,6 +312,7 @@ def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
     if isinstance(index, Expression) and index.type.is_bool and index.type.lanes == 1:
         index = convert(index, tracer.index)
     position = integer(tracer, index, "an index")
+    refuse_overloads(container, "getitem", "iter")
     elements = items(tracer, container)
     table = _table(tracer, elements)
     return ArrayView(table, ()).get_item(tracer, position) if table else _select(tracer, elements, position)

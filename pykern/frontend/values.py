@@ -121,7 +121,23 @@ def imported(value: Any) -> Value:
         return next((scalar for scalar in BY_DTYPE.values() if scalar.dtype.type is value), value)
     if isinstance(value, np.dtype):
         return BY_DTYPE.get(value, value)
-    return tuple(value) if isinstance(value, list) else value
+    if isinstance(value, list):
+        refuse_overloads(value, "getitem", "len", "contains")
+        return tuple(value)
+    return value
+
+
+def refuse_overloads(value: Value, *stems: str) -> None:
+    """The user's own operator would run outside the kernel, where nothing tracks what it reads."""
+    for method in (f"__{stem}__" for stem in stems):
+        function = getattr(type(value), method, None)
+        # What `dataclass` and `enum` supply depends on the operands alone.
+        code = getattr(function, "__code__", None)
+        if code and code.co_filename != "<string>" and function.__module__ not in ("enum", "collections"):
+            raise CompileError(
+                f"{type(value).__name__} defines {method}, and a kernel has no operator overloading",
+                "Call a method or a helper function.",
+            )
 
 
 def is_literal(value: Value) -> bool:

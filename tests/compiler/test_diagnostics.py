@@ -141,6 +141,10 @@ def test_intrinsics_outside_a_kernel():
         ("np.zeros", "v = held(4)", "pk.private_array"),
         ("{1: 2}", "a[0] = held[held,]", "has no key"),
         ("type('Pair', (tuple,), {'__add__': lambda a, b: a})()", "v = held + held", "operator overloading"),
+        ("type('Any', (tuple,), {'__contains__': lambda a, b: True})()", "v = n in held", "__contains__"),
+        ("type('Ring', (tuple,), {'__getitem__': lambda a, b: 7})((1, 2))", "v = held[n]", "__getitem__"),
+        ("type('Ring', (list,), {'__getitem__': lambda a, b: 7})((1, 2))", "v = held[0]", "__getitem__"),
+        ("type('Odd', (int,), {'__radd__': lambda a, b: 7})(3)", "v = n + held", "__radd__"),
     ],
 )
 def test_misused_globals(outside, use, advice):
