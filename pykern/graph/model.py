@@ -215,7 +215,7 @@ def _bind_all(
     """Binds in threads, so that the driver builds while we trace. On a GPU most of them only wait for it."""
     from tqdm import tqdm
 
-    pool = ThreadPoolExecutor(32 if is_gpu else min(os.cpu_count() or 1, 16))
+    pool = ThreadPoolExecutor(128 if is_gpu else min(os.cpu_count() or 1, 16))
     try:
         bound = pool.map(bind, tasks)
         return list(tqdm(bound, "compiling", len(tasks), leave=False, disable=None, unit="kernel", delay=1))

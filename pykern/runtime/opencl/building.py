@@ -18,6 +18,8 @@ from pykern.runtime import cache
 
 # NVIDIA's compiler has two stages, and each serves one build at a time.
 _AT_ONCE = 2
+# Characters, about half a second's work. In larger batches the stages would hardly overlap.
+_BATCH_TEXT = 45_000
 
 
 class Module:
@@ -80,15 +82,22 @@ class Builder:
         module = Module(program)
         return [Built(module, entry_point) for entry_point in entry_points]
 
+    def _take(self, own: Future[Built | None]) -> dict[Future[Built | None], Emitted]:
+        batch = {own: self._waiting.pop(own)}
+        while self._waiting and sum(len(source.text) for source in batch.values()) < _BATCH_TEXT:
+            oldest = next(iter(self._waiting))
+            batch[oldest] = self._waiting.pop(oldest)
+        return batch
+
     def _in_batch(self, source: Emitted) -> Built | None:
-        """The first thread to get a turn builds all that are waiting. None if the driver rejected that."""
+        """A thread that gets a turn also builds others that are waiting. None if the driver rejected that."""
         own: Future[Built | None] = Future()
         batch = {}
         with self._changed:
             self._waiting[own] = source
             self._changed.wait_for(lambda: own not in self._waiting or self._running < _AT_ONCE)
             if own in self._waiting:
-                batch, self._waiting = self._waiting, {}
+                batch = self._take(own)
                 self._running += 1
                 self._changed.notify_all()
         if not batch:
