@@ -134,7 +134,7 @@ def _gather(
 ) -> list[_Chain]:
     """Moves into a 1x1 convolution the chains that serve it alone, and returns those."""
     layer, stages = chain.tasks[0], chain.tasks[1:]
-    if layer.node is None:
+    if layer.node is None or pointwise.matrix_of(layer.node) is None:
         return []
 
     def supplied(value: Value) -> tuple[list[Task], int] | None:

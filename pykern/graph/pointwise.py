@@ -114,7 +114,7 @@ def depthwise_texel(
 def elementwise(node: OpNode, dst: Value) -> Step | None:
     """The layer with a work item for each texel, if it has such a form."""
     src, out = node.inputs[0], dst.descriptor
-    if (matrix := _matrix(node)) is not None:
+    if (matrix := matrix_of(node)) is not None:
         weights = Weights(np.ravel(padded(matrix, 4, 4).T).astype(out.dtype))
         return Step(pointwise_texel, out.grid, (src, weights, _bias(node, dst), dst, src.descriptor.slices))
     if node.op is not ops.depthwise_conv2d or src.descriptor.channels != out.channels:
@@ -128,7 +128,7 @@ def elementwise(node: OpNode, dst: Value) -> Step | None:
 
 def gathering(node: OpNode, dst: Value, loads: int, device: DeviceDescription) -> Step | None:
     """The layer as `pointwise`, if it is one and stays quick with `loads` loads behind each texel it reads."""
-    matrix, out = _matrix(node), dst.descriptor
+    matrix, out = matrix_of(node), dst.descriptor
     if matrix is None:
         return None
     src, count = node.inputs[0], out.batch * out.width * out.height
@@ -142,7 +142,7 @@ def gathering(node: OpNode, dst: Value, loads: int, device: DeviceDescription) -
     return Step(pointwise, (len(packed) * items, ceil_div(count, tiling.positions)), arguments, (items,))
 
 
-def _matrix(node: OpNode) -> np.ndarray | None:
+def matrix_of(node: OpNode) -> np.ndarray | None:
     """The (outputs, inputs) weights of a layer that only mixes the channels at each position."""
     if node.op is ops.conv2d:
         is_pointwise = node.arguments["groups"] == 1 and all(axis.is_point for axis in window_of(node))

@@ -263,3 +263,12 @@ def test_large_layers_keep_their_own_launches(launch_bound):
     graph = pk.Graph()
     model = graph.compile(separable(graph.input((1, 64, 64, 256)), 256), "interpret")
     assert kernel_names(model) == ["depthwise_conv2d + relu", "conv2d + output"]
+
+
+def test_a_small_resize_shares_its_convolutions_launch(launch_bound, monkeypatch):
+    def build(x):
+        return convolved(ops.resize(x, (7, 9), half_pixel_centers=True))
+
+    expected = build(pk.tensor(X, device="interpret")).numpy()
+    monkeypatch.setattr("pykern.ops.resizing._ROWS_ON_CPU", 1)  # as a GPU has for a small image
+    check(lambda x: [build(x)], [expected], ["resize + conv2d + output"])
