@@ -4,6 +4,7 @@
 
 Each engine loads each model in a fresh process, and a load includes opening the device and the first
 run, but not Python's imports. Ours loads twice: cold, with an empty cache (NVIDIA's too), and then warm.
+Cold loads are timed in the first precision only: in the others all models compile at once, to save time.
 Results are checked against LiteRT's CPU result. LiteRT's GPU engine needs a Vulkan loader.
 """
 
@@ -57,7 +58,9 @@ def measure(load: Callable[[], Run], image: np.ndarray, seconds: float) -> Resul
     return Result(times[0], statistics.median(times[1:]), outputs, {})
 
 
-def ours(path: Path, image: np.ndarray, seconds: float, device: str, precision: str, checks: bool) -> Result:
+def ours(
+    path: Path, image: np.ndarray, seconds: float, device: str, precision: str, profiles: bool
+) -> Result:
     import pyopencl  # noqa: F401
 
     import pykern as pk
@@ -71,11 +74,31 @@ def ours(path: Path, image: np.ndarray, seconds: float, device: str, precision: 
         return models[0].run
 
     result = measure(load, image, seconds)
-    result.details.update(memory=models[0].memory.planned / models[0].memory.lower_bound)
-    if checks:
-        profile = models[0].profile(image)
-        result.details.update(kernels=len(profile), profile=str(profile))
+    model = models[0]
+    result.details.update(memory=model.memory.planned / model.memory.lower_bound, kernels=len(model._tasks))
+    if profiles:
+        result.details.update(profile=str(model.profile(image)))
     return result
+
+
+def use_caches(folder: Path) -> None:
+    for variable in ("PYKERN_CACHE_DIR", "CUDA_CACHE_PATH", "POCL_CACHE_DIR"):
+        os.environ[variable] = str(folder / variable)
+
+
+def fill_caches(folder: Path, path: Path, image: np.ndarray, device: str, precision: str) -> None:
+    use_caches(folder)
+    ours(path, image, 0, device, precision, False)
+
+
+def compile_at_once(folders: dict[str, Path], device: str, precision: str) -> None:
+    with ProcessPoolExecutor(None, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        jobs = [
+            pool.submit(fill_caches, folder, find(name), photograph(find(name)), device, precision)
+            for name, folder in folders.items()
+        ]
+    for job in jobs:
+        job.result()
 
 
 def growth(path: Path, image: np.ndarray, device: str) -> int:
@@ -158,7 +181,9 @@ def error(actual: list[np.ndarray], expected: list[np.ndarray]) -> float:
     )
 
 
-def compare(name: str, device: Any, precision: str, seconds: float, show_profile: bool) -> dict[str, Any]:
+def compare(
+    name: str, device: Any, precision: str, seconds: float, show_profile: bool, is_cold: bool
+) -> dict[str, Any]:
     path = find(name)
     image, is_gpu = photograph(path), device.description.is_gpu
     peer = expected = xnnpack(
@@ -168,8 +193,8 @@ def compare(name: str, device: Any, precision: str, seconds: float, show_profile
         peer = in_fresh_process(
             litert_gpu, path, image, seconds, precision, [array.size for array in expected.outputs]
         )
-    cold = in_fresh_process(ours, path, image, 0, device.name, precision, False)
-    warm = in_fresh_process(ours, path, image, seconds, device.name, precision, True)
+    cold = in_fresh_process(ours, path, image, 0, device.name, precision, False).load if is_cold else None
+    warm = in_fresh_process(ours, path, image, seconds, device.name, precision, show_profile)
     if not (distance := error(warm.outputs, expected.outputs)) < TOLERANCES[precision]:
         raise SystemExit(f"{name} in {precision} is {distance:.1e} from LiteRT's result")
     if show_profile:
@@ -182,7 +207,7 @@ def compare(name: str, device: Any, precision: str, seconds: float, show_profile
         "speed": peer.median / warm.median,
         "error": distance,
         "LiteRT error": error(peer.outputs, expected.outputs),
-        "cold s": cold.load,
+        "cold s": cold,
         "warm s": warm.load,
         "LiteRT load s": peer.load,
         "memory / bound": warm.details["memory"],
@@ -212,11 +237,13 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         for precision in arguments.precision:
-            rows = []
-            for name in arguments.models:
-                for variable in ("PYKERN_CACHE_DIR", "CUDA_CACHE_PATH", "POCL_CACHE_DIR"):
-                    os.environ[variable] = str(Path(scratch, name, precision, variable))
-                rows.append(compare(name, device, precision, arguments.seconds, arguments.profile))
+            rows, is_cold = [], precision == arguments.precision[0]
+            folders = {name: Path(scratch, name, precision) for name in arguments.models}
+            if not is_cold:
+                compile_at_once(folders, device.name, precision)
+            for name, folder in folders.items():
+                use_caches(folder)
+                rows.append(compare(name, device, precision, arguments.seconds, arguments.profile, is_cold))
             print(f"\n{precision}\n{tabulate(rows, 'keys', floatfmt='.3g')}")
             print(f"speed, geometric mean: {statistics.geometric_mean(row['speed'] for row in rows):.2f}")
         path = find(min(rows, key=lambda row: row["ms"])["model"])
