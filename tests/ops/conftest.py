@@ -1,7 +1,7 @@
 import pytest
 
 # Hundreds of small kernels each: too many for a default run where a C compiler builds every one.
-_MANY_KERNELS = {"test_edges.py", "test_random.py", "test_vectors.py"}
+_MANY_KERNELS = {"test_edges.py", "test_long_sums.py", "test_random.py", "test_spreads.py", "test_vectors.py"}
 # These stay, so that a default run still sees each kind of kernel on every device.
 _ALWAYS = (
     "dropped",
