@@ -92,18 +92,26 @@ def execute(text: str, namespace: dict[str, Any]) -> ast.Module:
 
 
 @lru_cache(maxsize=64)
-def _index(text: str) -> dict[tuple[str, int], tuple[list[Definition], list[CodeType]]]:
-    """A file's functions by name and first line, as trees and as code."""
+def _parsed(text: str) -> tuple[ast.Module, CodeType] | None:
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text)
-            module = compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+            return ast.parse(text), compile(
+                text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True
+            )
     except (SyntaxError, ValueError):
+        return None
+
+
+@lru_cache(maxsize=128)
+def _index(text: str, with_lambdas: bool) -> dict[tuple[str, int], tuple[list[Definition], list[CodeType]]]:
+    """A file's functions by name and first line, as trees and as code."""
+    if (parsed := _parsed(text)) is None:
         return {}
+    tree, module = parsed
     index: dict[tuple[str, int], tuple[list[Any], list[CodeType]]] = {}
     for code in _nested_code(module):
         index.setdefault((code.co_name, code.co_firstlineno), ([], []))[1].append(code)
-    for node in ast.walk(tree) if any(name == "<lambda>" for name, _ in index) else _statements(tree):
+    for node in ast.walk(tree) if with_lambdas else _statements(tree):
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             first = min(part.lineno for part in (node, *node.decorator_list))
             index.setdefault((node.name, first), ([], []))[0].append(node)
@@ -122,7 +130,8 @@ def _statements(tree: ast.AST) -> list[ast.AST]:
 
 
 def _find(code: CodeType, text: str) -> Definition | None:
-    nodes, compiled = _index(text).get((code.co_name, code.co_firstlineno), ([], []))
+    index = _index(text, with_lambdas=code.co_name == "<lambda>")
+    nodes, compiled = index.get((code.co_name, code.co_firstlineno), ([], []))
     if not any(_same_code(code, candidate) for candidate in compiled):
         return None
     if len(nodes) > 1:

@@ -148,6 +148,7 @@ class Tracer:
         node = self.node
         end = node.end_col_offset if node.end_lineno == node.lineno else None
         file = self.frame.function.__code__.co_filename
+        # The class's own constructor is Python, and every statement and load has a span.
         return tuple.__new__(Span, (file, node.lineno, node.col_offset, end, self.frame.call_site))
 
     def spend(self, steps: int) -> None:
@@ -165,7 +166,7 @@ class Tracer:
         try:
             self._steps += 1
             if self._steps > MAX_STEPS:
-                self.spend(0)
+                self.spend(0)  # which refuses
             handler = handler or SYNTAX.get(type(node))
             if handler is None:
                 kind = type(node).__name__
