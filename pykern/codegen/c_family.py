@@ -11,12 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from pykern.codegen import Emitted, printf, scopes, tile_instructions, warpgroup_instructions
+from pykern.codegen import Emitted, printf, scopes
 from pykern.codegen.names import Namer
 from pykern.ir import build, functions, nodes, walk
 from pykern.ir.device import DeviceDescription
 from pykern.ir.nodes import Block, Buffer, Expression, Kernel, Operation, Variable
-from pykern.ir.tile_nodes import MATRIX_STATEMENTS, WARPGROUP_STATEMENTS
 from pykern.ir.types import Type, int32, uint32
 
 # C's precedence, tightest last.
@@ -54,6 +53,11 @@ class Text:
 
 def call(function: str, *arguments: str) -> Text:
     return Text(f"{function}({', '.join(arguments)})")
+
+
+def nvidia_matrices(device: DeviceDescription) -> str:
+    """`Target.matrices` for a dialect that takes PTX. These instructions came with sm_80."""
+    return "mma" if device.vendor == "nvidia" and device.generation >= 80 else ""
 
 
 class Printer(ABC):
@@ -167,6 +171,12 @@ class Printer(ABC):
         self.support.setdefault(name, definition)
         return name
 
+    def local_address(self, place: Expression) -> str:
+        """PTX names local memory by 32-bit offsets. Adding in that width lets constants fold into the instruction."""
+        assert isinstance(place, nodes.Load)
+        start = self.local_offset.format(self.names[place.buffer])
+        return f"{start} + {place.buffer.element.size} * ({self.code(place.operands[0])})"
+
     def table_values(self, buffer: Buffer) -> str:
         values = [self.literal(value, buffer.element).code for value in buffer.values]
         rows = [", ".join(values[start : start + 8]) for start in range(0, len(values), 8)]
@@ -211,10 +221,10 @@ class Printer(ABC):
 
     def statement(self, statement: nodes.Statement, declares: Variable | None) -> Iterable[str]:
         operands = statement.operands
-        if type(statement) in MATRIX_STATEMENTS:
+        if isinstance(statement, nodes.MatrixInstruction):
+            from pykern.codegen import tile_instructions
+
             return tile_instructions.spell(self, statement, declares)
-        if type(statement) in WARPGROUP_STATEMENTS:
-            return warpgroup_instructions.spell(self, statement, declares)
         if isinstance(statement, nodes.Definition) and not statement.blocks:
             name = self.names[statement.target]
             if declares:

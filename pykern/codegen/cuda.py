@@ -8,8 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from pykern.codegen import Emitted
-from pykern.codegen.c_family import _INFIX, INDENT, PREFIX, PRODUCT, SUM, Printer, Text, call
-from pykern.codegen.tile_instructions import nvidia_matrices
+from pykern.codegen.c_family import _INFIX, INDENT, PREFIX, PRODUCT, SUM, Printer, Text, call, nvidia_matrices
 from pykern.ir import build, nodes
 from pykern.ir.device import DeviceDescription, Target
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel, Operation

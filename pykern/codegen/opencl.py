@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from pykern.codegen import Emitted, sm_90a
-from pykern.codegen.c_family import INDENT, PREFIX, Printer, Text, call
-from pykern.codegen.tile_instructions import nvidia_matrices
+from pykern.codegen.c_family import INDENT, PREFIX, Printer, Text, call, nvidia_matrices
 from pykern.ir import build, nodes, walk
 from pykern.ir.device import DeviceDescription, Target
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel

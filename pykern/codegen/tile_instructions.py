@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pykern.ir import tile_nodes
-from pykern.ir.device import DeviceDescription
+from pykern.codegen import warpgroup_instructions
+from pykern.ir import matrix_nodes
 from pykern.ir.nodes import Expression, Load, Statement, Variable
 
 if TYPE_CHECKING:
@@ -79,23 +79,20 @@ for (int pk_column = 0; pk_column < {columns}; pk_column++) {{
 }}"""
 
 
-def nvidia_matrices(device: DeviceDescription) -> str:
-    """`Target.matrices` for a dialect that takes PTX. These instructions came with sm_80."""
-    return "mma" if device.vendor == "nvidia" and device.generation >= 80 else ""
-
-
 def spell(printer: Printer, statement: Statement, declares: Variable | None) -> list[str]:
+    if isinstance(statement, matrix_nodes.WARPGROUP_STATEMENTS):
+        return warpgroup_instructions.spell(printer, statement, declares)
     match statement:
-        case tile_nodes.Fragment(target=target):
+        case matrix_nodes.Fragment(target=target):
             heading = f"{printer.type_name(target.type)} " if declares else ""
             return [f"{heading}{printer.names[target]} = {_fragment(printer, statement)};"]
-        case tile_nodes.AsyncCopy():
+        case matrix_nodes.AsyncCopy():
             return [_copy(printer, statement)]
-        case tile_nodes.CommitCopies():
+        case matrix_nodes.CommitCopies():
             return ['asm volatile("cp.async.commit_group;" ::: "memory");']
-        case tile_nodes.AwaitCopies(pending=pending):
+        case matrix_nodes.AwaitCopies(pending=pending):
             return [f'asm volatile("cp.async.wait_group {pending};" ::: "memory");']
-    assert isinstance(statement, tile_nodes.SimdZero | tile_nodes.SimdMultiply | tile_nodes.SimdStore)
+    assert isinstance(statement, matrix_nodes.SimdZero | matrix_nodes.SimdMultiply | matrix_nodes.SimdStore)
     return _simdgroup(printer, statement).splitlines()
 
 
@@ -110,17 +107,10 @@ def _pointer(printer: Printer, place: Expression) -> str:
     return printer.address(place.buffer, place.operands[0]).code
 
 
-def local_address(printer: Printer, place: Expression) -> str:
-    """PTX names local memory by 32-bit offsets. Adding in that width lets constants fold into the instruction."""
-    assert isinstance(place, Load)
-    start = printer.local_offset.format(printer.names[place.buffer])
-    return f"{start} + {place.buffer.element.size} * ({printer.code(place.operands[0])})"
-
-
-def _fragment(printer: Printer, statement: tile_nodes.Fragment) -> str:
+def _fragment(printer: Printer, statement: matrix_nodes.Fragment) -> str:
     (template, variant), name = _FRAGMENTS[statement.name], f"pk_fragment_{statement.name}"
     if template is _LOAD:
-        types, arguments = ["unsigned int"], [local_address(printer, statement.operands[0])]
+        types, arguments = ["unsigned int"], [printer.local_address(statement.operands[0])]
     else:
         types = [printer.type_name(operand.type) for operand in statement.operands]
         arguments = list(map(printer.code, statement.operands))
@@ -132,27 +122,27 @@ def _fragment(printer: Printer, statement: tile_nodes.Fragment) -> str:
     return f"{name}({', '.join(arguments)})"
 
 
-def _copy(printer: Printer, copy: tile_nodes.AsyncCopy) -> str:
+def _copy(printer: Printer, copy: matrix_nodes.AsyncCopy) -> str:
     (place, source, condition), name = copy.operands, f"pk_start_copy_{copy.nbytes}"
     cache = "cg" if copy.nbytes == 16 else "ca"
     definition = _COPY.format(
         prefix=printer.function_prefix, name=name, space=printer.global_space, cache=cache, nbytes=copy.nbytes
     )
-    arguments = local_address(printer, place), _pointer(printer, source), printer.code(condition)
+    arguments = printer.local_address(place), _pointer(printer, source), printer.code(condition)
     return f"{printer.helper(name, definition)}({', '.join(arguments)});"
 
 
 def _simdgroup(
-    printer: Printer, statement: tile_nodes.SimdZero | tile_nodes.SimdMultiply | tile_nodes.SimdStore
+    printer: Printer, statement: matrix_nodes.SimdZero | matrix_nodes.SimdMultiply | matrix_nodes.SimdStore
 ) -> str:
     sums = statement.sums
-    if isinstance(statement, tile_nodes.SimdZero):
+    if isinstance(statement, matrix_nodes.SimdZero):
         printer.names[sums] = printer.namer.claim("sums")
     fields = {"sums": printer.names[sums], "rows": sums.rows, "columns": sums.columns}
     places = [_pointer(printer, place) for place in statement.operands]
-    if isinstance(statement, tile_nodes.SimdZero):
+    if isinstance(statement, matrix_nodes.SimdZero):
         return _SIMD_ZERO.format(**fields)
-    if isinstance(statement, tile_nodes.SimdStore):
+    if isinstance(statement, matrix_nodes.SimdStore):
         return _SIMD_STORE.format(**fields, row=statement.row, place=places[0], pitch=statement.pitch)
 
     def matrix(side: int, row: str, column: str) -> str:

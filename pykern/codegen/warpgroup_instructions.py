@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pykern.codegen.tile_instructions import local_address
-from pykern.ir import build, tile_nodes
+from pykern.ir import build, matrix_nodes
 from pykern.ir.nodes import Constant, Expression, Statement, Variable
 from pykern.ir.types import uint64
 
@@ -39,7 +38,7 @@ _SWIZZLES = {64: 1, 32: 2, 16: 3}
 def spell(printer: Printer, statement: Statement, declares: Variable | None) -> list[str]:
     hold = printer.helper("pk_hold", _HOLD.format(prefix=printer.function_prefix))
     match statement:
-        case tile_nodes.SetSums(sums=sums):
+        case matrix_nodes.SetSums(sums=sums):
             name = printer.names[sums] = printer.namer.claim("sums")
             rows = [
                 "    " + "".join(f"{printer.code(lane)}, " for lane in build.lanes_of(part)).rstrip()
@@ -47,23 +46,23 @@ def spell(printer: Printer, statement: Statement, declares: Variable | None) -> 
             ]
             heading = f"float {name}[{sums.columns // 2}]"
             return [f"{heading} = {{", *rows, "};"] if rows else [f"{heading};"]
-        case tile_nodes.TakeSums(operands=(Constant(value=position),), target=target, sums=sums):
+        case matrix_nodes.TakeSums(operands=(Constant(value=position),), target=target, sums=sums):
             lanes = [f"{hold}({printer.names[sums]} + {4 * position + lane})" for lane in range(4)]
             heading = f"{printer.type_name(target.type)} " if declares else ""
             return [f"{heading}{printer.names[target]} = {printer.construct(target.type, lanes).code};"]
-        case tile_nodes.OpenProducts():
+        case matrix_nodes.OpenProducts():
             lines = []
             for sums in statement.sums:
                 loop = f"for (int pk_sum = 0; pk_sum < {sums.columns // 2}; pk_sum++)"
                 lines += ["#pragma unroll", f"{loop} {hold}({printer.names[sums]} + pk_sum);"]
             return [*lines, _instruction("wgmma.fence.sync.aligned")]
-        case tile_nodes.StartProduct():
+        case matrix_nodes.StartProduct():
             return [_product(printer, statement)]
-        case tile_nodes.CommitProducts():
+        case matrix_nodes.CommitProducts():
             return [_instruction("wgmma.commit_group.sync.aligned")]
-        case tile_nodes.AwaitProducts(pending=pending):
+        case matrix_nodes.AwaitProducts(pending=pending):
             return [_instruction(f"wgmma.wait_group.sync.aligned {pending}")]
-    assert isinstance(statement, tile_nodes.PublishLocal)
+    assert isinstance(statement, matrix_nodes.PublishLocal)
     return [_instruction("fence.proxy.async.shared::cta")]
 
 
@@ -71,17 +70,17 @@ def _instruction(text: str) -> str:
     return f'asm volatile("{text};" ::: "memory");'
 
 
-def _matrix(printer: Printer, operand: Expression, panels: tile_nodes.Panels | None) -> str:
+def _matrix(printer: Printer, operand: Expression, panels: matrix_nodes.Panels | None) -> str:
     if not panels:
         return printer.code(operand)
     definition = _DESCRIBE.format(prefix=printer.function_prefix, long=printer.type_name(uint64))
     # Sixteen elements along the depth never leave a panel.
     panel = 1 if panels.is_along_depth else panels.distance // 8
-    fields = local_address(printer, operand), panel, panels.pitch, _SWIZZLES[panels.pitch]
+    fields = printer.local_address(operand), panel, panels.pitch, _SWIZZLES[panels.pitch]
     return f"{printer.helper('pk_matrix', definition)}({', '.join(map(str, fields))})"
 
 
-def _product(printer: Printer, product: tile_nodes.StartProduct) -> str:
+def _product(printer: Printer, product: matrix_nodes.StartProduct) -> str:
     (left, right), count = product.panels, product.sums.columns // 2
     is_turned = [int(not panels.is_along_depth) for panels in (left, right) if panels]
     forms = ["r" if not panels else "nt"[not panels.is_along_depth] for panels in (left, right)]

@@ -226,6 +226,12 @@ class Statement:
 Block = list[Statement]
 
 
+class MatrixInstruction:
+    """Marks the statements of `matrix_nodes.py`, which most kernels need not load."""
+
+    __slots__ = ()
+
+
 @dataclass(eq=False, slots=True)
 class Definition(Statement):
     """A statement that sets a variable."""

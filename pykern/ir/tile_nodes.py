@@ -1,4 +1,4 @@
-"""The IR of tiles, and the matrix instructions that they are lowered to.
+"""The IR of tiles, before they are lowered.
 
 A tile is an ordinary scalar expression that gives its element at any position. It depends on the position
 through `TileIndex`, and through variables that were assigned tiles. So elementwise arithmetic, branches and
@@ -18,19 +18,19 @@ Extent = tuple[int, int]
 
 @dataclass(eq=False, slots=True)
 class TileIndex(Expression):
-    """Before lowering. The column, of `length`."""
+    """The column, of `length`."""
 
     length: int
 
 
 @dataclass(eq=False, slots=True)
 class Transposed(Expression):
-    """Before lowering. The one operand, with row and column swapped."""
+    """The one operand, with row and column swapped."""
 
 
 @dataclass(eq=False, slots=True)
 class TileLoad(Definition):
-    """Before lowering. Operands (read, mask, other).
+    """Operands (read, mask, other).
 
     The read is a `Load`, or a `TensorRead` that has a channel in place of its slice. It is made only where
     the mask holds and every index is in range.
@@ -39,19 +39,19 @@ class TileLoad(Definition):
 
 @dataclass(eq=False, slots=True)
 class TileStore(Store):
-    """Before lowering. Operands (*indices, mask, value)."""
+    """Operands (*indices, mask, value)."""
 
 
 @dataclass(eq=False, slots=True)
 class Supplied(Expression):
-    """Before lowering. In the body of a `TileWrite`: the texel's x, y, s, b, z or value, by `position`."""
+    """In the body of a `TileWrite`: the texel's x, y, s, b, z or value, by `position`."""
 
     position: int
 
 
 @dataclass(eq=False, slots=True)
 class TileWrite(Statement):
-    """Before lowering. Operands (x, y, channel, b, z, mask, value).
+    """Operands (x, y, channel, b, z, mask, value).
 
     `body` runs once for each texel. It starts as a plain `TensorWrite`, which fusion treats like any other.
     """
@@ -66,7 +66,7 @@ class TileWrite(Statement):
 
 @dataclass(eq=False, slots=True)
 class TileDot(Definition):
-    """Before lowering. Operands (left, right, addend), the first two of one type."""
+    """Operands (left, right, addend), the first two of one type."""
 
     rows: int
     columns: int
@@ -76,7 +76,7 @@ class TileDot(Definition):
 
 @dataclass(eq=False, slots=True)
 class TileReduce(Definition):
-    """Before lowering. The "sum", "max" or "min" along `axes` of the one operand, of `extent`."""
+    """The "sum", "max" or "min" along `axes` of the one operand, of `extent`."""
 
     name: str
     extent: Extent
@@ -88,156 +88,3 @@ TILE_STATEMENTS = (TileLoad, TileStore, TileWrite, TileDot, TileReduce)
 
 def has_tiles(body: Block) -> bool:
     return bool(walk.only(walk.everything(body), TileIndex, Transposed, *TILE_STATEMENTS))
-
-
-# Only a target with `matrices` sees what follows. An operand that is called a place is a `Load` that is not
-# made: it stands for its address.
-
-
-@dataclass(eq=False, slots=True)
-class Fragment(Definition):
-    """An instruction of NVIDIA's on the parts of a matrix that the 32 lanes of a warp hold.
-
-    "load" and "load_transposed" (place,): four 8x8 matrices of halves from local memory, as a uint4.
-    "pack" (low, high): two float32 as two halves in a uint32. "round" (value,): a float32 as TF32's bits.
-    "pack_here": a "pack" that stays in its loop, as ptxas may overwrite an operand that outlives a warpgroup's product.
-    "multiply" and "multiply_tf32" (uint4, uint2, float4): 16x16 halves by 16x8, or 16x8 TF32 by 8x8, plus 16x8.
-    """
-
-    name: str
-
-
-@dataclass(eq=False, slots=True)
-class AsyncCopy(Statement):
-    """Operands (local place, global place, condition). Starts to copy `nbytes`, or zeros if the condition fails."""
-
-    nbytes: int
-
-
-@dataclass(eq=False, slots=True)
-class CommitCopies(Statement):
-    """Makes one batch of the copies that this work item has started since the last."""
-
-
-@dataclass(eq=False, slots=True)
-class AwaitCopies(Statement):
-    """Waits until no more than this work item's `pending` latest batches are incomplete."""
-
-    pending: int
-
-
-# Only a target with `warpgroups` sees the next nine. A warpgroup is 128 consecutive work items.
-
-
-@dataclass(eq=False, slots=True)
-class WarpgroupSums:
-    """64 rows of float32, 16 to a warp in the layout of `Fragment`'s sums. Products update them in the background."""
-
-    columns: int
-
-
-@dataclass(frozen=True)
-class Panels:
-    """A matrix of halves in local memory, as swizzled lines that are cut every `pitch` elements.
-
-    The first pieces of all lines follow one another, and the second pieces start `distance` elements after them.
-    """
-
-    pitch: int
-    distance: int
-    # Whether the lines run along the axis that a product's operands share.
-    is_along_depth: bool
-
-
-@dataclass(eq=False, slots=True)
-class SetSums(Statement):
-    """Declares `sums` for the rest of the block. The operands are a float4 for each 8 columns, or none."""
-
-    sums: WarpgroupSums
-
-
-@dataclass(eq=False, slots=True)
-class TakeSums(Definition):
-    """Operands (constant,). The float4 at that position in `sums`, whose products must have been awaited."""
-
-    sums: WarpgroupSums
-
-
-@dataclass(eq=False, slots=True)
-class OpenProducts(Statement):
-    """Starts a batch of products, after whatever set the `sums` that they add to and the fragments that they read."""
-
-    sums: tuple[WarpgroupSums, ...]
-
-
-@dataclass(eq=False, slots=True)
-class StartProduct(Statement):
-    """Operands (left, right): 64x16 and 16 rows of halves. Each is a place, or a uint4 where it has no `panels`."""
-
-    sums: WarpgroupSums
-    panels: tuple[Panels | None, Panels]
-    # Whether the product is added to the sums, or replaces them.
-    adds: bool
-
-
-@dataclass(eq=False, slots=True)
-class CommitProducts(Statement):
-    """Ends the batch."""
-
-
-@dataclass(eq=False, slots=True)
-class AwaitProducts(Statement):
-    """Waits until no more than this warpgroup's `pending` latest batches are incomplete."""
-
-    pending: int
-
-
-@dataclass(eq=False, slots=True)
-class PublishLocal(Statement):
-    """Before a barrier. Products after it see what this work item has written to local memory."""
-
-
-@dataclass(eq=False, slots=True)
-class SimdSums:
-    """`rows` by `columns` of Metal's 8x8 float matrices, which a SIMD group holds in a layout of its own."""
-
-    rows: int
-    columns: int
-
-
-@dataclass(eq=False, slots=True)
-class SimdZero(Statement):
-    """Declares `sums`, all zero, for the rest of the block."""
-
-    sums: SimdSums
-
-
-@dataclass(eq=False, slots=True)
-class SimdMultiply(Statement):
-    """Operands (left place, right place). Adds the product of two matrices in local memory to `sums`."""
-
-    sums: SimdSums
-    depth: int
-    # For each operand, the elements from one row to the next and from one column to the next. One of them is 1.
-    strides: tuple[Extent, Extent]
-
-
-@dataclass(eq=False, slots=True)
-class SimdStore(Statement):
-    """Operands (place,). Writes one `row` of matrices to local memory, whose rows are `pitch` apart."""
-
-    sums: SimdSums
-    row: int
-    pitch: int
-
-
-MATRIX_STATEMENTS = (Fragment, AsyncCopy, CommitCopies, AwaitCopies, SimdZero, SimdMultiply, SimdStore)
-WARPGROUP_STATEMENTS = (
-    SetSums,
-    TakeSums,
-    OpenProducts,
-    StartProduct,
-    CommitProducts,
-    AwaitProducts,
-    PublishLocal,
-)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pykern.ir import build, tile_nodes
+from pykern.ir import build, matrix_nodes
 from pykern.ir.types import int32
 from pykern.runtime.interpret import InterpretDevice, execute
 from pykern.runtime.interpret.items import Frame
@@ -206,17 +206,17 @@ def install(monkeypatch, warpgroups):
 
     monkeypatch.setattr(reference, "target", target)
     rules = {
-        tile_nodes.Fragment: fragment,
-        tile_nodes.AsyncCopy: start_copy,
-        tile_nodes.CommitCopies: lambda execution, *_: batches(execution).append([]),
-        tile_nodes.AwaitCopies: await_copies,
-        tile_nodes.SetSums: set_sums,
-        tile_nodes.TakeSums: take_sums,
-        tile_nodes.OpenProducts: lambda *_: None,
-        tile_nodes.StartProduct: start_product,
-        tile_nodes.CommitProducts: lambda execution, *_: products(execution).append([]),
-        tile_nodes.AwaitProducts: await_products,
-        tile_nodes.PublishLocal: lambda execution, *_: setattr(execution, "is_unpublished", False),
+        matrix_nodes.Fragment: fragment,
+        matrix_nodes.AsyncCopy: start_copy,
+        matrix_nodes.CommitCopies: lambda execution, *_: batches(execution).append([]),
+        matrix_nodes.AwaitCopies: await_copies,
+        matrix_nodes.SetSums: set_sums,
+        matrix_nodes.TakeSums: take_sums,
+        matrix_nodes.OpenProducts: lambda *_: None,
+        matrix_nodes.StartProduct: start_product,
+        matrix_nodes.CommitProducts: lambda execution, *_: products(execution).append([]),
+        matrix_nodes.AwaitProducts: await_products,
+        matrix_nodes.PublishLocal: lambda execution, *_: setattr(execution, "is_unpublished", False),
     }
     for node, rule in rules.items():
         monkeypatch.setitem(execute._RULES, node, rule)

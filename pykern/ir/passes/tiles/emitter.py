@@ -9,6 +9,7 @@ from functools import reduce
 from pykern.errors import Span
 from pykern.ir import build, walk
 from pykern.ir.device import Target
+from pykern.ir.matrix_nodes import PublishLocal
 from pykern.ir.nodes import (
     Assign,
     Barrier,
@@ -26,7 +27,7 @@ from pykern.ir.nodes import (
 from pykern.ir.passes.tiles.layouts import COLUMNS, Layout, Offset, log2, moved
 from pykern.ir.passes.tiles.local import Arena, Stage
 from pykern.ir.passes.tiles.placement import Placement
-from pykern.ir.tile_nodes import Extent, PublishLocal, TileIndex, Transposed
+from pykern.ir.tile_nodes import Extent, TileIndex, Transposed
 from pykern.ir.types import Type, int32
 
 Elements = dict[Offset, Expression]

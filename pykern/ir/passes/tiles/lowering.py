@@ -9,6 +9,7 @@ from functools import partial
 from pykern.errors import CompileError
 from pykern.ir import build, walk
 from pykern.ir.device import Target
+from pykern.ir.matrix_nodes import AwaitCopies, AwaitProducts, CommitCopies, Fragment
 from pykern.ir.nodes import (
     Assign,
     Atomic,
@@ -32,17 +33,7 @@ from pykern.ir.passes.tiles.local import Stage
 from pykern.ir.passes.tiles.pipelining import Prefetch, find_prefetch, memories
 from pykern.ir.passes.tiles.placement import MAX_ELEMENTS, Placement
 from pykern.ir.passes.tiles.reductions import reduce_tile
-from pykern.ir.tile_nodes import (
-    AwaitCopies,
-    AwaitProducts,
-    CommitCopies,
-    Fragment,
-    TileDot,
-    TileLoad,
-    TileReduce,
-    TileStore,
-    TileWrite,
-)
+from pykern.ir.tile_nodes import TileDot, TileLoad, TileReduce, TileStore, TileWrite
 from pykern.ir.types import int32
 
 # Beyond three stages, a pipeline grows only within this many bytes, so that several groups still fit at once.

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from pykern.ir import build
+from pykern.ir.matrix_nodes import Fragment, SimdMultiply, SimdStore, SimdSums, SimdZero
 from pykern.ir.nodes import Assign, Expression, For, Operation, Variable
 from pykern.ir.passes.tiles import warpgroups
 from pykern.ir.passes.tiles.emitter import Elements, Emitter, gathered, integer
 from pykern.ir.passes.tiles.layouts import COLUMNS, ROWS, SUM_LANES, Bit, Layout, sum_lanes
 from pykern.ir.passes.tiles.local import BANKS, Stage
 from pykern.ir.passes.tiles.placement import operand_extent
-from pykern.ir.tile_nodes import Fragment, SimdMultiply, SimdStore, SimdSums, SimdZero, TileDot
+from pykern.ir.tile_nodes import TileDot
 from pykern.ir.types import Type, float32, int32, uint32
 
 # A warp's part of an operand, for a position along the operand's own axis and one along the shared axis.

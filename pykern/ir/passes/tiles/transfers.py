@@ -7,13 +7,14 @@ from dataclasses import replace
 
 from pykern.errors import CompileError
 from pykern.ir import build, walk
+from pykern.ir.matrix_nodes import AsyncCopy
 from pykern.ir.nodes import Buffer, Constant, Expression, If, Load, Store, Tensor, TensorRead
 from pykern.ir.passes.tiles import layouts
 from pykern.ir.passes.tiles.accesses import Access, access_of
 from pykern.ir.passes.tiles.emitter import Elements, Emitter, gathered
 from pykern.ir.passes.tiles.layouts import Layout, Offset, moved
 from pykern.ir.passes.tiles.local import UNIT, Stage
-from pykern.ir.tile_nodes import AsyncCopy, Supplied, TileLoad, TileStore, TileWrite
+from pykern.ir.tile_nodes import Supplied, TileLoad, TileStore, TileWrite
 
 
 def _locate(

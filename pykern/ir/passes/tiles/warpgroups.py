@@ -5,11 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from pykern.ir import build
-from pykern.ir.nodes import Constant, Expression
-from pykern.ir.passes.tiles.emitter import Elements, Emitter, integer
-from pykern.ir.passes.tiles.layouts import COLUMNS, Layout, sum_lanes
-from pykern.ir.passes.tiles.local import Stage
-from pykern.ir.tile_nodes import (
+from pykern.ir.matrix_nodes import (
     AwaitProducts,
     CommitProducts,
     OpenProducts,
@@ -17,9 +13,13 @@ from pykern.ir.tile_nodes import (
     SetSums,
     StartProduct,
     TakeSums,
-    TileDot,
     WarpgroupSums,
 )
+from pykern.ir.nodes import Constant, Expression
+from pykern.ir.passes.tiles.emitter import Elements, Emitter, integer
+from pykern.ir.passes.tiles.layouts import COLUMNS, Layout, sum_lanes
+from pykern.ir.passes.tiles.local import Stage
+from pykern.ir.tile_nodes import TileDot
 from pykern.ir.types import float32
 
 # A warpgroup's blocks of 64 rows, by the offset of each.
