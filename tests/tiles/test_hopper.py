@@ -167,3 +167,19 @@ def test_opencl_passes_the_products_through_its_first_step_as_comments():
     assert instructions == re.findall(r'asm volatile\("(.*)"', built)
     with pytest.raises(ValueError, match="not PTX"):
         sm_90a.binary(built, lambda text: b".target sm_90\n")
+
+
+@pk.kernel
+def column_peaks(a, b, peaks, ROWS: pk.Const):
+    i, j, k = tl.arange(0, ROWS)[:, None], tl.arange(0, 128)[None, :], tl.arange(0, 16)
+    product = (tl.load(a, (i, k[None, :])) @ tl.load(b, (k[:, None], j))).to(a.dtype)
+    tl.store(peaks, (0, j), tl.max(product, 0, True))
+
+
+@pytest.mark.parametrize("rows", [64, 256])
+def test_a_reduction_of_halves_that_span_panels(card, rows):
+    """The partial results of four warps are combined unrolled, and those of sixteen in a loop."""
+    a, b = (np.random.default_rng(0).integers(-9, 10, shape) for shape in ((rows, 16), (16, 128)))
+    peaks = np.zeros((1, 128), np.float16)
+    column_peaks[2 * rows](np.float16(a), np.float16(b), peaks, rows, group=2 * rows, device=card)
+    np.testing.assert_array_equal(peaks[0], (a @ b).max(0))

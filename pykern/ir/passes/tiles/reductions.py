@@ -77,5 +77,5 @@ def _through_memory(
     with emitter.nested() as body:
         for offset, value in emitter.read(stage.advanced(line), layout, list(totals)).items():
             emitter.emit(Assign((build.apply(name, sums[offset], value),), sums[offset]))
-    emitter.emit(For((integer(stage.pitch), integer(stage.length), integer(stage.pitch)), line, body))
+    emitter.emit(For((integer(stage.pitch), integer(stage.panel_length), integer(stage.pitch)), line, body))
     return dict(sums)
