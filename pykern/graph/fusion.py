@@ -144,7 +144,9 @@ def _gather(
         made = [item for task in supplier.tasks for item in task.written]
         readers = sum(value in task.read for task in chain.tasks)
         is_private = made[-1] is value and [users[item] for item in made] == [1] * (len(made) - 1) + [2]
-        return _elementwise(supplier) if is_private and readers == 1 else None
+        # What runs inside a Read stores nothing, and a result that no task reads is an output of the model.
+        has_output = not set(made[:-1]) <= {item for task in supplier.tasks for item in task.read}
+        return _elementwise(supplier) if is_private and readers == 1 and not has_output else None
 
     source = layer.read[0]
     before = supplied(source)

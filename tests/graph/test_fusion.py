@@ -272,3 +272,16 @@ def test_a_small_resize_shares_its_convolutions_launch(launch_bound, monkeypatch
     expected = build(pk.tensor(X, device="interpret")).numpy()
     monkeypatch.setattr("pykern.ops.resizing._ROWS_ON_CPU", 1)  # as a GPU has for a small image
     check(lambda x: [build(x)], [expected], ["resize + conv2d + output"])
+
+
+@pytest.mark.parametrize("side", ["source", "addend"])
+def test_an_output_on_the_way_to_a_small_layer_is_still_written(launch_bound, side):
+    graph = pk.Graph()
+    x = graph.input(X.shape)
+    early = ops.neg(x)
+    late = ops.relu(early)
+    last = convolved(late) if side == "source" else ops.add(convolved(ops.abs(x)), late)
+    rectified = np.maximum(-X, 0)
+    expected = convolve(rectified, WEIGHTS) if side == "source" else convolve(abs(X), WEIGHTS) + rectified
+    for actual, wanted in zip(graph.compile([early, last], "interpret").run(X), (-X, expected), strict=True):
+        assert_near(actual, wanted)
