@@ -230,19 +230,23 @@ class TunedKernel:
 
 
 class _TunedMethod:
-    """A tuned kernel that was defined in a class, with its `self`."""
+    """A tuned kernel that was defined in a class, with its `self`. The caller may pass that too."""
 
     def __init__(self, tuned: TunedKernel, instance: Any) -> None:
-        self._tuned, self._instance, self.kernel = tuned, instance, tuned.kernel.__get__(instance)
+        self._tuned, self._instance, self.kernel = tuned, instance, tuned.kernel
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
-        return functools.partial(self._tuned[grid], self._instance)
+        return functools.partial(self._with_self, self._tuned[grid])
 
     def __call__(self, *values: Any, **keywords: Any) -> None:
         self.kernel()
 
     def choice(self, grid: Any, /, *values: Any, **keywords: Any) -> dict[str, Any]:
-        return self._tuned.choice(grid, self._instance, *values, **keywords)
+        return self._with_self(functools.partial(self._tuned.choice, grid), *values, **keywords)
+
+    def _with_self(self, function: Callable[..., Any], /, *values: Any, **keywords: Any) -> Any:
+        is_given = "self" in keywords or (values and values[0] is self._instance)
+        return function(*values, **keywords) if is_given else function(self._instance, *values, **keywords)
 
 
 def autotune(*unnamed: Any, **options: Iterable[Any]) -> Callable[[Kernel], TunedKernel]:

@@ -173,10 +173,13 @@ def test_a_method_is_tuned(trials):
         def fill(self, out):
             out[pk.global_id(0)] += self.value
 
-    fill, out = Filler().fill, np.zeros(4)
-    fill[4](out, device="cpu")
-    fill.kernel[4](out, device="cpu")
-    assert (out == 6).all() and fill.choice(4, out, device="cpu")["group"] in (1, 2) and len(trials) == 2
+    filler, out = Filler(), np.zeros(4)
+    filler.fill[4](out, device="cpu")
+    filler.fill[4](filler, out, device="cpu")
+    filler.fill.kernel[4](filler, out, device="cpu")
+    assert (out == 9).all()
+    assert filler.fill.choice(4, out, device="cpu") == filler.fill.choice(4, filler, out, device="cpu")
+    assert len(trials) == 2
 
 
 def test_tuning_needs_no_more_source_than_a_launch(trials, tmp_path):
