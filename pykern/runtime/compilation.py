@@ -56,13 +56,13 @@ def compile_kernel(
 
 def _undisturbed(work: Callable[[], Code]) -> Code:
     """Runs `work` with the cycle collector off, which would search the growing IR again and again."""
-    was_collecting = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():  # another thread may be about to turn it back on
+        return work()
     try:
+        gc.disable()
         return work()
     finally:
-        if was_collecting:
-            gc.enable()
+        gc.enable()
 
 
 # CPython maps a new 16 KiB of stack for a call that does not fit, and unmaps it on return, so a walk over a
