@@ -72,7 +72,7 @@ class Model:
         self._allocation = Allocation(schedule, self.device, options.planner)
         self.memory = self._allocation.report
         self._tasks = schedule.tasks
-        self._launches = _bind_all(schedule.tasks, self._bind, description.is_gpu)
+        self._launches = _bind_all(schedule.tasks, self._bind, self.device.builds_in_batches)
         self._replay = self.device.sequence(self._launches)
         self._round_trip = self.device.round_trip(
             self._allocation.inputs, self._replay, self._allocation.outputs
@@ -210,12 +210,12 @@ def _read(path: Path) -> Network:
 
 
 def _bind_all(
-    tasks: list[Task], bind: Callable[[Task], Callable[[], None]], is_gpu: bool
+    tasks: list[Task], bind: Callable[[Task], Callable[[], None]], in_batches: bool
 ) -> list[Callable[[], None]]:
-    """Binds in threads, so that the driver builds while we trace. On a GPU most of them only wait for it."""
+    """Binds in threads, so that the driver builds while we trace. Where it batches, most only wait for it."""
     from tqdm import tqdm
 
-    pool = ThreadPoolExecutor(128 if is_gpu else min(os.cpu_count() or 1, 16))
+    pool = ThreadPoolExecutor(128 if in_batches else min(os.cpu_count() or 1, 16))
     try:
         bound = pool.map(bind, tasks)
         return list(tqdm(bound, "compiling", len(tasks), leave=False, disable=None, unit="kernel", delay=1))

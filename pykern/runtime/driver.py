@@ -88,6 +88,8 @@ class Device(ABC):
     shares_host_memory = False
     # Whether `build` needs `Code.kernel`, so that the disk cache cannot serve it.
     runs_ir = False
+    # Whether `build` joins what several threads ask for. Otherwise each thread runs a compiler of its own.
+    builds_in_batches = False
 
     @property
     def build_description(self) -> DeviceDescription:

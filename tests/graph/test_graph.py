@@ -1,5 +1,8 @@
+import dataclasses
 import gc
 import pickle
+import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -302,3 +305,19 @@ def test_a_tuned_kernel_takes_its_first_choice():
     x, y = graph.input(X.shape), graph.empty(X.shape)
     scale[lambda choice: y.grid](x, dst=y)
     assert_near(graph.compile(y, "interpret").run(X)[0], 2 * X)
+
+
+def test_a_gpu_runs_no_more_compilers_at_once_than_there_are_cores(monkeypatch):
+    device, threads = pk.device("interpret"), set()
+    monkeypatch.setattr(device, "description", dataclasses.replace(device.description, is_gpu=True))
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+
+    def bind(model, task):
+        threads.add(threading.get_ident())
+        time.sleep(0.02)
+        return lambda: None
+
+    monkeypatch.setattr("pykern.graph.model.Model._bind", bind)
+    graph = pk.Graph()
+    graph.compile([ops.neg(graph.input(X.shape)) for _ in range(6)], device)
+    assert 0 < len(threads) <= 2
