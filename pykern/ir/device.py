@@ -62,8 +62,8 @@ class Target:
     # Whether reading an image outside its extent gives zero at no cost.
     zero_sampler: bool = False
     can_print: bool = False
-    # Whether a branch that holds a barrier must also end with one.
-    closes_barriers: bool = False
+    # Whether barriers in branches and loops must all become one.
+    merges_barriers: bool = False
     # The matrix instructions that it spells: "mma" (NVIDIA's, with asynchronous copies), "simdgroup" or none.
     matrices: str = ""
     # Whether, beyond "mma", four warps can multiply together straight from local memory: Hopper's wgmma.

@@ -15,7 +15,7 @@ from pykern.ir.passes.accumulate import widen_sums
 from pykern.ir.passes.addresses import mark_addresses
 from pykern.ir.passes.arrays import lower_arrays
 from pykern.ir.passes.asserts import check_asserts
-from pykern.ir.passes.barriers import close_barriers
+from pykern.ir.passes.barriers import merge_barriers
 from pykern.ir.passes.collectives import lower_collectives
 from pykern.ir.passes.copies import remove_copies
 from pykern.ir.passes.dead_code import remove_dead_code, remove_diagnostics
@@ -77,7 +77,7 @@ def lower(kernel: Kernel, target: Target) -> Usage:
     run(partial(lower_grid, usage=usage), lower_arrays)
     run(*(partial(step, target=target) for step in (lower_tensors, lower_collectives, promote_halves)))
     optimise(partial(emulate_operations, target=target), remove_dead_code, remove_copies)
-    run(partial(close_barriers, target=target))
+    run(partial(merge_barriers, target=target))
     collect_resources(kernel, target)
     check_limits(kernel, target.device)
     return usage
