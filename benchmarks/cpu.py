@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numba
@@ -276,6 +277,11 @@ def in_numba(work: Work) -> float:
     return best_seconds(lambda: work.peer(*work.arguments))
 
 
+def in_turns(*contestants: Callable[[], float]) -> list[float]:
+    """Each one's best of three. The machine's speed drifts, so they take turns."""
+    return [min(times) for times in zip(*([contestant() for contestant in contestants] for _ in range(3)))]
+
+
 def in_new_process(*arguments: str, threads: int) -> list[float]:
     with tempfile.TemporaryDirectory() as empty:
         settings = os.environ | {"PYKERN_CACHE_DIR": empty, "PYKERN_CPU_THREADS": str(threads)}
@@ -307,7 +313,9 @@ def compare(names: list[str]) -> None:
     rows = []
     for name in names:
         work = make_work(name)
-        ours, theirs, opencl = on_device(work, cpu), in_numba(work), on_device(work, pocl)
+        ours, theirs, opencl = in_turns(
+            partial(on_device, work, cpu), partial(in_numba, work), partial(on_device, work, pocl)
+        )
         first, their_first = in_new_process("--first-call", name, threads=threads)
         times = (1e3 * seconds for seconds in (ours, theirs, opencl))
         rows.append(
@@ -334,7 +342,7 @@ def compare(names: list[str]) -> None:
 
     x = np.arange(16, dtype=np.float32)
     tiny = Work("16", saxpy, None, x.shape, (3.0, x, x + 1, np.zeros_like(x)), close_to(4 * x + 1))
-    ours, opencl = (on_device(tiny, device, calls=1000) for device in (cpu, pocl))
+    ours, opencl = in_turns(*(partial(on_device, tiny, device, calls=1000) for device in (cpu, pocl)))
     print(f"warm launch: {1e6 * ours:.1f} us, PoCL {1e6 * opencl:.1f} us, ratio {ours / opencl:.2f}")
 
 
