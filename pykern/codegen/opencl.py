@@ -184,8 +184,8 @@ class OpenCL(Printer):
     def convert(self, value: Expression, type: Type) -> Text:
         text = self.text(value)
         if value.type.is_float and type.is_integer:
-            # PoCL does not turn NaN into 0, though the standard says to.
-            if not self.device.is_gpu or self.device.vendor == "other":
+            # The standard says to turn NaN into 0. PoCL does not, nor does NVIDIA with 64 bits on either side.
+            if not self.device.is_gpu or self.device.vendor == "other" or 64 in (type.bits, value.type.bits):
                 real = self.type_name(value.type)
                 name = f"pk_nan_to_zero_{real}"
                 text = call(self.helper(name, _NAN_TO_ZERO.format(name=name, type=real)), text.code)

@@ -7,14 +7,18 @@ import pykern as pk
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
-def test_nan_converts_to_zero(device, dtype):
+@pytest.mark.parametrize("real", [np.float32, pytest.param(np.float64, marks=pytest.mark.sweep)])
+def test_nan_converts_to_zero(device, real, dtype):
+    if real is np.float64 and not device.description.float64:
+        pytest.skip("this device has no float64")
+
     @pk.kernel
     def convert(values, out):
         out[0, 0:4] = values[0:4]
         for k in range(4):
             out[1, k] = values[k]
 
-    convert[1](np.array([np.nan, 1.5, np.inf, -np.inf], np.float32), out := np.ones((2, 4), dtype))
+    convert[1](np.array([np.nan, 1.5, np.inf, -np.inf], real), out := np.ones((2, 4), dtype))
     assert out.tolist() == [[0, 1, np.iinfo(dtype).max, np.iinfo(dtype).min]] * 2
 
 
