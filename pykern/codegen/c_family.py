@@ -163,8 +163,13 @@ class Printer(ABC):
         return Emitted(entry_point, "\n\n".join(filter(None, sections)))
 
     def is_restricted(self, buffer: Buffer) -> bool:
-        """`restrict` would let the driver move accesses across a barrier, which matters only if it is written."""
-        return not (self.has_barriers and buffer in self.kernel.written)
+        if buffer in self.kernel.written:
+            # `restrict` would let the driver move accesses across a barrier.
+            return not self.has_barriers
+        # NVIDIA's compiler joins the loads of `a[i] if c else b[i]`. If either is from a constant, restricted
+        # array, the joint load goes through a cache that misses the kernel's own stores.
+        updated = self.kernel.read & self.kernel.written
+        return self.device.vendor != "nvidia" or not any(memory.source for memory in updated)
 
     def helper(self, name: str, definition: str) -> str:
         """Adds a function that a dialect has written out. Its name starts with pk_, as no user's can."""

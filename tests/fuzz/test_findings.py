@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pykern as pk
+from pykern.runtime.cuda.compiler import compiled
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
@@ -35,6 +36,34 @@ def test_work_items_part_ways_after_a_conditional_barrier(device):
     a, b = np.array([1, -1, 32, -1, 0, 0, 5, -7] * 2, np.int32), np.arange(16, dtype=np.int16) % 2
     tail[16](a, b, out := np.zeros(16, np.int64), 5)
     assert out.tolist() == [a[i] > 0 or a[i // 2] in (32, a[i]) for i in range(16)]
+
+
+@pk.kernel
+def add_either(rows, others, choices):
+    i = pk.global_id(0)
+    for value in rows[i]:
+        rows[i, i % 4] += pk.where(choices[i], value, others[i])
+
+
+def test_a_choice_between_a_written_and_a_constant_array(device):
+    rows, others, choices = (
+        np.arange(64, dtype=np.int32).reshape(16, 4),
+        np.arange(16, dtype=np.int32),
+        np.arange(16) % 3,
+    )
+    expected = rows.tolist()
+    for i, row in enumerate(expected):
+        for value in row:
+            row[i % 4] += value if choices[i] else others[i]
+    add_either[16](rows, others, choices)
+    assert rows.tolist() == expected
+
+
+def test_nvidia_does_not_take_that_choice_for_a_constant():
+    text = add_either.source("cuda", np.zeros((4, 4), np.int32), *np.zeros((2, 4), np.int32))
+    # For a card that NVRTC does not know, this gives PTX.
+    ptx = compiled(str(text), "add_either", 999)
+    assert b"ld.global" in ptx and b"ld.global.nc" not in ptx
 
 
 def test_a_slice_bound_narrower_than_the_launch():
