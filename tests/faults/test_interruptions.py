@@ -18,6 +18,15 @@ from pykern.runtime import cache, tuning
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="relies on Linux's resource limits")
 
+
+@pytest.fixture(autouse=True)
+def heeds_ctrl_c():
+    """A shell starts a background job with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 PRELUDE = """
 import resource, signal, sys
 import numpy as np
