@@ -138,7 +138,13 @@ def under_cuda(device: DeviceDescription) -> DeviceDescription:
 def target(device: DeviceDescription) -> Target:
     card = replace(under_cuda(device), half_arithmetic=False)
     # No later generation has Hopper's warpgroup products.
-    return Target(card, can_print=True, matrices=nvidia_matrices(device), warpgroups=card.generation == 90)
+    return Target(
+        card,
+        can_print=True,
+        forgets_nan=True,
+        matrices=nvidia_matrices(device),
+        warpgroups=card.generation == 90,
+    )
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:

@@ -89,6 +89,7 @@ def target(device: DeviceDescription) -> Target:
         missing=missing,
         zero_sampler=True,
         can_print=True,
+        forgets_nan=device.vendor == "nvidia",
         merges_barriers=not device.is_gpu,
         matrices=nvidia_matrices(device),
         warpgroups=sm_90a.EXTENSION in device.extensions,

@@ -64,6 +64,8 @@ class Target:
     can_print: bool = False
     # Whether barriers in branches and loops must all become one.
     merges_barriers: bool = False
+    # Whether the driver may fold a comparison with a constant as if there were no NaN.
+    forgets_nan: bool = False
     # The matrix instructions that it spells: "mma" (NVIDIA's, with asynchronous copies), "simdgroup" or none.
     matrices: str = ""
     # Whether, beyond "mma", four warps can multiply together straight from local memory: Hopper's wgmma.

@@ -25,6 +25,7 @@ from pykern.ir.passes.grid import find_usage, lower_grid
 from pykern.ir.passes.halves import promote_halves
 from pykern.ir.passes.indices import resolve_indices
 from pykern.ir.passes.inline import inline
+from pykern.ir.passes.nans import guard_comparisons
 from pykern.ir.passes.ranges import use_ranges
 from pykern.ir.passes.registers import keep_in_registers
 from pykern.ir.passes.resources import check_limits, collect_resources, local_bytes
@@ -77,7 +78,7 @@ def lower(kernel: Kernel, target: Target) -> Usage:
     run(partial(lower_grid, usage=usage), lower_arrays)
     run(*(partial(step, target=target) for step in (lower_tensors, lower_collectives, promote_halves)))
     optimise(partial(emulate_operations, target=target), remove_dead_code, remove_copies)
-    run(partial(merge_barriers, target=target))
+    run(partial(guard_comparisons, target=target), partial(merge_barriers, target=target))
     collect_resources(kernel, target)
     check_limits(kernel, target.device)
     return usage

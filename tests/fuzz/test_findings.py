@@ -1,10 +1,14 @@
 """What fuzzing has found, each in its smallest form."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import pykern as pk
-from pykern.runtime.cuda.compiler import compiled
+from pykern.codegen import reference
+from pykern.runtime.cuda import compiler
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
@@ -41,8 +45,9 @@ def test_work_items_part_ways_after_a_conditional_barrier(device):
 @pk.kernel
 def add_either(rows, others, choices):
     i = pk.global_id(0)
+    choice = choices[i]
     for value in rows[i]:
-        rows[i, i % 4] += pk.where(choices[i], value, others[i])
+        rows[i, i % 4] += pk.where(choice, value, others[i])
 
 
 def test_a_choice_between_a_written_and_a_constant_array(device):
@@ -55,15 +60,42 @@ def test_a_choice_between_a_written_and_a_constant_array(device):
     for i, row in enumerate(expected):
         for value in row:
             row[i % 4] += value if choices[i] else others[i]
-    add_either[16](rows, others, choices)
+    add_either[16](rows, others, np.float32(choices))
     assert rows.tolist() == expected
 
 
 def test_nvidia_does_not_take_that_choice_for_a_constant():
-    text = add_either.source("cuda", np.zeros((4, 4), np.int32), *np.zeros((2, 4), np.int32))
-    # For a card that NVRTC does not know, this gives PTX.
-    ptx = compiled(str(text), "add_either", 999)
-    assert b"ld.global" in ptx and b"ld.global.nc" not in ptx
+    text = add_either.source(
+        "cuda", np.zeros((4, 4), np.int32), np.zeros(4, np.int32), np.zeros(4, np.float32)
+    )
+    ptx = compiler._compile(str(text), "add_either", "compute_90").decode()
+    chosen = set(re.findall(r"selp\.b64\s+(%\w+)", ptx))
+    assert chosen and chosen.isdisjoint(re.findall(r"ld\.global\.nc.*\[(%\w+)", ptx))
+
+
+ONLY_NAN_FAILS = (
+    *("abs(x) >= 0", "-2 < abs(x)", "x * x >= 0", "abs(x) + 1 > 0", "-abs(x) <= 0", "1 - x * x < 2"),
+    *("size + size >= 0", "pk.exp2(x) >= 0", "pk.sin(x) < 2", "(abs(pk.float4(x)) >= 0).y"),
+)
+COMPARISONS = (
+    "def compare(values, out):\n    i = pk.global_id(0)\n    x = values[i]\n    size = abs(x)\n"
+    + "".join(f"    out[i, {at}] = {test}\n" for at, test in enumerate(ONLY_NAN_FAILS))
+)
+
+
+def test_nan_fails_comparisons_that_any_number_passes(device):
+    out = np.zeros((3, len(ONLY_NAN_FAILS)), bool)
+    pk.from_source(COMPARISONS)[3](np.array([np.nan, -0.0, 1.5], np.float32), out)
+    assert not out[0].any() and out[1:].all()
+
+
+def test_nvidia_is_made_to_look_for_that_nan(monkeypatch):
+    plain = reference.target
+    monkeypatch.setattr(reference, "target", lambda device: replace(plain(device), forgets_nan=True))
+    values, out = np.array([np.nan, -0.0, 1.5], np.float32), np.zeros((3, len(ONLY_NAN_FAILS)), bool)
+    (kernel := pk.from_source(COMPARISONS))[3](values, out, device="interpret")
+    assert not out[0].any() and out[1:].all()
+    assert kernel.source("cuda", values, out).count("2139095040") == len(ONLY_NAN_FAILS)
 
 
 def test_a_slice_bound_narrower_than_the_launch():
