@@ -233,7 +233,8 @@ class Printer(ABC):
         if isinstance(statement, nodes.Definition) and not statement.blocks:
             name = self.names[statement.target]
             if declares:
-                return [f"{self.type_name(declares.type)} {name} = {self.defined(statement).code};"]
+                type_name = "volatile " * isinstance(declares, nodes.Volatile) + self.type_name(declares.type)
+                return [f"{type_name} {name} = {self.defined(statement).code};"]
             return [self._update(name, statement)]
         match statement:
             case nodes.If():

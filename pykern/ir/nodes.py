@@ -54,6 +54,11 @@ class Variable(Expression):
 
 
 @dataclass(eq=False, slots=True)
+class Volatile(Variable):
+    """A variable of which the driver may assume nothing. Its first use assigns it, for the rest of that block."""
+
+
+@dataclass(eq=False, slots=True)
 class Parameter(Variable):
     """A scalar that the launch passes in. It is never assigned."""
 

@@ -68,3 +68,25 @@ MORE = (30, 159, 1240, 1328, 5335, 6024, 6176, 8176, *range(10))
 @pytest.mark.parametrize("seed", [*FOUND, *(pytest.param(seed, marks=pytest.mark.sweep) for seed in MORE)])
 def test_work_items_keep_their_own_paths(device, seed):
     check(seed, device)
+
+
+@pk.kernel(group=8)
+def leave_at_different_times(out, count):
+    i, rest = pk.global_id(0), 40
+    for _ in range(count):
+        pk.barrier()
+    for k in range(i % 8):
+        if k == 3 and i > 8:
+            return
+        out[i] += 1
+    while rest > 1:
+        rest //= 2
+        if rest < i % 8:
+            return
+        out[i] += 10
+
+
+def test_work_items_leave_loops_apart_after_the_last_barrier(device):
+    leave_at_different_times[ITEMS](out := np.zeros(ITEMS, np.int32), 3)
+    halvings = [sum(rest >= i % 8 for rest in (20, 10, 5, 2, 1)) for i in range(ITEMS)]
+    assert out.tolist() == [3 if i > 11 else i % 8 + 10 * halvings[i] for i in range(ITEMS)]

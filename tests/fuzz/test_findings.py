@@ -75,7 +75,15 @@ def test_nvidia_does_not_take_that_choice_for_a_constant():
 
 ONLY_NAN_FAILS = (
     *("abs(x) >= 0", "-2 < abs(x)", "x * x >= 0", "abs(x) + 1 > 0", "-abs(x) <= 0", "1 - x * x < 2"),
-    *("size + size >= 0", "pk.exp2(x) >= 0", "pk.sin(x) < 2", "(abs(pk.float4(x)) >= 0).y"),
+    *(
+        "size + size >= 0",
+        "-x * x <= 0",
+        "size + (i > 0) >= 0",
+        "pk.copysign(x, 1.0) >= 0",
+        "pk.exp2(x) >= 0",
+        "pk.sin(x) < 2",
+        "(abs(pk.float4(x)) >= 0).y",
+    ),
 )
 COMPARISONS = (
     "def compare(values, out):\n    i = pk.global_id(0)\n    x = values[i]\n    size = abs(x)\n"

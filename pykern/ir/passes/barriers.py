@@ -24,6 +24,7 @@ from pykern.ir.nodes import (
     Kernel,
     Return,
     Statement,
+    Volatile,
     While,
 )
 from pykern.ir.types import bool_, int32
@@ -60,7 +61,9 @@ class _Loop(NamedTuple):
 
 class _Steps:
     def __init__(self, body: Block) -> None:
-        self._next, self._waits = build.variable("next_step", int32), build.variable("waits", bool_)
+        self._next = build.variable("next_step", int32)
+        # Otherwise PoCL takes it that every work item runs as many steps as the first.
+        self._waits = Volatile(bool_, (), "waits")
         self._fences_global = any(item.fences_global for item in walk.only(walk.statements(body), Barrier))
         self._steps: list[Block] = []
         self._first = self._cut(body, self._step([self._go(_END), Assign((build.TRUE,), self._waits)]), None)

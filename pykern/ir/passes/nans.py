@@ -75,12 +75,23 @@ def _bounds(value: Expression, known: dict[Expression, Bounds]) -> Bounds:
             return low - other_high, high - other_low
         case "mul" if walk.structure(value.operands[0]) == walk.structure(value.operands[1]):
             return 0, math.inf
+        case "mul" if any(_is_negation(*pair) for pair in (value.operands, value.operands[::-1])):
+            return -math.inf, 0
+        case "copysign" if other_low > 0 or other_high < 0:
+            return (0, math.inf) if other_low > 0 else (-math.inf, 0)
+        case "cast" if value.operands[0].type.is_bool:
+            return 0, 1
         case "mul":
             corners = [a * b if a and b else 0 for a in parts[0] for b in parts[1]]
             return min(corners), max(corners)
         case "cast" | "vector" | "select" | "where":
             return min(low for low, _ in parts), max(high for _, high in parts)
     return _ANYTHING
+
+
+def _is_negation(value: Expression, of: Expression) -> bool:
+    is_negated = isinstance(value, Operation) and value.name == "neg"
+    return is_negated and walk.structure(value.operands[0]) == walk.structure(of)
 
 
 def _is_number(value: Expression) -> Expression:
