@@ -64,8 +64,8 @@ def ours(
     import pyopencl  # noqa: F401
 
     import pykern as pk
+    import pykern.formats.tflite.importer
     import pykern.graph.model
-    import pykern.graph.tflite.importer
 
     models = []
 
@@ -166,7 +166,7 @@ def photograph(path: Path) -> np.ndarray:
     from PIL import Image
     from skimage import data
 
-    from pykern.graph.tflite.reader import read
+    from pykern.formats.tflite.reader import read
 
     _, height, width, _ = read(path.read_bytes()).inputs[0].shape
     pixels = np.asarray(Image.fromarray(data.astronaut()).resize((width, height)), np.float32)[None]

@@ -2,7 +2,10 @@ import os
 import sys
 from pathlib import Path
 
+import pytest
 from hypothesis import settings
+
+import pykern as pk
 
 pytest_plugins = ["pykern.testing"]
 
@@ -11,3 +14,40 @@ os.environ.setdefault("PYKERN_DEBUG", "verify")
 os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=30)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def register():
+    """`pk.register_op`, undone after the test."""
+    names = []
+
+    def register(name, function):
+        names.append(name)
+        pk.register_op(name, function)
+
+    yield register
+    for name in names:
+        pk.register_op(name, None)
+
+
+@pytest.fixture
+def cuda():
+    try:
+        device = pk.device("cuda")
+    except pk.LaunchError as error:
+        pytest.skip(f"needs an NVIDIA GPU: {error.message}")
+    yield device
+    device.synchronize()
+
+
+@pytest.fixture(scope="session")
+def emulator():
+    """Skips where the emulator cannot run, except in CI."""
+    from pykern.testing.metal_emu import toolchain
+
+    try:
+        toolchain.zig()
+    except pk.LaunchError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(error.message)

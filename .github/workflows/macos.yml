@@ -26,5 +26,5 @@ jobs:
       - run: python -m pip install -e ".[test]"
       - name: Show the device, or fail if there is none
         run: python -c "import pykern; print(pykern.device('metal').description)"
-      - run: python -m pytest tests/metal/test_selectors.py
-      - run: python -m pytest tests/kernels tests/storage --devices metal -m "sweep or not sweep"
+      - run: python -m pytest tests/runtime/drivers/metal/test_selectors.py
+      - run: python -m pytest tests/kernels tests/runtime/storage --devices metal -m "sweep or not sweep"

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import argparse
 
-from pykern.runtime import cache
+from pykern.compiler import cache
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

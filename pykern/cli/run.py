@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from pykern.cli import model_options
+from pykern.compiler.cache import write_atomically
 from pykern.errors import LaunchError
-from pykern.runtime.cache import write_atomically
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

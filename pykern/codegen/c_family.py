@@ -14,9 +14,9 @@ import numpy as np
 from pykern.codegen import Emitted, printf, scopes
 from pykern.codegen.names import Namer
 from pykern.ir import build, functions, nodes, walk
-from pykern.ir.device import DeviceDescription
 from pykern.ir.nodes import Block, Buffer, Expression, Kernel, Operation, Variable
 from pykern.ir.types import Type, int32, uint32
+from pykern.targets.description import DeviceDescription
 
 # C's precedence, tightest last.
 CHOICE, EITHER, BOTH, BITS, COMPARISON, SHIFT, SUM, PRODUCT, PREFIX, ATOM = range(10)

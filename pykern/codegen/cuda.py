@@ -10,10 +10,10 @@ from typing import Any
 from pykern.codegen import Emitted
 from pykern.codegen.c_family import _INFIX, INDENT, PREFIX, PRODUCT, SUM, Printer, Text, call, nvidia_matrices
 from pykern.ir import build, nodes
-from pykern.ir.device import DeviceDescription, Target
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel, Operation
-from pykern.ir.passes.resources import local_bytes
 from pykern.ir.types import Type, float32, int32
+from pykern.targets.description import DeviceDescription, Target
+from pykern.transforms.resources import local_bytes
 
 # A kernel that needs more local memory than this gets all of it from the launch.
 STATIC_LOCAL_BYTES = 48 * 1024

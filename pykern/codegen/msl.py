@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from pykern.codegen import Emitted
 from pykern.codegen.c_family import ATOM, CHOICE, EITHER, INDENT, PREFIX, Printer, Text, call
 from pykern.ir import build, nodes, walk
-from pykern.ir.device import DeviceDescription, Target
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel, Operation, Parameter, Variable
 from pykern.ir.types import Type, float32, uint32
+from pykern.targets.description import DeviceDescription, Target
 
 _SPACES = {
     "global": "device",

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pykern.codegen import Emitted, sm_90a
 from pykern.codegen.c_family import INDENT, PREFIX, Printer, Text, call, nvidia_matrices
 from pykern.ir import build, nodes, walk
-from pykern.ir.device import DeviceDescription, Target
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel
 from pykern.ir.types import Type, float64, int32, uint32
+from pykern.targets.description import DeviceDescription, Target
 
 _IMAGE_TYPES = {
     "buffer": "image1d_buffer_t",

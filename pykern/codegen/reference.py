@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from pykern.codegen import Emitted
-from pykern.ir.device import DeviceDescription, Target
 from pykern.ir.nodes import Kernel
 from pykern.ir.printer import show
+from pykern.targets.description import DeviceDescription, Target
 
 
 def target(device: DeviceDescription) -> Target:

@@ -1,4 +1,4 @@
-"""Tile values. This checks shapes and types; `pykern.ir.passes.tiles` decides where the elements live."""
+"""Tile values. This checks shapes and types; `pykern.transforms.tiles` decides where the elements live."""
 
 from __future__ import annotations
 

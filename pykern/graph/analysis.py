@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from pykern.compiler.compilation import remembered
 from pykern.frontend.dependencies import Dependencies
-from pykern.ir.passes import fuse
 from pykern.ir.signature import Signature
 from pykern.ops.plan import Step, Value, Weights
 from pykern.runtime.arguments import triple
-from pykern.runtime.compilation import remembered
+from pykern.transforms import fuse
 
 if TYPE_CHECKING:
     from pykern.runtime.kernel import Kernel

@@ -14,13 +14,13 @@ from pykern.graph import limits, registry
 from pykern.graph.analysis import examine
 from pykern.graph.network import Blank, Call, Launch, Network, Node, OpNode, Port, Variable, bind
 from pykern.graph.rewrites import fold_constants
-from pykern.ir.device import DeviceDescription
 from pykern.ir.precision import Precision
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.op import Op, Symbol, is_array_like
 from pykern.ops.plan import Step, Value, Weights
 from pykern.runtime.arguments import triple
 from pykern.runtime.memory import Placeholder, host_array
+from pykern.targets.description import DeviceDescription
 
 if TYPE_CHECKING:
     from pykern.graph.model import Model

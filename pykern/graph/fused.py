@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 from pykern.frontend.dependencies import Dependencies
 from pykern.ir import nodes
-from pykern.ir.passes import fuse
 from pykern.ir.precision import Precision
 from pykern.ir.signature import Alias, ConstType, Signature
 from pykern.language.types import PrecisionType
 from pykern.ops.plan import Step, Value
 from pykern.runtime.arguments import Declared
 from pykern.runtime.kernel import Kernel
+from pykern.transforms import fuse
 
 
 class _Texel(NamedTuple):

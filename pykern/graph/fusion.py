@@ -14,8 +14,8 @@ from pykern.graph import pointwise
 from pykern.graph.analysis import accesses, tensors_at
 from pykern.graph.fused import fused_step
 from pykern.graph.schedule import Schedule, Task
-from pykern.ir.device import DeviceDescription
 from pykern.ops.plan import Step, Value, Weights
+from pykern.targets.description import DeviceDescription
 
 # A producer repeats its stages at every place where it writes, so they cost compile time and registers.
 _MOST_STAGES = 8

@@ -13,8 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pykern.compiler.cache import write_atomically
 from pykern.errors import LaunchError, ModelError
-from pykern.graph import limits, saved
+from pykern.formats import saved
+from pykern.graph import limits
 from pykern.graph.allocation import PLANNERS, Allocation
 from pykern.graph.analysis import examine
 from pykern.graph.fusion import fuse
@@ -26,7 +28,6 @@ from pykern.ir.precision import Precision
 from pykern.ir.tensor import AXES
 from pykern.ops.plan import Step
 from pykern.runtime import devices
-from pykern.runtime.cache import write_atomically
 from pykern.runtime.driver import Device
 from pykern.runtime.memory import host_array
 
@@ -198,7 +199,7 @@ def _read(path: Path) -> Network:
             # A foreign file is known by its first bytes, however long it is.
             head = file.read(8)
             if head[4:] == b"TFL3":
-                from pykern.graph.tflite.importer import decode
+                from pykern.formats.tflite.importer import decode
             elif head.startswith(saved.MAGIC):
                 decode = saved.decode
             else:

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from pykern.graph.planners import Record, lower_bound
-from pykern.ir.device import DeviceDescription
 from pykern.ir.precision import Precision
 from pykern.ops.op import Op
 from pykern.ops.plan import Plan, Value
 from pykern.ops.window import Window, sliding_window
+from pykern.targets.description import DeviceDescription
 
 if TYPE_CHECKING:
     from pykern.runtime.kernel import Kernel

@@ -15,12 +15,12 @@ import numpy as np
 import pykern as pk
 from pykern import ops
 from pykern.graph.network import OpNode, window_of
-from pykern.ir.device import DeviceDescription
 from pykern.ops.convolution.filters import at_full_width, padded
 from pykern.ops.convolution.kernel import divide, vector
 from pykern.ops.convolution.parameters import ceil_div
 from pykern.ops.places import position
 from pykern.ops.plan import Step, Value, Weights
+from pykern.targets.description import DeviceDescription
 
 _ITEMS = 256
 # Cycles of one compute unit: to issue a warp's load of texels, and to wait for a batch of them from L2.

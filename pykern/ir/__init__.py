@@ -1,1 +1,1 @@
-"""The typed, structured intermediate representation, and the passes over it."""
+"""The typed, structured intermediate representation."""

@@ -6,8 +6,8 @@ import enum
 from typing import Any, NoReturn
 
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ir.types import Type, float16, float32
+from pykern.targets.description import DeviceDescription
 
 
 class Precision(enum.StrEnum):
@@ -33,7 +33,7 @@ class Precision(enum.StrEnum):
         """
         description = getattr(device, "description", device)
         if not isinstance(description, DeviceDescription):
-            from pykern.ir.catalogue import describe
+            from pykern.targets.catalogue import describe
 
             description = describe(device)
         if not allow_loss:

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from typing import Any
 
 import pykern as pk
-from pykern.ir.device import DeviceDescription
 from pykern.ops.elementwise import broadcast, broadcast_shape, read_broadcast
 from pykern.ops.op import op
 from pykern.ops.operands import ANY, BOOLS, FLOATS, NUMBERS, Operand, common, converted, result
 from pykern.ops.places import texel_type
 from pykern.ops.plan import Plan, Value
 from pykern.ops.spreads import elementwise
+from pykern.targets.description import DeviceDescription
 
 Function = Callable[[Any, Any], Any]
 

@@ -12,7 +12,6 @@ import numpy as np
 
 import pykern as pk
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.op import op
 from pykern.ops.operands import (
@@ -33,6 +32,7 @@ from pykern.ops.operands import (
 from pykern.ops.places import position, texel_type
 from pykern.ops.plan import Plan, Value
 from pykern.ops.spreads import Position, elementwise
+from pykern.targets.description import DeviceDescription
 
 # Tensors that one launch of `add_tensors` takes: far inside every device's limit.
 _TERMS = 8

@@ -10,7 +10,6 @@ import numpy as np
 
 import pykern as pk
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.elementwise import filled
 from pykern.ops.op import op
@@ -30,6 +29,7 @@ from pykern.ops.operands import (
 from pykern.ops.places import CHANNELS, Place, position, replaced, shape, texel_type
 from pykern.ops.plan import Plan, Value
 from pykern.ops.walks import walked
+from pykern.targets.description import DeviceDescription
 
 
 @pk.kernel

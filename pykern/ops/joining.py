@@ -10,7 +10,6 @@ import numpy as np
 
 import pykern as pk
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.op import op, tuple_op
 from pykern.ops.operands import (
@@ -30,6 +29,7 @@ from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.rearrange import strided_slice
 from pykern.ops.spreads import SLICES, Position, choose_spread, spare_texels, spread_along
 from pykern.ops.walks import walked
+from pykern.targets.description import DeviceDescription
 
 # Tensors that one launch of `join` takes: far inside every device's limit. More are joined in stages.
 _PARTS = 8

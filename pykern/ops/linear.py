@@ -9,7 +9,6 @@ import numpy as np
 
 import pykern as pk
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ops import tiling
 from pykern.ops.convolution.conv2d import conv2d
 from pykern.ops.elementwise import filled
@@ -30,6 +29,7 @@ from pykern.ops.operands import (
 from pykern.ops.plan import Plan, Step, Value, Weights
 from pykern.ops.rearrange import transpose
 from pykern.ops.teams import capacity, largest_group, power_of_two
+from pykern.targets.description import DeviceDescription
 
 # From this many rows on, a 1x1 convolution is faster: it uses each weight for several rows.
 _MANY_ROWS_ON_GPU, _MANY_ROWS_ON_CPU = 32, 4

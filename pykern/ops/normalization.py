@@ -8,13 +8,13 @@ from typing import Any
 
 import pykern as pk
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ops.op import op
 from pykern.ops.operands import FLOATS, described, real, result
 from pykern.ops.places import CHANNELS, texel_shape, unravel, volume
 from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.sums import LONGEST_CHAIN, summed
 from pykern.ops.teams import across_team, form_teams
+from pykern.targets.description import DeviceDescription
 
 # Texels that a work item should keep in registers, and the most that it may.
 _HELD, _MOST_HELD = 4, 16

@@ -14,13 +14,13 @@ import numpy as np
 
 import pykern as pk
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ops.execution import Executable
 from pykern.ops.plan import Plan, Value
 from pykern.runtime.borrowed import is_foreign
 from pykern.runtime.driver import Device
 from pykern.runtime.foreign import borrow_tensor
 from pykern.runtime.memory import host_array
+from pykern.targets.description import DeviceDescription
 
 # What a tunable planner takes as `parameters=`: plain data that JSON can hold.
 Choice = dict[str, Any]

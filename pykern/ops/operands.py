@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.plan import Plan, Step, Value, Weights
 from pykern.runtime.storage import choose_storage
+from pykern.targets.description import DeviceDescription
 
 # A tensor, a number or a NumPy array.
 Operand = Value | float | np.ndarray

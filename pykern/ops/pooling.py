@@ -9,7 +9,6 @@ import numpy as np
 
 import pykern as pk
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.binary import larger
 from pykern.ops.op import op
@@ -19,6 +18,7 @@ from pykern.ops.plan import Plan, Value
 from pykern.ops.reduction import reduce_max, reduce_mean
 from pykern.ops.sums import LONGEST_CHAIN, summed
 from pykern.ops.window import Axis, Padding, Pair, Window, pair, sliding_window, spreading_window
+from pykern.targets.description import DeviceDescription
 
 
 @pk.kernel

@@ -8,7 +8,6 @@ from typing import Any
 
 import pykern as pk
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.elementwise import filled
 from pykern.ops.op import op
@@ -18,6 +17,7 @@ from pykern.ops.plan import Plan, Value
 from pykern.ops.spreads import ROWS, SLICES, Spread, choose_spread, spare_texels, spread_along
 from pykern.ops.teams import largest_group, power_of_two
 from pykern.ops.walks import walked
+from pykern.targets.description import DeviceDescription
 
 # The most pixels that one work item gathers: a block of three by three.
 _MOST_PIXELS = 9

@@ -11,7 +11,6 @@ import numpy as np
 
 import pykern as pk
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.binary import larger, smaller
 from pykern.ops.op import op
@@ -31,6 +30,7 @@ from pykern.ops.places import (
 from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.sums import LONGEST_CHAIN, RUN, carried, summed
 from pykern.ops.teams import Teams, across_team, capacity, form_teams, memory_order, texel_sizes
+from pykern.targets.description import DeviceDescription
 
 Axes = int | Sequence[int] | None
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import pykern as pk
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ops.op import op
 from pykern.ops.operands import ANY, FLOATS, described, flag, option, result
 from pykern.ops.places import Place, position
@@ -14,6 +13,7 @@ from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.teams import capacity, power_of_two
 from pykern.ops.walks import walked
 from pykern.ops.window import Pair, pair
+from pykern.targets.description import DeviceDescription
 
 # The most that a work item makes: bytes of a column on a GPU, and rows on a CPU.
 _BYTES_ON_GPU, _ROWS_ON_CPU = 64, 16

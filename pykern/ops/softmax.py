@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 import pykern as pk
-from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.op import op
 from pykern.ops.operands import FLOATS, described, result
@@ -19,6 +18,7 @@ from pykern.ops.places import CHANNELS, texel_shape, unravel, volume
 from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.sums import LONGEST_CHAIN, carried, summed
 from pykern.ops.teams import capacity, largest_group, memory_order, power_of_two
+from pykern.targets.description import DeviceDescription
 
 _SIMD = 32
 # Slices that a work item should keep in registers, and the most that it may.

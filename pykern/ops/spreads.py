@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import pykern as pk
-from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.places import position, replaced
 from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.teams import capacity
+from pykern.targets.description import DeviceDescription
 
 # The axes of a tensor's `grid`.
 COLUMNS, ROWS, SLICES = range(3)

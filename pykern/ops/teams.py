@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pykern as pk
-from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.places import BATCH, CHANNELS, HEIGHT, WIDTH
+from pykern.targets.description import DeviceDescription
 
 # Work items that a compute unit needs in flight to hide the latency of memory.
 _ITEMS_PER_UNIT = 2048

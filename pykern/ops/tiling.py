@@ -9,9 +9,9 @@ from typing import Any
 import pykern as pk
 from pykern import tile as tl
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.plan import Step, Value
+from pykern.targets.description import DeviceDescription
 
 # Rows, columns and work items, largest first.
 _BLOCKS = (

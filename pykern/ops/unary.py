@@ -8,7 +8,6 @@ from typing import Any
 
 import pykern as pk
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ops.op import op
 from pykern.ops.operands import (
     ANY,
@@ -24,6 +23,7 @@ from pykern.ops.operands import (
 )
 from pykern.ops.plan import Plan, Value
 from pykern.ops.spreads import elementwise
+from pykern.targets.description import DeviceDescription
 
 _LARGEST_HALF = 65504
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import pykern as pk
-from pykern.ir.device import DeviceDescription
 from pykern.ops.places import Place, texel_type
 from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.spreads import Spread, choose_spread
+from pykern.targets.description import DeviceDescription
 
 
 class Walk(NamedTuple):

@@ -1,1 +1,1 @@
-"""Devices, memory, launching and caching."""
+"""Devices, memory, launching and tuning."""

@@ -11,25 +11,25 @@ from functools import cache
 from typing import Any
 
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.runtime.driver import Device
+from pykern.targets.description import DeviceDescription
 
 # Each driver's module has `discover() -> list[Device]`, best first. Where it finds none, it raises a
 # LaunchError that says how to get one.
 _DRIVERS = {
-    "cuda": "cuda",
-    "metal": "metal",
-    "opencl": "opencl",
-    "cpu": "cpu",
-    "interpret": "interpret",
-    "metal-emu": "metal_emu",
+    "cuda": "pykern.runtime.drivers.cuda",
+    "metal": "pykern.runtime.drivers.metal",
+    "opencl": "pykern.runtime.drivers.opencl",
+    "cpu": "pykern.runtime.drivers.cpu",
+    "interpret": "pykern.runtime.drivers.interpret",
+    "metal-emu": "pykern.testing.metal_emu",
 }
 _lock = threading.RLock()
 
 
 @cache
 def _discover(driver: str) -> list[Device]:
-    return importlib.import_module(f"pykern.runtime.{_DRIVERS[driver]}").discover()
+    return importlib.import_module(_DRIVERS[driver]).discover()
 
 
 def _present(driver: str) -> list[Device]:
@@ -75,7 +75,7 @@ def describe_for(
     language: str, asked: Device | DeviceDescription | str | None, in_use: Iterable[Any] = ()
 ) -> DeviceDescription:
     """The device to emit `language` for: the one `asked` for, else one `in_use`, else a typical one."""
-    from pykern.ir import catalogue
+    from pykern.targets import catalogue
 
     if asked is None:
         asked = next(

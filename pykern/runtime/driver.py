@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pykern.ir.device import DeviceDescription
 from pykern.ir.interface import Interface
 from pykern.ir.nodes import Kernel
 from pykern.ir.types import Type
+from pykern.targets.description import DeviceDescription
 
 Triple = tuple[int, int, int]
 # Takes the arrays to upload, and the one to fill.

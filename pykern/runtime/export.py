@@ -13,8 +13,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from pykern.compiler.cache import write_atomically
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ir.interface import Interface, Slot
 from pykern.ir.precision import Precision
 from pykern.ir.signature import NARROW_SIZE_LIMIT, Alias, ArgumentType, ArrayType, Signature, TensorType
@@ -22,9 +22,9 @@ from pykern.ir.tensor import AXES, IMAGE_KINDS
 from pykern.ir.types import Type, int32
 from pykern.runtime import devices, foreign
 from pykern.runtime.borrowed import BorrowedArray
-from pykern.runtime.cache import write_atomically
 from pykern.runtime.driver import Device
 from pykern.runtime.kernel import Group, Kernel, _Method
+from pykern.targets.description import DeviceDescription
 
 SUFFIXES = {"opencl": ".cl", "msl": ".metal"}
 _AXIS_SIZES = {"b": "batch", "y": "height", "x": "width", "z": "depth", "s": "slices"}

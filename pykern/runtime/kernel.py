@@ -13,21 +13,22 @@ from typing import Any, overload
 
 import numpy as np
 
+from pykern.compiler import compilation
 from pykern.errors import CompileError, LaunchError
 from pykern.frontend import source
 from pykern.frontend.dependencies import Dependencies, constant_key
 from pykern.ir import nodes
-from pykern.ir.device import DeviceDescription
 from pykern.ir.precision import Precision
 from pykern.ir.signature import Signature
 from pykern.ir.tensor import TensorDescriptor
 from pykern.language.types import Const
-from pykern.runtime import arguments, compilation, devices, foreign, generated
+from pykern.runtime import arguments, devices, foreign, generated
 from pykern.runtime.arguments import Declared
 from pykern.runtime.driver import Code, Device, Triple
 from pykern.runtime.launch import Compiled, Launch, check_group
 from pykern.runtime.listing import Listing
 from pykern.runtime.memory import Array, Placeholder, Tensor
+from pykern.targets.description import DeviceDescription
 
 Group = int | Sequence[int] | None
 
@@ -78,7 +79,7 @@ class Kernel:
     @functools.cached_property
     def _numba_type_(self) -> Any:
         """Numba asks for this, which lets @njit code launch the kernel."""
-        from pykern.runtime.cpu.numba_launch import KernelType
+        from pykern.runtime.drivers.cpu.numba_launch import KernelType
 
         return KernelType(self)
 

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ir.interface import Interface, Slot
 from pykern.ir.signature import Alias, ArrayType, Signature, TensorType
 from pykern.runtime import borrowed, generated
@@ -20,6 +19,7 @@ from pykern.runtime.arguments import is_same_memory, is_usable_in_place, scalar_
 from pykern.runtime.borrowed import Borrowed, BorrowedArray, is_borrowed_on_gpu
 from pykern.runtime.driver import Device, Memory, Program, Triple
 from pykern.runtime.memory import Array, Tensor, host_array, uploaded
+from pykern.targets.description import DeviceDescription
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import math
 import numpy as np
 
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import IMAGE_KINDS, TensorDescriptor
 from pykern.runtime.driver import Device, ImageFormat, Memory
+from pykern.targets.description import DeviceDescription
 
 # Where to turn when a tensor does not fit. Each storage has looser limits than those before it.
 _FALLBACKS = {

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from pykern.compiler import cache
 from pykern.errors import CompileError, LaunchError
 from pykern.frontend.dependencies import Dependencies, constant_key
 from pykern.language.types import Const
-from pykern.runtime import arguments, cache, foreign, memory, storage
+from pykern.runtime import arguments, foreign, memory, storage
 from pykern.runtime.driver import Device
 from pykern.runtime.kernel import Kernel
 from pykern.runtime.memory import Array, Tensor

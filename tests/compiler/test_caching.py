@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import pykern as pk
+from pykern.compiler import compilation
 from pykern.frontend.dependencies import Dependencies
 from pykern.frontend.tracer import FUNCTIONS
-from pykern.runtime import compilation
 
 SCALE = 2
 TABLE = [1, 2]

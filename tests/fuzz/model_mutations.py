@@ -5,8 +5,8 @@ import json
 import struct
 import zipfile
 
-from tests.graph.test_builtins import CASES, Fed
-from tests.graph.tflite_files import File
+from tests.formats.test_builtins import CASES, Fed
+from tests.formats.tflite_files import File
 
 NUMBERS = (0, 0, 1, 1, 2, 3, 4, 5, 7, 8, 64, 255, 1000, 65536, 2**24, 2**31 - 1, -1, -1, -2, -5, -(2**31))
 ITEMS = (

@@ -8,7 +8,7 @@ import pytest
 
 import pykern as pk
 from pykern.codegen import reference
-from pykern.runtime.cuda import compiler
+from pykern.runtime.drivers.cuda import compiler
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import pykern as pk
-from pykern.ir.catalogue import describe
 from pykern.ops.execution import Executable
 from pykern.ops.plan import Value
+from pykern.targets.catalogue import describe
 from pykern.testing import assert_close
 
 

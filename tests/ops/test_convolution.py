@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import pykern as pk
-from pykern.ir.catalogue import describe
 from pykern.ops.convolution.defaults import candidate_parameters, default_parameters
 from pykern.ops.convolution.parameters import Problem
 from pykern.ops.execution import Executable
 from pykern.ops.plan import Value
 from pykern.ops.window import sliding_window
+from pykern.targets.catalogue import describe
 from tests.ops import convolution_reference as reference
 from tests.ops.convolution_reference import check
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import pykern as pk
-from pykern.ir.catalogue import describe
 from pykern.ops.execution import Executable
 from pykern.ops.plan import Value
+from pykern.targets.catalogue import describe
 from tests.ops import convolution_reference as reference
 from tests.ops.convolution_reference import check
 

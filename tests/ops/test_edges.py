@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import pykern as pk
-from pykern.ir.device import DeviceDescription
 from pykern.ops.execution import Executable
 from pykern.ops.plan import Value
+from pykern.targets.description import DeviceDescription
 
 ops = pk.ops
 NAN, INF = math.nan, math.inf

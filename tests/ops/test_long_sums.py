@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import pykern as pk
-from pykern.ir.catalogue import describe
 from pykern.ops.execution import Executable
 from pykern.ops.plan import Value
+from pykern.targets.catalogue import describe
 
 ops = pk.ops
 LONG = np.resize(np.float32([0.1, 0.7, 0.3, 0.9]), (1, 1, 1, 1_000_003))

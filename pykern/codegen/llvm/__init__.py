@@ -15,8 +15,8 @@ from pykern.codegen.llvm.builder import METADATA
 from pykern.codegen.llvm.frame import Frame
 from pykern.codegen.llvm.phases import synchronises
 from pykern.ir import walk
-from pykern.ir.device import DeviceDescription, Target
 from pykern.ir.nodes import Block, Constant, For, ImageWrite, Kernel, Load, Operation, Print, Store, While
+from pykern.targets.description import DeviceDescription, Target
 
 ENTRY_POINT = "kernel"
 # What a loop of unknown length is taken to run.

@@ -29,7 +29,7 @@ from pykern.ir.nodes import (
     WorkItem,
 )
 from pykern.ir.operations import LAZY
-from pykern.ir.passes.uniformity import varying_variables
+from pykern.transforms.uniformity import varying_variables
 
 _STRIP = 4
 # Larger bodies are not repeated: their time goes on arithmetic.

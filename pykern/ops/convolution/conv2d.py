@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ops.convolution import tiled, winograd
 from pykern.ops.convolution.defaults import candidate_parameters
 from pykern.ops.convolution.depthwise import depthwise_conv2d
@@ -28,6 +27,7 @@ from pykern.ops.operands import FLOATS, described, result
 from pykern.ops.plan import Plan, Value
 from pykern.ops.tiling import Tiling
 from pykern.ops.window import Padding, Pair, sliding_window
+from pykern.targets.description import DeviceDescription
 
 
 @dataclass(frozen=True)

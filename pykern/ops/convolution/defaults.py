@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import product
 
-from pykern.ir.catalogue import BIFROST, MIDGARD, VALHALL
-from pykern.ir.device import DeviceDescription
 from pykern.ir.precision import Precision
 from pykern.ops.convolution import nvidia
 from pykern.ops.convolution.parameters import Parameters, Problem, ceil_div, slices_abreast
+from pykern.targets.catalogue import BIFROST, MIDGARD, VALHALL
+from pykern.targets.description import DeviceDescription
 
 Rule = Callable[[DeviceDescription, Problem], Parameters]
 

@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 import pykern as pk
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ops.convolution.filters import (
     as_choice,
     at_full_width,
@@ -26,6 +25,7 @@ from pykern.ops.op import Choice, op
 from pykern.ops.operands import FLOATS, described, result
 from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.window import Axis, Padding, Pair, sliding_window
+from pykern.targets.description import DeviceDescription
 
 # The most taps, and the most multiplications of texels, that the blocked kernel unrolls.
 _MOST_TAPS = 49

@@ -10,13 +10,13 @@ import numpy as np
 
 import pykern as pk
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.convolution.defaults import default_parameters, plain_parameters
 from pykern.ops.convolution.filters import at_full_width, padded
 from pykern.ops.convolution.kernel import KERNELS, Form
 from pykern.ops.convolution.parameters import Parameters, Problem, ceil_div
 from pykern.ops.plan import Step, Value, Weights
+from pykern.targets.description import DeviceDescription
 
 # CUDA's limit on groups along the second and third axes of a launch.
 _MOST_GROUPS = 65535

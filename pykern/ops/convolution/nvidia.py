@@ -6,8 +6,8 @@ import math
 from functools import lru_cache
 from typing import Any
 
-from pykern.ir.device import DeviceDescription
 from pykern.ops.convolution.parameters import Parameters, Problem, ceil_div
+from pykern.targets.description import DeviceDescription
 
 
 def _entries(weights: Any, inputs: Any, *rows: tuple[int, ...]) -> list[Parameters]:

@@ -6,9 +6,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
-from pykern.ir.device import DeviceDescription
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.window import Window
+from pykern.targets.description import DeviceDescription
 
 # Limits on what one work item unrolls, past which compiling takes minutes and registers have long run out.
 LARGEST_BLOCK = 64

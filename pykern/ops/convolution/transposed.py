@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 
 import pykern as pk
 from pykern.errors import LaunchError
-from pykern.ir.device import DeviceDescription
 from pykern.ops.convolution.direct import pack_weights
 from pykern.ops.convolution.filters import (
     as_choice,
@@ -29,6 +28,7 @@ from pykern.ops.op import Choice, op
 from pykern.ops.operands import FLOATS, described, result
 from pykern.ops.plan import Plan, Step, Value, Weights
 from pykern.ops.window import Padding, Pair, pair, resized, spreading_window
+from pykern.targets.description import DeviceDescription
 
 
 @dataclass(frozen=True)

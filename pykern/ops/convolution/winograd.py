@@ -11,7 +11,6 @@ from typing import Any, Literal
 import numpy as np
 
 import pykern as pk
-from pykern.ir.device import DeviceDescription
 from pykern.ops.convolution import nvidia
 from pykern.ops.convolution.direct import convolution_step, resolve
 from pykern.ops.convolution.filters import at_full_width, padded
@@ -19,6 +18,7 @@ from pykern.ops.convolution.kernel import vector
 from pykern.ops.convolution.parameters import Problem, ceil_div
 from pykern.ops.plan import Step, Value
 from pykern.ops.window import Window
+from pykern.targets.description import DeviceDescription
 
 Matrix = tuple[tuple[float, ...], ...]
 

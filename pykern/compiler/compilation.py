@@ -1,0 +1,118 @@
+"""From a kernel and a signature to target text, through the disk cache."""
+
+from __future__ import annotations
+
+import dataclasses
+import gc
+import json
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from pykern import codegen
+from pykern.compiler import cache
+from pykern.errors import CompileError
+from pykern.frontend.dependencies import Dependencies
+from pykern.ir.interface import Interface
+from pykern.ir.signature import ConstType, Signature
+from pykern.runtime.driver import Code
+from pykern.targets.description import DeviceDescription
+
+if TYPE_CHECKING:
+    from pykern.runtime.kernel import Kernel
+
+# One kernel may read different things as its constants change. This many such lists are tried.
+_KEPT_RECORDS = 8
+
+# Threads that shared the interpreter would all finish late. In turn, each hands its text to the driver's
+# compiler, which then works while the next one is traced.
+_turn = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: globals().update(_turn=threading.RLock()))
+
+
+def compile_kernel(
+    kernel: Kernel, signature: Signature, constants: Sequence[Any], language: str, device: DeviceDescription
+) -> tuple[Code, Dependencies]:
+    from pykern.compiler import pipeline
+
+    back_end, dependencies = codegen.back_end(language), Dependencies([*kernel.roots, *constants])
+
+    def translate() -> Code:
+        traced = kernel.trace(signature, constants, dependencies)
+        usage = pipeline.lower(traced, back_end.target(device))
+        entry_point, text = back_end.emit(traced, device)
+        return Code(pipeline.interface_of(traced, usage, entry_point), text, traced)
+
+    try:
+        return _undisturbed(translate), dependencies
+    except RecursionError:
+        raise CompileError(
+            f"{kernel.__name__!r} nests its expressions, branches or helpers too deeply for Python's recursion limit",
+            "Split long expressions into statements.",
+        ) from None
+
+
+def _undisturbed(work: Callable[[], Code]) -> Code:
+    """Runs `work` with the cycle collector off, which would search the growing IR again and again."""
+    if not gc.isenabled():  # another thread may be about to turn it back on
+        return work()
+    try:
+        gc.disable()
+        return work()
+    finally:
+        gc.enable()
+
+
+# CPython maps a new 16 KiB of stack for a call that does not fit, and unmaps it on return, so a walk over a
+# tree can make thousands of system calls. A frame that asks for this many slots gets about as many to spare.
+_undisturbed.__code__ = _undisturbed.__code__.replace(co_stacksize=1 << 15)
+
+
+def compile_cached(
+    kernel: Kernel, signature: Signature, constants: Sequence[Any], language: str, device: DeviceDescription
+) -> tuple[Code, Dependencies]:
+    """`compile_kernel`, through the disk cache."""
+
+    def produce() -> tuple[Any, Dependencies]:
+        code, dependencies = compile_kernel(kernel, signature, constants, language, device)
+        return [code.interface.to_json(), code.text], dependencies
+
+    described = dataclasses.replace(device, extensions=sorted(device.extensions))  # type: ignore[arg-type]
+    # Beside a thread that traces, each of the cache's system calls would wait milliseconds for the interpreter.
+    with _turn:
+        (interface, text), dependencies = remembered(
+            kernel, signature, constants, (language, described), produce
+        )
+    return Code(Interface.from_json(interface), text, None), dependencies
+
+
+def remembered(
+    kernel: Kernel,
+    signature: Signature,
+    constants: Sequence[Any],
+    purpose: object,
+    produce: Callable[[], tuple[Any, Dependencies]],
+) -> tuple[Any, Dependencies]:
+    """What `produce` makes of a trace, as JSON, skipped if an earlier run read the same things and values.
+
+    The first entry lists what the front end read. Reading that again gives the key of the second.
+    """
+    roots = [*kernel.roots, *constants]
+    types: Any = tuple(None if isinstance(type, ConstType) else type for type in signature.arguments)
+    first_key = cache.key(
+        cache.compiler_version(), purpose, signature._replace(arguments=types), Dependencies(roots).root_key
+    )
+    records = json.loads(cache.read(first_key) or b"[]")
+    for steps in records:
+        dependencies = Dependencies(roots)
+        if dependencies.replay(steps) and (entry := cache.read(cache.key(first_key, dependencies.key))):
+            return json.loads(entry), dependencies
+    result, dependencies = produce()
+    entry = json.dumps(result).encode()
+    cache.write(cache.key(first_key, dependencies.key), entry)
+    steps = [list(step) for step in dependencies.steps]
+    if steps not in records:
+        cache.write(first_key, json.dumps([steps, *records][:_KEPT_RECORDS]).encode())
+    return json.loads(entry), dependencies

@@ -1,0 +1,226 @@
+"""Turns a `.tflite` file into a graph.
+
+Shapes are worked out from the inputs, as LiteRT does. A quantised tensor becomes the real values that it
+stands for, rounded to its steps after each op; only the inputs and outputs keep their integer types.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+from collections import Counter
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from flatbuffers import flexbuffers
+
+from pykern import ops
+from pykern.errors import LaunchError, ModelError
+from pykern.formats.tflite import builtins, reader
+from pykern.formats.tflite.operand import Operand, bhwc
+from pykern.formats.tflite.reader import FileTensor, Operator
+from pykern.graph import limits, registry
+from pykern.graph.builder import Graph, GraphValue
+from pykern.graph.network import Network, Port
+
+# Faults in ops that we do support. The names of those that we do not are all given.
+_LISTED = 30
+
+_signature = cache(inspect.signature)
+
+
+def decode(data: bytes) -> Network:
+    file, importer = reader.read(data), _Importer()
+    missing = Counter(operator.name for operator in file.operators if not _is_known(operator))
+    faults: list[str] = []
+    inputs = []
+    for tensor in file.inputs:
+        try:
+            inputs.append(importer.input(tensor))
+        except (LaunchError, ModelError) as error:
+            faults.append(f"input {tensor.name!r}: {error}")
+            importer.failed.add(tensor)
+    for number, operator in enumerate(file.operators):
+        try:
+            if _is_known(operator) and importer.failed.isdisjoint(operator.inputs):
+                importer.add(operator)
+                continue
+        except (LaunchError, ModelError) as error:
+            faults.append(f"{operator.name} (op {number}): {error}")
+        importer.failed.update(operator.outputs)
+    if missing:
+        names = (name if count == 1 else f"{name} ({count} times)" for name, count in missing.items())
+        faults.insert(0, f"unsupported ops: {', '.join(names)}")
+    if faults:
+        more = [f"and {len(faults) - _LISTED} more"] * (len(faults) > _LISTED)
+        raise ModelError("\n".join(faults[:_LISTED] + more), registry.REMEDY)
+    if not file.outputs:
+        raise ModelError("the model has no outputs")
+    return importer.graph._network(inputs, [importer.output(tensor) for tensor in file.outputs])
+
+
+def _is_known(operator: Operator) -> bool:
+    return operator.name in registry.REGISTERED or operator.name in _table(operator)
+
+
+def _table(operator: Operator) -> dict[str, Callable[..., Any]]:
+    return builtins.CUSTOM if operator.is_custom else builtins.BUILTINS
+
+
+class _Importer:
+    def __init__(self) -> None:
+        self.graph = Graph()
+        # The inputs, and the outputs of ops, that could not be added.
+        self.failed: set[FileTensor | None] = set()
+        self._operands: dict[FileTensor, Operand] = {}
+        self._copied = 0
+
+    def input(self, tensor: FileTensor) -> tuple[Port, GraphValue]:
+        port = _port(tensor, tensor.shape)
+        raw = value = self.graph.input(bhwc(tensor.shape), port.dtype)
+        if port.scale is not None or port.dtype == np.float16:
+            value = ops.cast(raw, np.float32)
+        if port.scale is not None:
+            value = ops.mul(ops.sub(value, port.zero_point), port.scale)
+        self._operands[tensor] = Operand(self.graph, value, len(tensor.shape))
+        return port, raw
+
+    def output(self, tensor: FileTensor) -> tuple[Port, GraphValue]:
+        operand = self._operand(tensor)
+        port, value = _port(tensor, operand.shape), operand.value
+        if port.scale is not None:
+            value = ops.floor(ops.add(ops.div(value, port.scale), port.zero_point + 0.5))
+        return port, value if value.dtype == port.dtype else ops.cast(value, port.dtype)
+
+    def add(self, operator: Operator) -> None:
+        if not operator.outputs:
+            raise ModelError("it has no outputs")
+        inputs = [None if tensor is None else self._operand(tensor) for tensor in operator.inputs]
+        if operator.name not in ("DENSIFY", "DEQUANTIZE"):
+            # Each op gets a copy of its own, however many share a constant in the file.
+            self._copied += sum(
+                item.content.size for item in inputs if item and isinstance(item.content, np.ndarray)
+            )
+            limits.check_count("elements of weights", self._copied, limits.CONSTANT_ELEMENTS)
+        options = dict(operator.options)
+        activation = options.pop("fused_activation_function", "NONE")
+        if activation != "NONE" and activation not in builtins.ACTIVATIONS:
+            raise ModelError(f"the fused activation {activation} is not supported")
+        apply = self._registered if operator.name in registry.REGISTERED else self._builtin
+        results = apply(operator, inputs, options)
+        if len(results) != len(operator.outputs):
+            raise ModelError(f"it gives {len(results)} outputs, and the file expects {len(operator.outputs)}")
+        for tensor, result in zip(operator.outputs, results):
+            if activation != "NONE":
+                result = result.result(builtins.ACTIVATIONS[activation](result.value))
+            self._operands[tensor] = _as_declared(result, tensor, operator)
+
+    def _operand(self, tensor: FileTensor) -> Operand:
+        if tensor not in self._operands:
+            if tensor.stored is not None:
+                data = tensor.real_values()
+            elif 0 in tensor.shape:
+                data = np.empty(tensor.shape, np.float32 if tensor.is_quantized else tensor.dtype)
+            else:
+                raise ModelError(f"tensor {tensor.name!r} is used before anything sets it")
+            self._operands[tensor] = Operand(self.graph, data, data.ndim)
+        return self._operands[tensor]
+
+    def _builtin(
+        self, operator: Operator, inputs: list[Operand | None], options: dict[str, Any]
+    ) -> list[Operand]:
+        function = _table(operator)[operator.name]
+        signature = _signature(function)
+        if operator.name == "CAST" and any(tensor and tensor.is_quantized for tensor in operator.inputs):
+            raise ModelError("it cannot cast from a quantised type")
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        if None in inputs:
+            raise ModelError("one of its inputs is missing")
+        offered = options | {
+            "options": operator.custom_options,
+            "declared": operator.outputs[0],
+            "output_count": len(operator.outputs),
+        }
+        keywords = {name: item for name, item in offered.items() if name in signature.parameters}
+        try:
+            signature.bind(*inputs, **keywords)
+        except TypeError as error:
+            raise ModelError(f"its inputs or options are wrong: {error}") from None
+        results = function(*inputs, **keywords)
+        return results if isinstance(results, list) else [results]
+
+    def _registered(
+        self, operator: Operator, inputs: list[Operand | None], options: dict[str, Any]
+    ) -> list[Operand]:
+        arguments = [operand and operand.content for operand in inputs]
+        results = self.graph.call(operator.name, *arguments, **options, **_custom_options(operator))
+        results = results if isinstance(results, tuple) else (results,)
+        shaped = []
+        for number, value in enumerate(results):
+            whole = Operand(
+                self.graph, value if len(value.shape) == 4 else ops.reshape(value, bhwc(value.shape)), 4
+            )
+            declared = operator.outputs[number].shape if number < len(operator.outputs) else whole.shape
+            # A converter that does not know an op leaves its outputs without a shape.
+            is_unknown = not declared and math.prod(whole.shape) != 1
+            if not is_unknown and bhwc(declared) != whole.shape:
+                raise ModelError(
+                    f"its function gave the shape {value.shape}, and the file expects {declared}"
+                )
+            shaped.append(whole if is_unknown else whole.reshaped(declared))
+        return shaped
+
+
+def _as_declared(result: Operand, tensor: FileTensor, operator: Operator) -> Operand:
+    """`result`, checked against the type that the file gives it, and rounded to its steps if it has any."""
+    is_real = tensor.is_quantized or tensor.dtype.kind == "f"
+    is_constant = isinstance(result.content, np.ndarray)
+    if not (result.dtype.kind == "f" if is_real else is_constant or result.dtype == tensor.dtype):
+        raise ModelError(f"it gives {result.dtype}, and the file expects {tensor.dtype}")
+    if not tensor.is_quantized or tensor.dtype.itemsize > 2 or operator.name == "DENSIFY":
+        return result
+    scale, zero_point = _quantization(tensor)
+    bounds = np.iinfo(tensor.dtype)
+    low, high = (scale * (bound - zero_point) for bound in (bounds.min, bounds.max))
+    return result.result(ops.quantize_and_dequantize(result.value, low, high, scale))
+
+
+def _quantization(tensor: FileTensor) -> tuple[float, int]:
+    if tensor.scale.size != 1:
+        raise ModelError(f"tensor {tensor.name!r} has a scale for each channel, which only constants may")
+    return float(tensor.scale[0]), int(tensor.zero_point[0])
+
+
+def _port(tensor: FileTensor, shape: tuple[int, ...]) -> Port:
+    if tensor.dtype.itemsize > 4:
+        raise ModelError(
+            f"tensor {tensor.name!r} holds {tensor.dtype}; inputs and outputs have at most 32 bits"
+        )
+    port = Port(tensor.name, shape, tensor.dtype)
+    return Port(*port[:3], *_quantization(tensor)) if tensor.is_quantized else port
+
+
+def _custom_options(operator: Operator) -> dict[str, Any]:
+    """Converters store a custom op's attributes as a FlexBuffers map. Anything else is passed as bytes."""
+    raw = operator.custom_options
+    try:
+        root = flexbuffers.GetRoot(raw)
+        if root.IsMap:
+            return _plain(root, iter(range(len(raw) + 1)))
+    except (AssertionError, IndexError, KeyError, RecursionError, StopIteration, TypeError, ValueError):
+        pass
+    return {"options": raw} if raw else {}
+
+
+def _plain(item: Any, allowance: Any) -> Any:
+    """Entries may share or contain one another, so no more are read than the bytes could hold."""
+    next(allowance)
+    if item.IsMap:
+        entries = item.AsMap
+        return {key.AsKey: _plain(value, allowance) for key, value in zip(entries.Keys, entries.Values)}
+    if item.IsVector:
+        return [_plain(part, allowance) for part in item.AsVector]
+    return item.Value

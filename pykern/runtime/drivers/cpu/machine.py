@@ -1,0 +1,88 @@
+"""LLVM IR to machine code for this processor, through llvmlite and the disk cache."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Mapping
+from functools import cache, partial
+from typing import NamedTuple
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from pykern.compiler import cache as disk
+
+_names = itertools.count()
+if hasattr(os, "register_at_fork"):
+    # llvmlite's own lock, held across a fork so that the child never inherits LLVM in the middle of a call.
+    _lock = llvm.ffi.lib._lock
+    _release = partial(_lock.__exit__, None, None, None)
+    os.register_at_fork(before=_lock.__enter__, after_in_parent=_release, after_in_child=_release)
+
+
+class Processor(NamedTuple):
+    triple: str
+    name: str
+    # As LLVM spells them: "+avx2,-avx512f".
+    features: str
+
+
+@cache
+def host() -> Processor:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return Processor(
+        llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+    )
+
+
+@cache
+def target_machine(processor: Processor) -> llvm.TargetMachine:
+    target = llvm.Target.from_triple(processor.triple)
+    return target.create_target_machine(
+        processor.name, processor.features, opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+@cache
+def _linker() -> llvm.LLJIT:
+    # JITLink keeps a library's code and constants close together, as the small code model needs.
+    linker = llvm.create_lljit_compiler(
+        target_machine(host()), use_jit_link=os.name != "nt", suppress_errors=True
+    )
+    # Never closed: worker threads outlive the interpreter's shutdown.
+    linker._dispose = lambda: None
+    return linker
+
+
+def optimise(text: str, processor: Processor) -> llvm.ModuleRef:
+    machine = target_machine(processor)
+    # A context of its own frees the module's types and constants with it.
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = processor.triple, str(machine.target_data)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    # The code is in vectors already.
+    options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return module
+
+
+def load(
+    text: str, exports: tuple[str, ...], imports: Mapping[str, int] | None = None
+) -> llvm.ResourceTracker:
+    """The addresses of `exports`, by name. The code stays loaded while the result is alive."""
+    processor = host()
+
+    def translate() -> bytes:
+        return target_machine(processor).emit_object(optimise(text, processor))
+
+    code = disk.remember(disk.key("cpu", llvmlite.__version__, processor, text), translate)
+    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name in exports:
+        library.export_symbol(name)
+    for name, address in (imports or {}).items():
+        library.import_symbol(name, address)
+    return library.link(_linker(), f"pykern{next(_names)}")

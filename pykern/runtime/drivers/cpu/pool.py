@@ -1,0 +1,90 @@
+"""The worker threads, whose code is in `pykern/codegen/llvm/pool.ll`."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import threading
+from importlib import resources
+from string import Template
+
+from pykern.errors import LaunchError
+from pykern.runtime.drivers.cpu import machine
+
+_MOST_THREADS = 1024
+_RELAX = {
+    "x86_64": "llvm.x86.sse2.pause()",
+    "aarch64": "llvm.aarch64.isb(i32 15)",
+    "arm64": "llvm.aarch64.isb(i32 15)",
+}
+
+# CPython's threads and locks are the portable ones at hand, and they work without the GIL.
+_new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+_acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
+    ("PyThread_acquire_lock", ctypes.pythonapi)
+)
+_start_thread = ctypes.PYFUNCTYPE(ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)(
+    ("PyThread_start_new_thread", ctypes.pythonapi)
+)
+_allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)(
+    ("PyMem_RawCalloc", ctypes.pythonapi)
+)
+
+
+def thread_count() -> int:
+    """PYKERN_CPU_THREADS, or the cores that this process may use."""
+    text = os.environ.get("PYKERN_CPU_THREADS")
+    if not text:
+        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not text.isdecimal() or not 1 <= int(text) <= _MOST_THREADS:
+        raise LaunchError(f"PYKERN_CPU_THREADS is {text!r}", f"Use a number from 1 to {_MOST_THREADS}.")
+    return int(text)
+
+
+class Pool:
+    """`run` takes a job and `run_all` a list of them. Both release the GIL, and give 0 if all went well."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        relax = _RELAX.get(machine.host().triple.partition("-")[0], "llvm.donothing()")
+        text = Template(resources.files("pykern.codegen.llvm").joinpath("pool.ll").read_text()).substitute(
+            {"relax": f"call void @{relax}", "yield": "SwitchToThread" if os.name == "nt" else "sched_yield"}
+        )
+        imports = {
+            name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+            for name in ("PyThread_acquire_lock", "PyThread_release_lock")
+        }
+        exports = ("run", "run_all", "serve", "workers", "worker_count", "busy", "untaken")
+        self.symbols = machine.load(text, exports, imports)
+        # The workers run this code until the process ends.
+        self.symbols.detach()
+        signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p)
+        self.run, self.run_all = signature(self.symbols["run"]), signature(self.symbols["run_all"])
+        self._reset()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._reset)
+
+    def _set(self, name: str, value: int) -> None:
+        ctypes.c_int64.from_address(self.symbols[name]).value = value
+
+    def _reset(self) -> None:
+        """A forked child has none of its parent's threads, and no part in a job that they were running."""
+        self.started, self._lock = self.threads == 1, threading.Lock()
+        for name in ("worker_count", "busy", "untaken"):
+            self._set(name, 0)
+
+    def start(self) -> None:
+        """Called before the first job that is worth sharing, so that small programs stay single-threaded."""
+        with self._lock:
+            if self.started:
+                return
+            records, count = _allocate(self.threads, 16), 0
+            self._set("workers", records)
+            for record in range(records, records + 16 * (self.threads - 1), 16):
+                lock = ctypes.c_void_p.from_address(record).value = _new_lock()
+                _acquire(lock, 1)
+                if _start_thread(self.symbols["serve"], record) == -1:
+                    break
+                count += 1
+            self._set("worker_count", count)
+            self.started = True

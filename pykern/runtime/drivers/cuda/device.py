@@ -1,0 +1,212 @@
+"""A CUDA device. Its queue is the default stream of the primary context, which PyTorch and CuPy use too."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from cuda.bindings import driver
+
+from pykern.codegen.cuda import under_cuda
+from pykern.errors import LaunchError
+from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program
+from pykern.runtime.drivers.cuda.compiler import compiled
+from pykern.runtime.drivers.cuda.pool import Block, Pool
+from pykern.runtime.drivers.cuda.program import CudaProgram
+from pykern.runtime.drivers.cuda.status import checked
+from pykern.targets.description import DeviceDescription
+
+OWN_STREAM = 0
+# What cuda-bindings 13 was built for, as the driver counts.
+_OLDEST_DRIVER = 13000
+
+
+def present_devices() -> list[Device]:
+    checked("start", driver.cuInit(0))
+    if checked("start", driver.cuDriverGetVersion()) < _OLDEST_DRIVER:
+        raise LaunchError(
+            "NVIDIA's driver is older than CUDA 13", "Update it to 580, or use device='opencl'."
+        )
+    return [CudaDevice(number) for number in range(checked("start", driver.cuDeviceGetCount()))]
+
+
+def _describe(handle: Any) -> DeviceDescription:
+    def ask(name: str) -> int:
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return checked("describe a GPU", driver.cuDeviceGetAttribute(attribute, handle))
+
+    card = DeviceDescription(
+        name=checked("describe a GPU", driver.cuDeviceGetName(256, handle)).partition(b"\0")[0].decode(),
+        vendor="nvidia",
+        generation=10 * ask("COMPUTE_CAPABILITY_MAJOR") + ask("COMPUTE_CAPABILITY_MINOR"),
+        compute_units=ask("MULTIPROCESSOR_COUNT"),
+    )
+    return replace(
+        under_cuda(card),
+        local_memory=ask("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        max_allocation=checked("describe a GPU", driver.cuDeviceTotalMem(handle)),
+    )
+
+
+class _Image(Memory):
+    def __init__(self, format: ImageFormat, buffer: Memory) -> None:
+        super().__init__(buffer, format.nbytes, buffer.address)
+        self.width, self.height = (*format.extent, 1)[:2]
+
+
+class CudaDevice(Device):
+    language = "cuda"
+
+    def __init__(self, number: int) -> None:
+        self.number, self.name = number, f"cuda:{number}" if number else "cuda"
+        self._handle = checked("start", driver.cuDeviceGet(number))
+        self.description = _describe(self._handle)
+        self._pool = Pool(self.description.max_allocation // 16, self._current)
+        # Modules stay loaded, as another library's graph may have captured one of their kernels.
+        self._modules: dict[bytes, Any] = {}
+        self._context: Any = None
+        self._process, self._lock = os.getpid(), threading.Lock()
+
+    @contextlib.contextmanager
+    def _current(self) -> Iterator[None]:
+        """Makes this GPU the thread's current one, without changing which one other libraries see."""
+        if os.getpid() != self._process:
+            raise LaunchError(
+                "CUDA was started before this process forked, and it does not survive that",
+                "Start workers with multiprocessing.get_context('spawn'), or use device='cpu'.",
+            )
+        if self._context is None:
+            with self._lock:
+                self._context = checked(f"open {self!r}", driver.cuDevicePrimaryCtxRetain(self._handle))
+        before = checked(f"open {self!r}", driver.cuCtxGetCurrent())
+        if int(before) == int(self._context):
+            yield
+            return
+        checked(f"open {self!r}", driver.cuCtxSetCurrent(self._context))
+        try:
+            yield
+        finally:
+            # To them no context means the first GPU, so that one can stay.
+            if int(before) or self.number:
+                driver.cuCtxSetCurrent(before)
+
+    def retry(self, call: Callable[..., tuple[Any, ...]], *operands: Any) -> None:
+        """A launch does not ask which GPU is current. If it is refused, this is most often why."""
+        with self._current():
+            checked("launch a kernel", call(*operands))
+
+    def allocate(self, nbytes: int) -> Memory:
+        return self._pool.allocate(nbytes)
+
+    def view(self, buffer: Memory, offset: int, nbytes: int) -> Memory:
+        return Memory(buffer, nbytes, buffer.address + offset)
+
+    def allocate_image(self, format: ImageFormat, over: Memory | None = None) -> Memory:
+        return _Image(format, over or self.allocate(format.nbytes))
+
+    def upload(self, memory: Memory, array: np.ndarray) -> None:
+        with self._current():
+            checked("copy data", driver.cuMemcpyHtoD(memory.address, array.ctypes.data, array.nbytes))
+
+    def download(self, memory: Memory, array: np.ndarray) -> None:
+        with self._current():
+            checked("copy data", driver.cuMemcpyDtoH(array.ctypes.data, memory.address, array.nbytes))
+
+    def build(self, code: Code) -> Program:
+        binary = compiled(code.text, code.interface.name, self.description.generation)
+        with self._current():
+            if binary not in self._modules:
+                self._modules[binary] = checked("load a kernel", driver.cuModuleLoadData(binary))
+            return CudaProgram(self, self._modules[binary], code.interface)
+
+    def synchronize(self) -> None:
+        with self._current():
+            checked("finish its work", driver.cuCtxSynchronize())
+            self._pool.trim()
+
+    def time(self, work: Callable[[], object]) -> float:
+        with self._current(), self._event(0) as start, self._event(0) as end:
+            checked("time work", driver.cuEventRecord(start, OWN_STREAM))
+            work()
+            checked("time work", driver.cuEventRecord(end, OWN_STREAM))
+            checked("time work", driver.cuEventSynchronize(end))
+            return checked("time work", driver.cuEventElapsedTime(start, end)) / 1000
+
+    @contextlib.contextmanager
+    def _event(self, flags: int) -> Iterator[Any]:
+        event = checked("make an event", driver.cuEventCreate(flags))
+        try:
+            yield event
+        finally:
+            driver.cuEventDestroy(event)
+
+    def sequence(self, launches: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        steps: list[Callable[[], None]] = []
+        for is_own, run in itertools.groupby(
+            launches, lambda item: getattr(item, "cuda_device", None) is self
+        ):
+            members = list(run)
+            steps += [self._graph(members)] if is_own and members[1:] else members
+        return steps[0] if len(steps) == 1 else super().sequence(steps)
+
+    def _graph(self, launches: list[Any]) -> Callable[[], None]:
+        action = "record a graph"
+        with self._current(), contextlib.ExitStack() as cleanup:
+            stream = checked(action, driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+            cleanup.callback(driver.cuStreamDestroy, stream)
+            relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED  # other threads carry on
+            checked(action, driver.cuStreamBeginCapture(stream, relaxed))
+            try:
+                for launch in launches:
+                    launch(stream)
+            finally:
+                recorded = driver.cuStreamEndCapture(stream)
+            cleanup.callback(driver.cuGraphDestroy, checked(action, recorded))
+            graph = checked(action, driver.cuGraphInstantiate(recorded[1], 0))
+
+        def replay(_kept: object = launches) -> None:
+            with self._current():
+                checked("launch a graph", driver.cuGraphLaunch(graph, OWN_STREAM))
+
+        weakref.finalize(replay, driver.cuGraphExecDestroy, graph).atexit = False
+        return replay
+
+    # Other libraries' streams.
+
+    def queue_among(self, streams: Iterable[int], launch: Callable[..., None], *values: Any) -> None:
+        """Launches on the first of `streams`, in order with the work on all of them."""
+        first, *others = dict.fromkeys(streams)
+        if not others:
+            return launch(*values, first)
+        with self._current():
+            if checked("order streams", driver.cuStreamIsCapturing(first)):
+                # The graph would neither keep our memory alive nor hold the launches on our own stream.
+                raise LaunchError(
+                    "a CUDA graph is being captured, and not every array of this launch is on its stream",
+                    "Give a captured launch only arrays of the library that is capturing.",
+                )
+            for other in others:
+                self._order(other, first)
+            launch(*values, first)
+            for other in others:
+                self._order(first, other)
+
+    def lend(self, memory: Memory, stream: int) -> None:
+        """Lets `stream` use `memory`, after the work that was queued so far."""
+        with self._current():
+            self._order(OWN_STREAM, stream)
+        while not isinstance(memory, Block) and isinstance(memory.handle, Memory):
+            memory = memory.handle
+        memory.is_on_other_streams = True  # type: ignore[attr-defined]
+
+    def _order(self, earlier: int, later: int) -> None:
+        with self._event(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING) as event:
+            checked("order streams", driver.cuEventRecord(event, earlier))
+            checked("order streams", driver.cuStreamWaitEvent(later, event, 0))

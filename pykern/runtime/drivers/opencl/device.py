@@ -1,0 +1,234 @@
+"""An OpenCL device: its queue, its memory and its compiler."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl import tools
+
+from pykern.codegen import Emitted, sm_90a
+from pykern.errors import CompileError, LaunchError
+from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program, RoundTrip, Triple
+from pykern.runtime.drivers.opencl.building import Builder, binary_of
+from pykern.runtime.drivers.opencl.description import describe
+from pykern.runtime.drivers.opencl.program import OpenCLProgram, open_context, sequence, transfer
+from pykern.targets.description import DeviceDescription
+
+_IMAGE_TYPES = {"buffer": "IMAGE1D_BUFFER", "2d": "IMAGE2D", "array": "IMAGE2D_ARRAY", "3d": "IMAGE3D"}
+_CHANNEL_TYPES = {"float32": "FLOAT", "float16": "HALF_FLOAT", "int32": "SIGNED_INT32"}
+_CHANNEL_ORDERS = {1: "R", 2: "RG", 4: "RGBA"}
+
+
+class _Image(Memory):
+    def __init__(self, handle: Any, format: ImageFormat, over: Memory | None) -> None:
+        super().__init__(handle, format.nbytes, handle.int_ptr)
+        self.format, self.over = format, over
+
+
+class _View(Memory):
+    def __init__(self, handle: Any, nbytes: int, parent: Memory, offset: int) -> None:
+        super().__init__(handle, nbytes, handle.int_ptr)
+        self.parent, self.offset = parent, offset
+
+
+class OpenCLDevice(Device):
+    language = "opencl"
+
+    def __init__(self, handle: Any) -> None:
+        self.handle, self.description = handle, describe(handle)
+        self.is_simulator = "oclgrind" in handle.platform.name.lower()
+        self.is_integrated = self.description.vendor not in ("nvidia", "amd")
+        self.is_pocl = "portable computing language" in handle.platform.name.lower()
+        # NVIDIA's builds take turns, and each costs a tenth of a second however short its text.
+        self.builds_in_batches = self.description.vendor == "nvidia"
+        self.is_forked = False
+        self._builders: dict[tuple[str, ...], Builder] = {}
+        self._queue: Any = None
+        self._lock = threading.Lock()
+        os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
+
+    @property
+    def queue(self) -> Any:
+        """Made on first use, as a context takes a GPU's driver a good part of a second."""
+        self.refuse_after_fork()
+        with self._lock:
+            if self._queue is None:
+                with self._reporting("open"):
+                    queue = cl.CommandQueue(open_context(self))
+                # Without this flag PoCL allocates at the first launch, and crashes if it cannot.
+                eager = cl.mem_flags.ALLOC_HOST_PTR if self.is_pocl and not self.description.is_gpu else 0
+                self._allocator = tools.ImmediateAllocator(queue, cl.mem_flags.READ_WRITE | eager)
+                # A driver's own allocation takes hundreds of microseconds, and its release waits for the queue.
+                self._pool = tools.MemoryPool(self._allocator)
+                self._queue = queue
+        return self._queue
+
+    def refuse_after_fork(self) -> None:
+        if self.is_forked:
+            raise LaunchError(
+                "OpenCL was started before this process forked, and its drivers do not survive that",
+                "Start workers with multiprocessing.get_context('spawn'), or use device='cpu'.",
+            )
+
+    @contextlib.contextmanager
+    def _reporting(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except cl.Error as error:
+            is_full = isinstance(error, cl.MemoryError) or error.code == cl.status_code.OUT_OF_HOST_MEMORY
+            remedy = "Free some tensors, or use smaller ones." if is_full else None
+            raise LaunchError(f"{self!r} could not {action}: {error}", remedy) from None
+
+    def allocate(self, nbytes: int) -> Memory:
+        _, size = self.queue, max(nbytes, 1)
+        with self._reporting(f"allocate {nbytes} bytes"):
+            if self._pool.managed_bytes - self._pool.active_bytes > self.description.max_allocation // 2:
+                self._pool.free_held()
+            # The pool rounds sizes up, which the largest buffers have no room for.
+            is_pooled = size < self.description.max_allocation // 2
+            handle = self._pool.allocate(size) if is_pooled else self._allocator(size)
+        return Memory(handle, nbytes, handle.int_ptr)
+
+    def view(self, buffer: Memory, offset: int, nbytes: int) -> Memory:
+        if isinstance(buffer, _View):  # OpenCL has no views of views
+            return self.view(buffer.parent, buffer.offset + offset, nbytes)
+        with self._reporting("make a view of a buffer"):
+            return _View(
+                cl.Buffer.from_int_ptr(buffer.address).get_sub_region(offset, max(nbytes, 1)),
+                nbytes,
+                buffer,
+                offset,
+            )
+
+    def allocate_image(self, format: ImageFormat, over: Memory | None = None) -> Memory:
+        texel = format.channels * format.scalar.size
+        layout = cl.ImageDescriptor()
+        layout.image_type = getattr(cl.mem_object_type, _IMAGE_TYPES[format.kind])
+        layout.shape = format.extent[:2] if format.kind == "array" else format.extent
+        layout.array_size = format.extent[2] if format.kind == "array" else 0
+        layout.pitches, layout.num_mip_levels, layout.num_samples = (0, 0), 0, 0
+        if format.kind == "buffer":
+            over = over or self.allocate(format.extent[0] * texel)
+        elif over:
+            alignment = self.description.image_row_alignment
+            layout.pitches = (-(-format.extent[0] // alignment) * alignment * texel, 0)
+        layout.buffer = over and cl.Buffer.from_int_ptr(over.address)
+        order = getattr(cl.channel_order, _CHANNEL_ORDERS[format.channels])
+        pixel = cl.ImageFormat(order, getattr(cl.channel_type, _CHANNEL_TYPES[format.scalar.name]))
+        with self._reporting(f"allocate an image of {format.extent} texels"):
+            handle = cl.Image(self.queue.context, cl.mem_flags.READ_WRITE, pixel, desc=layout)
+        image = _Image(handle, format, over)
+        # PoCL 3.0 frees an image over a buffer even while a queued launch needs it.
+        if self.is_pocl and over:
+            weakref.finalize(image, self._release_when_idle, handle).atexit = False
+        return image
+
+    def _release_when_idle(self, handle: Any) -> None:
+        if not self.is_forked:
+            self.queue.finish()
+            handle.release()
+
+    def _copy(self, memory: Memory, array: np.ndarray, inward: bool) -> None:
+        handle, region = memory.handle, {}
+        if isinstance(memory, _Image):
+            if memory.format.kind == "buffer" and memory.over:
+                handle = memory.over.handle
+            else:
+                region = {"origin": (0,) * len(memory.format.extent), "region": memory.format.extent}
+        with self._reporting("copy data"):
+            cl.enqueue_copy(self.queue, *((handle, array) if inward else (array, handle)), **region)
+
+    def upload(self, memory: Memory, array: np.ndarray) -> None:
+        self._copy(memory, array, inward=True)
+
+    def download(self, memory: Memory, array: np.ndarray) -> None:
+        self._copy(memory, array, inward=False)
+
+    def synchronize(self) -> None:
+        with self._reporting("finish its work"):
+            self.queue.finish()
+
+    def choose_group(self, grid: Triple, limit: int) -> Triple:
+        # PoCL compiles a kernel again for each shape of group, so it gets few.
+        if self.is_pocl and limit >= 64:
+            return (64, 1, 1) if grid[0] >= 32 or grid[1] == 1 else (8, 8, 1)
+        return super().choose_group(grid, limit)
+
+    def round_trip(self, inputs: Sequence[Memory], work: Callable[[], None], output: Memory) -> RoundTrip:
+        if not all(memory.nbytes for memory in (*inputs, output)):
+            return super().round_trip(inputs, work, output)
+        uploads = [transfer(self, memory, inward=True) for memory in inputs]
+        download = transfer(self, output, inward=False)
+
+        def run(arrays: Sequence[np.ndarray], result: np.ndarray) -> None:
+            self.refuse_after_fork()
+            try:
+                for upload, array in zip(uploads, arrays):
+                    upload(array)
+                work()
+                download(result)
+            except BaseException:
+                self.synchronize()  # the driver may still be reading the arrays
+                raise
+
+        return run
+
+    def sequence(self, launches: Sequence[Callable[[], None]]) -> Callable[[], None]:
+        return sequence(self, launches) or super().sequence(launches)
+
+    @property
+    def build_description(self) -> DeviceDescription:
+        card = self.description
+        is_hopper = (card.vendor, card.generation) == ("nvidia", 90)
+        if is_hopper and int(self.handle.driver_version.partition(".")[0]) >= sm_90a.OLDEST_DRIVER:
+            return replace(card, extensions=card.extensions | {sm_90a.EXTENSION})
+        return card
+
+    def build(self, code: Code) -> Program:
+        options: tuple[str, ...] = ("-w",)
+        # Otherwise 6.0 / 3.0 may fall short of 2.0, and floor then gives 1.
+        if self.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options += ("-cl-fp32-correctly-rounded-divide-sqrt",)
+        if self.description.vendor == "mali" and code.interface.subgroup_size:
+            options += ("-cl-std=CL2.0",)
+        builder = self._builders.get(options) or self._builders.setdefault(options, self._builder(options))
+        self.refuse_after_fork()
+        may_share = self.builds_in_batches and not sm_90a.is_needed(code.text)
+        try:
+            built = builder.build(Emitted(code.interface.name, code.text), may_share)
+        except (cl.Error, ValueError) as error:
+            raise CompileError(
+                f"{self!r} rejected the code for {code.interface.name}, which is a bug in pykern",
+                "Please report it with the kernel's source. The driver's log is this error's cause.",
+            ) from error
+        return OpenCLProgram(self, built, code.interface)
+
+    def _builder(self, options: Sequence[str]) -> Builder:
+        context, handle = self.queue.context, self.handle
+
+        def load(binary: bytes) -> Any:
+            return _built(context, options, [handle], [binary])
+
+        def compile(text: str) -> Any:
+            if sm_90a.is_needed(text):
+                return load(sm_90a.binary(text, lambda plain: binary_of(_built(context, options, plain))))
+            return _built(context, options, text)
+
+        identity = options, handle.name, handle.driver_version, handle.platform.version
+        # PoCL has a cache of its own, and asking it for a binary compiles every kernel a second time.
+        return Builder(compile, load, None if self.is_pocl or self.is_simulator else identity)
+
+
+def _built(context: Any, options: Sequence[str], *origin: Any) -> Any:
+    """Beneath `cl.Program`, which keeps a second cache and warns of the chatter in NVIDIA's every log."""
+    program = cl._cl._Program(context, *origin)
+    program._build(options=" ".join(options).encode(), devices=context.devices)
+    return program

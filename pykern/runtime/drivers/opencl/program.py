@@ -1,0 +1,182 @@
+"""Launching and copying through the C API directly: pyopencl's enqueue makes an event, a third of a launch's cost."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyopencl as cl
+
+from pykern.errors import LaunchError
+from pykern.ir.interface import Interface, Slot
+from pykern.runtime import generated
+from pykern.runtime.driver import Memory, Program, Triple
+from pykern.runtime.drivers.opencl.building import Built
+
+if TYPE_CHECKING:
+    from pykern.runtime.drivers.opencl.device import OpenCLDevice
+
+# The very loader that pyopencl is linked with, since handles pass between the two.
+_LOADER = "OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__
+_library = ctypes.CDLL(_LOADER)
+# This call never waits, so it need not let go of the interpreter.
+_set_argument = ctypes.PyDLL(_LOADER).clSetKernelArg
+_library.clCreateKernel.restype = _library.clCreateContext.restype = ctypes.c_void_p
+# An argument in this form needs no converting at each call.
+_pointer = ctypes.c_void_p.from_param
+
+# A CPU driver queues without limit, so a launcher waits for the queue after this many launches.
+_BACKLOG = 2048
+
+
+class OpenCLProgram(Program):
+    def __init__(self, device: OpenCLDevice, built: Built, interface: Interface) -> None:
+        self._device, self._built, self._interface = device, built, interface
+        limit, kernel = ctypes.c_size_t(), _KernelObject(built)
+        query = cl.kernel_work_group_info.WORK_GROUP_SIZE
+        size, handle = ctypes.c_size_t(ctypes.sizeof(limit)), ctypes.c_void_p(device.handle.int_ptr)
+        _check(
+            _library.clGetKernelWorkGroupInfo(kernel.handle, handle, query, size, ctypes.byref(limit), None)
+        )
+        # NVIDIA answers 256 whatever the kernel, and runs any group whose registers fit.
+        is_nvidia = device.description.vendor == "nvidia"
+        self.max_group_size = device.description.max_group_size if is_nvidia else limit.value
+
+    def launcher(self, groups: Triple, group: Triple, values: Sequence[Any]) -> Callable[..., None]:
+        # Arguments are state of a kernel object. With one of its own, a launcher sets only those that change.
+        device, kernel = self._device, _KernelObject(self._built)
+        sizes = ctypes.c_size_t * 3
+        items = sizes(*(count * size for count, size in zip(groups, group)))
+        scope: dict[str, Any] = {
+            "enqueue": _library.clEnqueueNDRangeKernel,
+            "operands": (
+                _pointer(device.queue.int_ptr),
+                _pointer(kernel.handle.value),
+                3,
+                None,
+                ctypes.byref(items),
+                ctypes.byref(sizes(*group)),
+                0,
+                None,
+                None,
+            ),
+            "kept": (kernel, list(values)),
+            "device": device,
+            "set_argument": _set_argument,
+            "half_bits": _half_bits,
+            "check": _check,
+            "lock": threading.Lock(),
+            "last": [None] * len(values),
+            "count": [0],
+        }
+        parameters, updates = [], []
+        for at, (slot, value) in enumerate(zip(self._interface.slots, values)):
+            cell, setting = scope[f"cell{at}"], scope[f"setting{at}"] = kernel.argument(at, slot)
+            is_scalar = slot.kind == "scalar"
+            is_half = is_scalar and slot.type.is_half
+            if value is not None:
+                cell.value = _half_bits(value) if is_half else value if is_scalar else value.address
+                _check(_set_argument(*setting))
+                continue
+            parameters.append(name := f"v{at}")
+            identity = name if is_scalar else f"{name}.serial"
+            passed = f"half_bits({name})" if is_half else name if is_scalar else f"{name}.address"
+            updates += [
+                f"    if last[{at}] is not {identity}:",
+                f"        last[{at}] = None; cell{at}.value = {passed}",
+                f"        if status := set_argument(*setting{at}): check(status)",
+                f"        last[{at}] = {identity}",
+            ]
+        lines = ["if device.is_forked: device.refuse_after_fork()"]
+        lines += (
+            ["with lock:", *updates, "    status = enqueue(*operands)"]
+            if updates
+            else ["status = enqueue(*operands)"]
+        )
+        lines.append("if status: check(status)")
+        if not device.description.is_gpu:
+            lines += ["count[0] += 1", f"if not count[0] % {_BACKLOG}: device.synchronize()"]
+        launch = generated.function(parameters, lines, scope)
+        if device.description.is_gpu and not parameters:
+            launch.opencl_operands = scope["operands"]  # type: ignore[attr-defined]
+        return launch
+
+
+def sequence(device: OpenCLDevice, launches: Sequence[Any]) -> Callable[[], None] | None:
+    """One loop over the driver's calls, if that is all there is to `launches`."""
+    if not all(hasattr(launch, "opencl_operands") for launch in launches):
+        return None
+    # The launches keep their kernels and memory alive.
+    calls, enqueue = (
+        [(launch.opencl_operands, launch) for launch in launches],
+        _library.clEnqueueNDRangeKernel,
+    )
+
+    def run() -> None:
+        device.refuse_after_fork()
+        for operands, _ in calls:
+            if status := enqueue(*operands):
+                _check(status)
+
+    return run
+
+
+def transfer(device: OpenCLDevice, buffer: Memory, inward: bool) -> Callable[[np.ndarray], None]:
+    """Copies all of `buffer`. Only a copy out waits: until then, an array that went in must stay as it is."""
+    enqueue = _library.clEnqueueWriteBuffer if inward else _library.clEnqueueReadBuffer
+    queue, size = _pointer(device.queue.int_ptr), ctypes.c_size_t(buffer.nbytes)
+
+    def copy(array: np.ndarray) -> None:
+        assert array.nbytes == buffer.nbytes and array.flags.c_contiguous
+        place = _pointer(buffer.address), int(not inward), ctypes.c_size_t(0), size
+        _check(enqueue(queue, *place, _pointer(array.ctypes.data), 0, None, None), "copy")
+
+    return copy
+
+
+def open_context(device: OpenCLDevice) -> Any:
+    """Unlike `cl.Context`, this lets other threads run meanwhile."""
+    properties = (ctypes.c_ssize_t * 3)(cl.context_properties.PLATFORM, device.handle.platform.int_ptr, 0)
+    handle, status = ctypes.c_void_p(device.handle.int_ptr), ctypes.c_int()
+    context = _library.clCreateContext(properties, 1, ctypes.byref(handle), None, None, ctypes.byref(status))
+    if status.value:
+        return cl.Context([device.handle])  # which raises the error in its own way
+    return cl.Context.from_int_ptr(context, retain=False)
+
+
+class _KernelObject:
+    def __init__(self, built: Built) -> None:
+        status = ctypes.c_int()
+        created = _library.clCreateKernel(
+            ctypes.c_void_p(built.module.program.int_ptr), built.entry_point.encode(), ctypes.byref(status)
+        )
+        _check(status.value)
+        self.handle = ctypes.c_void_p(created)
+        weakref.finalize(self, _library.clReleaseKernel, self.handle).atexit = False
+
+    def argument(self, index: int, slot: Slot) -> tuple[Any, tuple[Any, ...]]:
+        """A cell for the argument's value, and the operands of the call that passes it on."""
+        dtype = slot.type.unsigned.dtype if slot.type.is_half else slot.type.dtype
+        cell = np.ctypeslib.as_ctypes_type(dtype)() if slot.kind == "scalar" else ctypes.c_void_p()
+        size = ctypes.c_size_t.from_param(ctypes.sizeof(cell))
+        return cell, (_pointer(self.handle.value), index, size, ctypes.byref(cell))
+
+
+def _half_bits(value: float) -> int:
+    return int(np.float16(value).view(np.uint16))
+
+
+def _check(status: int, action: str = "launch") -> None:
+    if status:
+        name = cl.status_code.to_string(status, "error %d")
+        remedies = {
+            "OUT_OF_RESOURCES": "Use a smaller group, or fewer registers. An earlier kernel may have gone out of bounds.",
+            "INVALID_WORK_GROUP_SIZE": "Use a smaller group.",
+            "MEM_OBJECT_ALLOCATION_FAILURE": "Free some tensors, or use smaller ones.",
+        }
+        raise LaunchError(f"the OpenCL driver refused the {action}: {name}", remedies.get(name))

@@ -1,0 +1,1 @@
+"""What each device can do, and each vendor's instructions, workarounds and costs."""

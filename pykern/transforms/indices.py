@@ -1,0 +1,49 @@
+"""Gives array indices Python's meaning: checked on the interpreter, and counted from the end if negative."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from pykern.ir import build, walk
+from pykern.ir.nodes import Atomic, Bounded, Expression, Kernel, Load, Statement, Store
+from pykern.targets.description import Target
+
+
+def resolve_indices(kernel: Kernel, target: Target) -> None:
+    _Resolver(target.checked).run(kernel.body)
+
+
+class _Resolver(walk.Rewriter):
+    kinds = (Load, Bounded)
+
+    def __init__(self, checked: bool) -> None:
+        super().__init__()
+        self.checked = checked
+
+    def _indices(self, access: Load | Store | Atomic, lanes: int) -> tuple[Expression, ...]:
+        buffer, operands = access.buffer, access.operands
+        resolved = list(operands)
+        for axis, size in enumerate(buffer.shape):
+            index, width = (
+                operands[axis],
+                lanes // buffer.element.lanes if axis == len(buffer.shape) - 1 else 1,
+            )
+            what = f"axis {axis} of {buffer.name!r}" if buffer.space != "table" else "a constant tuple"
+            resolved[axis] = self.expression(
+                Bounded(
+                    index.type, (index, build.cast(size, index.type)), what, True, width, span=access.span
+                )
+            )
+        return tuple(resolved)
+
+    def expression(self, expression: Expression) -> Expression:
+        if isinstance(expression, Load):
+            return walk.with_operands(expression, self._indices(expression, expression.type.lanes))
+        if isinstance(expression, Bounded) and not self.checked:
+            return build.apply("from_end", *expression.operands)
+        return expression
+
+    def statement(self, statement: Statement) -> Iterable[Statement]:
+        if isinstance(statement, Store | Atomic):
+            statement.operands = self._indices(statement, statement.operands[-1].type.lanes)
+        return [statement]

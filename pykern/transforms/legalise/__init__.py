@@ -1,0 +1,1 @@
+"""Transforms that replace what a target lacks, or gets wrong, by what it has."""

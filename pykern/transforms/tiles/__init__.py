@@ -1,0 +1,55 @@
+"""Lowers tiles to ordinary IR: registers, local memory, barriers, shuffles and a few matrix instructions.
+
+`analysis` finds the tiles, `placement` decides where each lives, and `lowering` writes the code.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from pykern.errors import CompileError
+from pykern.ir import walk
+from pykern.ir.nodes import Buffer, Collective, Kernel
+from pykern.ir.tile_nodes import TileReduce
+from pykern.targets.description import Target
+from pykern.transforms.tiles.analysis import Tiles
+from pykern.transforms.tiles.lowering import Lowering
+from pykern.transforms.tiles.pipelining import memories
+from pykern.transforms.tiles.placement import Placement
+
+_MOST_STAGES = 4
+# What a later pass may take for one sum over the group.
+_COLLECTIVE_BYTES = 512
+
+
+def lower_tiles(kernel: Kernel, target: Target) -> None:
+    tiles, device = Tiles(kernel), target.device
+    arrays = [item for item in memories(kernel.body) if isinstance(item, Buffer) and item.space == "local"]
+    budget = device.local_memory - sum(-(-array.length * array.element.size // 16) * 16 for array in arrays)
+    attempt = _deepest_that_fits(kernel, Placement(kernel, tiles, target), target, budget)
+    is_too_large = attempt.emitter.arena.nbytes > attempt.budget
+    if attempt.placement.uses_warpgroups and (is_too_large or attempt.deepest == 1):
+        # Single warps keep more of their operands in registers, which may leave room for a pipeline.
+        target = replace(target, warpgroups=False)
+        other = _deepest_that_fits(kernel, Placement(kernel, tiles, target), target, budget)
+        attempt = other if is_too_large or other.deepest > 1 else attempt
+    arena = attempt.emitter.arena
+    if arena.nbytes > max(budget, 0):
+        raise CompileError(
+            f"these tiles need {arena.nbytes} bytes of local memory, and {device.name} has {max(budget, 0)} for them",
+            "Use smaller tiles.",
+            arena.span,
+        )
+    kernel.body[:] = attempt.body
+
+
+def _deepest_that_fits(kernel: Kernel, placement: Placement, target: Target, budget: int) -> Lowering:
+    budget -= _COLLECTIVE_BYTES * sum(
+        isinstance(item, Collective)
+        or (isinstance(item, TileReduce) and item.target not in placement.layouts)
+        for item in walk.statements(kernel.body)
+    )
+    attempt = Lowering(kernel, placement, target, budget, _MOST_STAGES)
+    while attempt.emitter.arena.nbytes > budget and attempt.deepest > 1:
+        attempt = Lowering(kernel, placement, target, budget, attempt.deepest - 1)
+    return attempt

@@ -1,0 +1,264 @@
+"""Finds which variables are tiles, and what can be known about their elements."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from pykern.errors import CompileError, Span
+from pykern.ir import build, walk
+from pykern.ir.nodes import (
+    Assign,
+    Block,
+    Constant,
+    Definition,
+    Expression,
+    For,
+    Kernel,
+    Operation,
+    Statement,
+    Variable,
+    WorkItem,
+)
+from pykern.ir.tile_nodes import TILE_STATEMENTS, Extent, TileDot, TileIndex, TileLoad, TileReduce, Transposed
+from pykern.transforms.dead_code import needed_variables
+from pykern.transforms.tiles.webs import split_webs
+from pykern.transforms.uniformity import refuse_divergent, within_group
+
+SCALAR = (1, 1)
+# No access is wider than this many elements, so a larger multiple tells nothing more.
+_WIDEST = 16
+
+
+def blocks_of(body: Block) -> list[Block]:
+    return [body, *(inner for statement in walk.statements(body) for inner in statement.blocks)]
+
+
+def oriented(extent: Extent, flipped: bool) -> Extent:
+    return (extent[1], extent[0]) if flipped else extent
+
+
+def reduced(statement: TileReduce) -> Extent:
+    rows, columns = (1 if axis in statement.axes else statement.extent[axis] for axis in (0, 1))
+    return rows, columns
+
+
+class Tiles:
+    """Tidies a kernel's tiles in place, and answers questions about them.
+
+    A tile that follows from `arange` and scalars alone, or is another name for a tile, is kept as a formula
+    and worked out wherever it is used. The others are held in registers or in local memory.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.body = kernel.body
+        self.extents: dict[Expression, Extent] = {}
+        self.formulas: dict[Expression, Expression] = {}
+        self._multiples: dict[Expression, int] = {}
+        split_webs(self.body)
+        self._find_extents()
+        self._check_uniformity(kernel)
+        self._drop_unused()
+        self._drop_copies()
+        self._hoist_scalars()
+        self.assignments = Counter(item.target for item in self._definitions())
+        self._find_formulas(self.body)
+        self._find_multiples()
+
+    def extent(self, *expressions: Expression) -> Extent:
+        rows, columns = SCALAR
+        for part in expressions:
+            if isinstance(part, TileIndex):
+                own = (1, part.length)
+            elif part.operands:
+                own = oriented(self.extent(*part.operands), isinstance(part, Transposed))
+            else:
+                own = self.extents.get(part, SCALAR)
+            rows, columns = max(rows, own[0]), max(columns, own[1])
+        return rows, columns
+
+    def is_tile(self, statement: Statement) -> bool:
+        return isinstance(statement, TILE_STATEMENTS) or (
+            isinstance(statement, Assign) and statement.target in self.extents
+        )
+
+    def held(self, *expressions: Expression, flipped: bool = False) -> Iterator[tuple[Variable, bool]]:
+        """The tiles other than formulas that `expressions` read, and whether each is transposed."""
+        for part in expressions:
+            if source := self.source(part):
+                yield source[0], source[1] != flipped
+            else:
+                yield from self.held(*part.operands, flipped=flipped != isinstance(part, Transposed))
+
+    def source(self, expression: Expression) -> tuple[Variable, bool] | None:
+        """The held tile that `expression` is, and whether transposed."""
+        flipped = False
+        while isinstance(expression, Transposed) or expression in self.formulas:
+            flipped ^= isinstance(expression, Transposed)
+            expression = self.formulas.get(expression) or expression.operands[0]
+        return (
+            (expression, flipped) if isinstance(expression, Variable) and expression in self.extents else None
+        )
+
+    def inputs(self, expressions: Iterable[Expression]) -> set[Variable]:
+        """The variables that `expressions` read, directly or through formulas."""
+        found = walk.variables_in(expressions)
+        pending = list(found)
+        for variable in pending:
+            new = walk.variables_in([self.formulas[variable]]) - found if variable in self.formulas else set()
+            found |= new
+            pending += new
+        return found
+
+    def run(self, index: Expression, axis: int) -> int:
+        """If `index` counts up by one along `axis`, a power of two that divides its start. Otherwise 0."""
+        if isinstance(index, TileIndex):
+            return _WIDEST if axis == 1 else 0
+        if isinstance(index, Transposed):
+            return self.run(index.operands[0], 1 - axis)
+        if index in self.formulas:
+            return self.run(self.formulas[index], axis)
+        if isinstance(index, Operation) and index.name in ("add", "sub"):
+            for moving, fixed in (index.operands, index.operands[::-1])[: 1 + (index.name == "add")]:
+                if self.extent(fixed)[axis] == 1:
+                    return min(self.run(moving, axis), self._multiple(fixed))
+        return 0
+
+    def _multiple(self, value: Expression) -> int:
+        """A power of two that divides every element of an integer."""
+        if not value.type.is_integer:
+            return 1
+        if isinstance(value, Constant):
+            return min(value.value & -value.value or _WIDEST, _WIDEST)
+        name = value.name if isinstance(value, Operation) else "add" if isinstance(value, Transposed) else ""
+        factors = [self._multiple(operand) for operand in value.operands] if name else []
+        if name in ("add", "sub", "neg", "min", "max", "mod", "cast", "select"):
+            return min(factors[name == "select" :])
+        if name == "and":
+            return max(factors)
+        if name == "lshift" and isinstance(value.operands[1], Constant):
+            return min(factors[0] << value.operands[1].value, _WIDEST)
+        return min(factors[0] * factors[1], _WIDEST) if name == "mul" else self._multiples.get(value, 1)
+
+    def _definitions(self) -> list[Definition]:
+        return [statement for statement in walk.statements(self.body) if isinstance(statement, Definition)]
+
+    def _find_extents(self) -> None:
+        definitions, before = self._definitions(), None
+        while before != self.extents:
+            before = self.extents.copy()
+            for statement in definitions:
+                if isinstance(statement, TileDot):
+                    extent = statement.rows, statement.columns
+                elif isinstance(statement, TileReduce):
+                    extent = reduced(statement)
+                else:
+                    extent = self.extent(statement.target, *statement.operands)
+                if extent != SCALAR:
+                    self.extents[statement.target] = extent
+
+        def plain(part: Expression) -> Expression:
+            return part.operands[0] if isinstance(part, Transposed) and self.extent(part) == SCALAR else part
+
+        for item in walk.statements(self.body):
+            item.operands = tuple(walk.transform(operand, plain) for operand in item.operands)
+
+    def _check_uniformity(self, kernel: Kernel) -> None:
+        dependence = within_group(kernel)
+        for statement in filter(self.is_tile, walk.statements(self.body)):
+            refuse_divergent(statement, "this tile operation", dependence)
+            for part in walk.subexpressions(statement.operands):
+                is_own_id = isinstance(part, WorkItem) and dependence.is_source(part)
+                if is_own_id or (part in dependence.variables and part not in self.extents):
+                    raise CompileError(
+                        "a tile belongs to the whole group, and a value here differs among its work items",
+                        "Start from pk.group_id, or pass the values through a local array.",
+                        statement.span,
+                    )
+
+    def _drop_unused(self) -> None:
+        def is_pure(statement: Statement) -> bool:
+            return isinstance(statement, Definition) and self.is_tile(statement)
+
+        reads = {item: walk.variables_in(item.operands) for item in walk.statements(self.body)}
+        needed = needed_variables(reads, is_pure)
+        for block in blocks_of(self.body):
+            block[:] = [item for item in block if not is_pure(item) or item.target in needed]  # type: ignore[attr-defined]
+
+    def _drop_copies(self) -> None:
+        """`acc = dot(...)` arrives as a product and a copy of it. This lets the product land in place."""
+        reads = Counter(walk.expressions(self.body))
+        for block in blocks_of(self.body):
+            kept: Block = []
+            for statement in block:
+                last = kept[-1] if kept else None
+                if (
+                    isinstance(statement, Assign)
+                    and isinstance(last, TileDot | TileLoad)
+                    and statement.operands[0] is last.target
+                    and reads[last.target] == 1
+                    and self.extent(last.target) == self.extent(statement.target)
+                ):
+                    last.target = statement.target
+                else:
+                    kept.append(statement)
+            block[:] = kept
+
+    def _hoist_scalars(self) -> None:
+        """Arithmetic that is the same for every element is done once."""
+
+        def hoisted(part: Expression, before: Block, span: Span | None) -> Expression:
+            if isinstance(part, Operation) and self.extent(part) == SCALAR:
+                before.append(Assign((part,), target := build.variable("common", part.type), span=span))
+                return target
+            return walk.with_operands(part, tuple(hoisted(inner, before, span) for inner in part.operands))
+
+        for block in blocks_of(self.body):
+            kept: Block = []
+            for statement in block:
+                if self.is_tile(statement):
+                    statement.operands = tuple(
+                        hoisted(part, kept, statement.span) for part in statement.operands
+                    )
+                kept.append(statement)
+            block[:] = kept
+
+    def _find_formulas(self, block: Block) -> None:
+        kept: Block = []
+        for statement in block:
+            for inner in statement.blocks:
+                self._find_formulas(inner)
+            if (
+                isinstance(statement, Assign)
+                and self.is_tile(statement)
+                and self.assignments[statement.target] == 1
+            ):
+                value = statement.operands[0]
+                source = self.source(value)
+                if self.assignments[source[0]] == 1 if source else not any(self.held(value)):
+                    # The formula needs the scalars as they are now.
+                    scalars = [
+                        part
+                        for part in dict.fromkeys(walk.subexpressions([value]))
+                        if type(part) is Variable and part not in self.extents
+                    ]
+                    copies = {scalar: build.variable(scalar.name, scalar.type) for scalar in scalars}
+                    kept += [Assign((scalar,), copy, span=statement.span) for scalar, copy in copies.items()]
+                    self.assignments.update(copies.values())
+                    self.formulas[statement.target] = walk.substituted(value, copies)
+                    continue
+            kept.append(statement)
+        block[:] = kept
+
+    def _find_multiples(self) -> None:
+        sources: list[tuple[Expression, tuple[Expression, ...]]] = [
+            (variable, (value,)) for variable, value in self.formulas.items()
+        ]
+        for item in self._definitions():
+            is_known = isinstance(item, Assign | For)
+            sources.append((item.target, item.operands[::2] if is_known else (build.TRUE,)))
+        self._multiples, before = {variable: _WIDEST for variable, _ in sources}, None
+        while before != self._multiples:
+            before = self._multiples.copy()
+            for variable, values in sources:
+                self._multiples[variable] = min(self._multiples[variable], *map(self._multiple, values))

@@ -1,0 +1,298 @@
+"""Writes each work item's share of a tile: its elements, its addresses and its exchanges with the others."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from functools import reduce
+
+from pykern.errors import Span
+from pykern.ir import build, walk
+from pykern.ir.matrix_nodes import PublishLocal
+from pykern.ir.nodes import (
+    Assign,
+    Barrier,
+    Block,
+    Collective,
+    Constant,
+    Expression,
+    If,
+    Kernel,
+    Load,
+    Statement,
+    Store,
+    Variable,
+)
+from pykern.ir.tile_nodes import Extent, TileIndex, Transposed
+from pykern.ir.types import Type, int32
+from pykern.targets.description import Target
+from pykern.transforms.tiles.layouts import COLUMNS, Layout, Offset, log2, moved
+from pykern.transforms.tiles.local import Arena, Stage
+from pykern.transforms.tiles.placement import Placement
+
+Elements = dict[Offset, Expression]
+
+
+def integer(value: int) -> Constant:
+    return build.constant(value, int32)
+
+
+class Emitter:
+    def __init__(self, kernel: Kernel, placement: Placement, target: Target) -> None:
+        assert kernel.group
+        self.placement, self.tiles, self.items = placement, placement.tiles, placement.items
+        device = target.device
+        has_shuffles = target.checked or any(size >= kernel.simd for size in device.subgroup_sizes)
+        # How many neighbouring work items can exchange values without memory.
+        self.lanes = kernel.simd if has_shuffles and self.items >= kernel.simd else 1
+        self.banks = "swizzle" if placement.matrices == "mma" else "pad" if device.is_gpu else ""
+        self.arena, self.span = Arena(placement.uses_warpgroups), kernel.span
+        self.item = build.variable("item", int32)
+        self.prologue: Block = [
+            Assign(
+                (build.cast(build.linear_local_id(kernel.group, kernel.index), int32),),
+                self.item,
+                span=kernel.span,
+            )
+        ]
+        self.out: Block = []
+        # Scalars to read in place of others, while a later iteration's loads are written.
+        self.renamed: dict[Expression, Expression] = {}
+        # What the group may have done to the arena since its last barrier: "read", "write" or both.
+        self.unsettled: set[str] = set()
+        self._registers: dict[Variable, dict[Offset, Variable]] = {}
+        self._bases: dict[Hashable, Expression] = {}
+        # What the current statement has already worked out.
+        self._known: dict[Hashable, Expression] = {}
+        self._converted: dict[Hashable, Elements] = {}
+
+    # Statements.
+
+    def begin(self, span: Span | None) -> None:
+        self.span, self._known, self._converted = span or self.span, {}, {}
+
+    def emit(self, statement: Statement) -> None:
+        statement.span = statement.span or self.span
+        self.out.append(statement)
+
+    def variable(self, name: str, value: Expression) -> Variable:
+        self.emit(Assign((value,), target := build.variable(name, value.type)))
+        return target
+
+    def name(self, name: str, value: Expression) -> Expression:
+        return self.variable(name, value) if value.operands else value
+
+    @contextmanager
+    def nested(self) -> Iterator[Block]:
+        outer = self.out, self._known, self._converted
+        self.out, self._known, self._converted = [], self._known.copy(), self._converted.copy()
+        yield self.out
+        self.out, self._known, self._converted = outer
+
+    @contextmanager
+    def when(self, condition: Expression) -> Iterator[None]:
+        with self.nested() as block:
+            yield
+        if build.is_constant(condition, True):
+            self.out += block
+        else:
+            self.emit(If((condition,), block, []))
+
+    def barrier(self, fences_global: bool = False) -> None:
+        if self.placement.uses_warpgroups:
+            self.emit(PublishLocal(()))
+        self.emit(Barrier((), fences_global))
+        self.unsettled = set()
+
+    def about_to(self, action: str) -> None:
+        """Puts a barrier between reads and writes of the arena, in either order."""
+        if self.unsettled - {action}:
+            self.barrier()
+        self.unsettled = {action}
+
+    # Elements.
+
+    def base(self, layout: Layout, axis: int) -> Expression:
+        """The position along `axis` of the first element that this work item holds."""
+        # For each distance that bits of the id move, those that do.
+        fields: dict[int, int] = {}
+        for position, bit in enumerate(layout.bits):
+            if bit and bit[0] == axis:
+                fields[bit[1] - position] = fields.get(bit[1] - position, 0) | 1 << position
+        key = tuple(fields.items())
+        if key and key not in self._bases:
+            terms = [
+                build.apply("shl" if shift > 0 else "shr", build.apply("and", self.item, mask), abs(shift))
+                for shift, mask in key
+            ]
+            # The mask changes nothing, but shows range analysis the alignment that a right shift hides.
+            value = reduce(build.add, terms)
+            value = build.apply("and", value, layout.mask(axis)) if min(fields) < 0 else value
+            self._bases[key] = target = build.variable(("row", "column")[axis], int32)
+            self.prologue.append(Assign((value,), target, span=self.span))
+        return self._bases.get(key, integer(0))
+
+    def is_first_holder(self, layout: Layout) -> Expression:
+        copies = sum(1 << position for position, bit in enumerate(layout.bits) if bit is None)
+        return build.apply("eq", build.apply("and", self.item, copies), 0) if copies else build.TRUE
+
+    def layout(self, tile: Variable) -> Layout:
+        return self.placement.layouts.get(tile) or Layout((None,) * log2(self.items))
+
+    def registers(self, tile: Variable) -> dict[Offset, Variable]:
+        if tile not in self.tiles.extents:
+            return {(0, 0): tile}
+        if tile not in self._registers:
+            offsets = self.layout(tile).offsets(self.tiles.extents[tile])
+            self._registers[tile] = {
+                (row, column): build.variable(f"{tile.name}_{row}_{column}", tile.type)
+                for row, column in offsets
+            }
+        return self._registers[tile]
+
+    def element(self, tile: Expression, layout: Layout, offset: Offset) -> Expression:
+        """The element that this work item has at `offset`, were `tile` broadcast and held in `layout`."""
+        if isinstance(tile, Transposed):
+            return self.element(tile.operands[0], layout.flipped(), (offset[1], offset[0]))
+        if isinstance(tile, TileIndex):
+            return build.cast(build.add(self.base(layout, COLUMNS), offset[1]), tile.type)
+        if tile.operands:
+            return walk.with_operands(
+                tile, tuple([self.element(part, layout, offset) for part in tile.operands])
+            )
+        extent = self.tiles.extents.get(tile)
+        if extent is None:
+            return self.renamed.get(tile, tile)
+        assert isinstance(tile, Variable)
+        layout, offset = layout.within(extent), (offset[0] % extent[0], offset[1] % extent[1])
+        if tile in self.tiles.formulas:
+            key = tile, layout, offset
+            if key not in self._known:
+                self._known[key] = self.name(
+                    tile.name, self.element(self.tiles.formulas[tile], layout, offset)
+                )
+            return self._known[key]
+        if (tile, layout) not in self._converted:
+            held: Elements = dict(self.registers(tile))
+            self._converted[tile, layout] = self.convert(held, extent, self.layout(tile), layout)
+        return self._converted[tile, layout][offset]
+
+    def elements(self, tile: Expression, layout: Layout, extent: Extent) -> Elements:
+        return {offset: self.element(tile, layout, offset) for offset in layout.offsets(extent)}
+
+    def define(self, tile: Variable, elements: Elements, layout: Layout) -> None:
+        elements = self.convert(elements, self.tiles.extent(tile), layout, self.layout(tile))
+        registers = self.registers(tile)
+        own = set(registers.values())
+        if any(walk.variables_in([value]) & own - {registers[offset]} for offset, value in elements.items()):
+            elements = {offset: self.variable(tile.name, value) for offset, value in elements.items()}
+        for offset, value in elements.items():
+            if value is not registers[offset]:
+                self.emit(Assign((value,), registers[offset]))
+
+    # Exchanges.
+
+    def shuffle(self, value: Expression, position: int) -> Variable:
+        """`value` from the work item whose id differs in that bit."""
+        received = build.variable("received", value.type)
+        self.emit(
+            Collective((value, build.apply("xor", self.item, 1 << position)), received, "simd", "shuffle")
+        )
+        return received
+
+    def convert(self, elements: Elements, extent: Extent, old: Layout, new: Layout) -> Elements:
+        changed = [position for position, bit in enumerate(old.bits) if bit != new.bits[position]]
+        if all(
+            1 << position < self.lanes
+            and old.bits[position] not in (None, *new.bits)
+            and new.bits[position] not in (None, *old.bits)
+            for position in changed
+        ):
+            for position in changed:
+                elements = self._trade(elements, position, old.bits[position], new.bits[position])  # type: ignore[arg-type]
+            return elements
+        stage = self.stage(elements[0, 0].type, extent, COLUMNS)
+        self.write(stage, old, elements)
+        self.about_to("read")
+        converted = self.read(stage, new, new.offsets(extent))
+        self.arena.release(stage)
+        return converted
+
+    def _trade(
+        self, elements: Elements, position: int, old: tuple[int, int], new: tuple[int, int]
+    ) -> Elements:
+        """Pairs of work items swap half their elements, so that a bit of the id comes to supply `new`."""
+        is_upper = self.name("is_upper", build.apply("ne", build.apply("and", self.item, 1 << position), 0))
+        traded: Elements = {}
+        for offset in elements:
+            if not offset[new[0]] >> new[1] & 1:
+                low, high = (
+                    self.name("own", elements[at]) for at in (offset, moved(offset, new[0], 1 << new[1]))
+                )
+                received = self.shuffle(build.choose(is_upper, low, high), position)
+                traded[offset] = build.choose(is_upper, received, low)
+                traded[moved(offset, old[0], 1 << old[1])] = build.choose(is_upper, high, received)
+        return traded
+
+    # Local memory.
+
+    def stage(self, type: Type, extent: Extent, axis: int, copies: int = 1) -> Stage:
+        return self.arena.claim(type, extent, axis, self.banks, self.span, copies)
+
+    def place(self, stage: Stage, layout: Layout, offset: Offset, lanes: int = 1) -> Load:
+        """An element in local memory. As much of its address as the swizzle allows is a constant."""
+        along, across = stage.axis, 1 - stage.axis
+        turn, turning = (stage.swizzle(integer(line)) for line in (offset[across], layout.mask(across)))
+        assert isinstance(turn, Constant) and isinstance(turning, Constant)
+        in_piece = stage.pitch - 1 if stage.pitch < stage.extent[along] else -1
+        fixed, varying = offset[along] & in_piece ^ turn.value, layout.mask(along) | turning.value
+        key = stage, layout, fixed & varying
+        if key not in self._known:
+            line, position, start = self.base(layout, across), self.base(layout, along), stage.start
+            if layout.mask(along) & ~in_piece:
+                panel = build.multiply(build.apply("and", position, ~in_piece), stage.strides[along])
+                position, start = build.apply("and", position, in_piece), build.add(panel, start)
+            within = build.apply("xor", position, stage.swizzle(line))
+            first = build.add(build.multiply(line, stage.pitch), build.apply("xor", within, fixed & varying))
+            self._known[key] = self.name("at", build.add(first, start))
+        corner = offset[across] * stage.pitch + (offset[along] & ~in_piece) * stage.strides[along]
+        index = build.add(self._known[key], corner + (fixed & ~varying))
+        return Load(stage.buffer.element.with_lanes(lanes), (index,), stage.buffer)
+
+    def _runs(self, stage: Stage, offsets: list[Offset]) -> list[list[Offset]]:
+        """`offsets` as the longest vectors that they form."""
+        given = set(offsets)
+        for lanes in (4, 2):
+            starts = [offset for offset in offsets if offset[stage.axis] % lanes == 0]
+            runs = [[moved(start, stage.axis, lane) for lane in range(lanes)] for start in starts]
+            if {offset for run in runs for offset in run} == given and not stage.buffer.element.is_bool:
+                return runs
+        return [[offset] for offset in offsets]
+
+    def write(self, stage: Stage, layout: Layout, elements: Elements) -> None:
+        self.about_to("write")
+        self.put(stage, layout, elements)
+
+    def put(self, stage: Stage, layout: Layout, elements: Elements) -> None:
+        """`write`, for a caller that places its own barriers."""
+        with self.when(self.is_first_holder(layout)):
+            for run in self._runs(stage, list(elements)):
+                index = self.place(stage, layout, run[0]).operands[0]
+                self.emit(Store((index, gathered([elements[offset] for offset in run])), stage.buffer))
+
+    def read(self, stage: Stage, layout: Layout, offsets: list[Offset], type: Type | None = None) -> Elements:
+        elements: Elements = {}
+        for run in self._runs(stage, offsets):
+            place = self.place(stage, layout, run[0], len(run))
+            value = build.cast(place, place.type.with_scalar(type or place.type.scalar))
+            elements.update(zip(run, build.lanes_of(self.variable("staged", value))))
+        return elements
+
+
+def gathered(lanes: list[Expression]) -> Expression:
+    """A vector of `lanes`: the one that they came from, if there is one."""
+    whole = lanes[0].operands[0] if lanes[0].operands else lanes[0]
+    is_whole = whole.type.lanes == len(lanes) > 1 and all(
+        walk.structure(lane) == walk.structure(own) for lane, own in zip(lanes, build.lanes_of(whole))
+    )
+    return whole if is_whole else build.vector(lanes)

@@ -1,0 +1,59 @@
+"""Finds the loads that a loop can start several iterations before it needs them."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pykern.ir import walk
+from pykern.ir.nodes import Assign, Block, Buffer, Constant, For, Jump, Tensor, Variable
+from pykern.ir.tile_nodes import TileLoad
+from pykern.transforms.tiles.accesses import access_of
+from pykern.transforms.tiles.placement import Placement
+
+
+class Prefetch(NamedTuple):
+    loads: list[TileLoad]
+    # The assignments that work out their indices from the loop's counter.
+    steps: list[Assign]
+
+
+def find_prefetch(loop: For, placement: Placement, written: set[Buffer | Tensor]) -> Prefetch | None:
+    tiles, step, inner = placement.tiles, loop.operands[2], list(walk.statements(loop.body))
+    if (
+        not isinstance(step, Constant)
+        or not 0 < step.value < 1 << 24
+        or any(isinstance(item, Jump) for item in inner)
+    ):
+        return None
+    if any(
+        isinstance(item, TileLoad) and item.target in placement.staged and item not in loop.body
+        for item in inner
+    ):
+        return None  # the inner loop is the one to fill
+    unknown = walk.assigned_in(loop.body)
+    steps: dict[Variable, Assign] = {}
+    loads = []
+    for statement in loop.body:
+        if not isinstance(statement, Assign | TileLoad) or tiles.inputs(statement.operands) & unknown:
+            continue
+        if isinstance(statement, TileLoad):
+            if statement.target in placement.staged and access_of(tiles, statement).memory not in written:
+                loads.append(statement)
+        elif tiles.assignments[statement.target] == 1 and not (
+            tiles.is_tile(statement) or memories([statement]) & written
+        ):
+            steps[statement.target] = statement
+            unknown.remove(statement.target)
+    needed = tiles.inputs(operand for load in loads for operand in load.operands)
+    for variable, statement in reversed(steps.items()):
+        if variable in needed:
+            needed |= walk.variables_in(statement.operands)
+    return Prefetch(loads, [steps[variable] for variable in steps if variable in needed]) if loads else None
+
+
+def memories(block: Block) -> set[Buffer | Tensor]:
+    """The arrays and tensors that `block` reads or writes."""
+    nodes = (*walk.statements(block), *walk.expressions(block))
+    return {
+        memory for node in nodes if (memory := getattr(node, "buffer", None) or getattr(node, "tensor", None))
+    }

@@ -1,0 +1,237 @@
+"""Matrix products: on NVIDIA's matrix units, on Metal's, and as multiply-adds on blocks of registers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from pykern.ir import build
+from pykern.ir.matrix_nodes import Fragment, SimdMultiply, SimdStore, SimdSums, SimdZero
+from pykern.ir.nodes import Assign, Expression, For, Operation, Variable
+from pykern.ir.tile_nodes import TileDot
+from pykern.ir.types import Type, float32, int32, uint32
+from pykern.transforms.tiles import warpgroups
+from pykern.transforms.tiles.emitter import Elements, Emitter, gathered, integer
+from pykern.transforms.tiles.layouts import COLUMNS, ROWS, SUM_LANES, Bit, Layout, sum_lanes
+from pykern.transforms.tiles.local import BANKS, Stage
+from pykern.transforms.tiles.placement import operand_extent
+
+# A warp's part of an operand, for a position along the operand's own axis and one along the shared axis.
+Fragments = Callable[[int, int], Expression]
+# Sums that the matrix unit holds in its own way.
+Kept = SimdSums | warpgroups.Sums
+# In the helpers below, both operands are turned so that their columns are the axis that they share.
+_OWN, _SHARED = ROWS, COLUMNS
+
+
+def multiply(emitter: Emitter, dot: TileDot, stages: dict[Variable, Stage], sums: Kept | None) -> None:
+    """`stages` are the loads that lie in local memory. `sums` may stand in for the target while a loop runs."""
+    placement, unit = emitter.placement, emitter.placement.unit(dot)
+    layout, extent = placement.layouts[dot], (dot.rows, dot.columns)
+    addend = {} if sums else emitter.elements(dot.operands[2], layout, extent)
+    operands: list[Stage | Elements] = []
+    scratch = []
+    for side in (0, 1):
+        if source := placement.staged_operand(dot, side):
+            operands.append(stages[source[0]].flipped(source[1] != side))
+            continue
+        own, size = placement.layouts[dot, side], operand_extent(dot, side)
+        elements = emitter.elements(dot.operands[side], own, size)
+        if side == 0 and dot in placement.chained:
+            operands.append(elements)
+            continue
+        axis = ROWS if own.width(size, ROWS) > own.width(size, COLUMNS) else COLUMNS
+        scratch.append(emitter.stage(dot.operands[side].type, size, axis))
+        emitter.write(scratch[-1], own, elements)
+        operands.append(scratch[-1].flipped(bool(side)))
+    emitter.about_to("read")
+    left, right = operands
+    assert isinstance(right, Stage)
+    if unit == "warpgroup":
+        assert not isinstance(sums, SimdSums)
+        lefts = left if isinstance(left, Stage) else _packed_fragments(emitter, left, "pack_here")
+        results = warpgroups.multiply(emitter, dot, lefts, right, addend, sums)
+    elif unit in ("mma", "tf32"):
+        results = _on_nvidia(emitter, dot, left, right, addend)
+    elif unit == "scalar":
+        results = _in_registers(emitter, dot, left, right, addend)  # type: ignore[arg-type]
+    else:
+        assert isinstance(left, Stage) and not isinstance(sums, dict)
+        own_sums = sums or start_sums(emitter, dot)
+        warps = [_own_axis(layout, side, (None,) * 5) for side in (0, 1)]
+        places = emitter.place(left, warps[0], (0, 0)), emitter.place(right, warps[1], (0, 0))
+        emitter.emit(SimdMultiply(places, own_sums, dot.depth, (left.strides, right.flipped().strides)))
+    for stage in scratch:
+        emitter.arena.release(stage)
+    if sums:
+        return
+    if unit == "simdgroup":
+        finish_sums(emitter, dot, own_sums, addend)
+    else:
+        emitter.define(dot.target, results, layout)
+
+
+def _own_axis(layout: Layout, side: int, lanes: tuple[Bit, ...] = ()) -> Layout:
+    """The rows or columns of an operand that each work item needs. `lanes` replaces the first bits."""
+    bits = [(_OWN, bit[1]) if bit and bit[0] == side else None for bit in layout.bits]
+    return Layout((*lanes, *bits[len(lanes) :]))
+
+
+def _in_registers(emitter: Emitter, dot: TileDot, left: Stage, right: Stage, addend: Elements) -> Elements:
+    layout, extent, type = emitter.placement.layouts[dot], (dot.rows, dot.columns), dot.target.type
+    rows, columns = layout.steps(extent, ROWS), layout.steps(extent, COLUMNS)
+    width = min(4, dot.columns)
+    sums = {
+        (row, column): emitter.variable(
+            "sum", gathered([addend[row, column + lane] for lane in range(width)])
+        )
+        for row in rows
+        for column in columns[::width]
+    }
+    # A swizzle repeats only after a whole pass over the banks, so that much is unrolled.
+    group = min(4, dot.depth)
+    unrolled = min(dot.depth, BANKS // left.buffer.element.size) if left.is_swizzled else group
+    step = build.variable("step", int32) if unrolled < dot.depth else integer(0)
+    with emitter.nested() as body:
+        left, right = (
+            stage.advanced(build.multiply(step, stage.strides[_SHARED])) for stage in (left, right)
+        )
+        for first in range(0, unrolled, group):
+            shared = range(first, first + group)
+            a, b = (
+                emitter.read(
+                    stage, _own_axis(layout, side), [(own, k) for k in shared for own in steps], type
+                )
+                for side, (stage, steps) in enumerate(((left, rows), (right, columns)))
+            )
+            for k in shared:
+                factors = {
+                    column: gathered([b[column + lane, k] for lane in range(width)])
+                    for column in columns[::width]
+                }
+                for (row, column), total in sums.items():
+                    term = build.apply("mul", build.cast(a[row, k], total.type), factors[column])
+                    emitter.emit(Assign((build.apply("add", total, term),), total))
+    if isinstance(step, Variable):
+        emitter.emit(For((integer(0), integer(dot.depth), integer(unrolled)), step, body))
+    else:
+        emitter.out += body
+    return {
+        (row, column + lane): build.swizzle(total, lane)
+        for (row, column), total in sums.items()
+        for lane in range(width)
+    }
+
+
+def _fragment(emitter: Emitter, name: str, type: Type, *operands: Expression) -> Variable:
+    emitter.emit(Fragment(operands, target := build.variable("fragment", type), name))
+    return target
+
+
+def _on_nvidia(
+    emitter: Emitter, dot: TileDot, left: Stage | Elements, right: Stage, addend: Elements
+) -> Elements:
+    layout, extent = emitter.placement.layouts[dot], (dot.rows, dot.columns)
+    is_tf32 = emitter.placement.unit(dot) == "tf32"
+    rows, columns = (
+        [step for step in layout.steps(extent, axis) if step % 16 == 0] for axis in (ROWS, COLUMNS)
+    )
+    fetch = _tf32_fragments if is_tf32 else _half_fragments
+    a = (
+        fetch(emitter, layout, left, 0)
+        if isinstance(left, Stage)
+        else _packed_fragments(emitter, left, "pack")
+    )
+    b = fetch(emitter, layout, right, 1)
+
+    sums = {
+        corner: emitter.variable(
+            "sum", build.vector([build.cast(addend[at], float32) for at in sum_lanes(*corner)])
+        )
+        for corner in ((row, column + half) for row in rows for column in columns for half in (0, 8))
+    }
+    name = "multiply_tf32" if is_tf32 else "multiply"
+    for k in range(0, dot.depth, 8 if is_tf32 else 16):
+        lefts = {row: a(row, k) for row in rows}
+        rights = {column: b(column, k) for column in columns}
+        for column, both in rights.items():
+            for half, pair in ((0, build.swizzle(both, 0, 1)), (8, build.swizzle(both, 2, 3))):
+                for row in rows:
+                    total = sums[row, column + half]
+                    emitter.emit(Fragment((lefts[row], pair, total), total, name))
+    return {
+        at: build.cast(lane, dot.target.type)
+        for corner, total in sums.items()
+        for at, lane in zip(sum_lanes(*corner), build.lanes_of(total))
+    }
+
+
+def _half_fragments(emitter: Emitter, layout: Layout, stage: Stage, side: int) -> Fragments:
+    """Each lane names one line of an 8x8 matrix. The left operand's four go down first, the right's across."""
+    line = 1 - stage.axis
+    matrices = ((_SHARED, 3), (_OWN, 3)) if side else ((_OWN, 3), (_SHARED, 3))
+    lanes = _own_axis(layout, side, ((line, 0), (line, 1), (line, 2), *matrices))
+    name = "load" if stage.axis == _SHARED else "load_transposed"
+    return lambda own, k: _fragment(
+        emitter, name, uint32.with_lanes(4), emitter.place(stage, lanes, (own, k))
+    )
+
+
+def _tf32_fragments(emitter: Emitter, layout: Layout, stage: Stage, side: int) -> Fragments:
+    lanes = _own_axis(layout, side, ((_SHARED, 0), (_SHARED, 1), (_OWN, 0), (_OWN, 1), (_OWN, 2)))
+    order = ((0, 0), (0, 4), (8, 0), (8, 4)) if side else ((0, 0), (8, 0), (0, 4), (8, 4))
+
+    def fetch(own: int, k: int) -> Expression:
+        places = [emitter.place(stage, lanes, (own + down, k + across)) for down, across in order]
+        return emitter.variable(
+            "fragment", build.vector([_fragment(emitter, "round", uint32, at) for at in places])
+        )
+
+    return fetch
+
+
+def _packed_fragments(emitter: Emitter, elements: Elements, pack: str) -> Fragments:
+    """The layout of sums is also that of a left operand, so packing pairs of halves is all it takes."""
+
+    def wide(value: Expression) -> Expression:
+        is_rounding = (
+            isinstance(value, Operation) and value.name == "cast" and value.operands[0].type is float32
+        )
+        return value.operands[0] if is_rounding else build.cast(value, float32)
+
+    def fetch(row: int, k: int) -> Expression:
+        pairs = [
+            [wide(elements[row + down, k + across + lane]) for lane in (0, 1)]
+            for across in (0, 8)
+            for down in (0, 8)
+        ]
+        return emitter.variable(
+            "fragment", build.vector([_fragment(emitter, pack, uint32, *pair) for pair in pairs])
+        )
+
+    return fetch
+
+
+def start_sums(emitter: Emitter, dot: TileDot) -> SimdSums:
+    layout, extent = emitter.placement.layouts[dot], (dot.rows, dot.columns)
+    sums = SimdSums(len(layout.steps(extent, ROWS)), len(layout.steps(extent, COLUMNS)) // 2)
+    emitter.emit(SimdZero((), sums))
+    return sums
+
+
+def finish_sums(emitter: Emitter, dot: TileDot, sums: SimdSums, addend: Elements) -> None:
+    """Metal does not say which lane holds which element, so the sums pass through memory, a strip at a time."""
+    layout = emitter.placement.layouts[dot]
+    strips = tuple((ROWS, 3 + warp) for warp in range(len(layout.bits) - 5))
+    stage = emitter.stage(float32, (emitter.items // 4, 8 * sums.columns), COLUMNS)
+    offsets = [(0, 8 * matrix + lane) for matrix in range(sums.columns) for lane in (0, 1)]
+    results: Elements = {}
+    for row in range(sums.rows):
+        emitter.about_to("write")
+        corner = emitter.place(stage, Layout((None,) * 5 + strips), (0, 0))
+        emitter.emit(SimdStore((corner,), sums, row, stage.pitch))
+        emitter.about_to("read")
+        for (_, column), value in emitter.read(stage, Layout(SUM_LANES + strips), offsets).items():
+            total = build.apply("add", build.cast(addend[8 * row, column], float32), value)
+            results[8 * row, column] = build.cast(total, dot.target.type)
+    emitter.arena.release(stage)
+    emitter.define(dot.target, results, layout)

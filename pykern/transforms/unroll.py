@@ -1,0 +1,57 @@
+"""Unrolling: repeats short constant loops whose counter indexes a private array, so it can live in registers.
+
+`pk.unroll` never gets this far: the front end repeats those bodies itself, as their types may differ.
+"""
+
+from __future__ import annotations
+
+from pykern.ir import build, walk
+from pykern.ir.nodes import Assign, Block, Break, Continue, Expression, For, Kernel, Load, Store
+from pykern.transforms.fold import constant_range
+
+_MAX_TRIPS = 64
+_MAX_STATEMENTS = 1024
+
+
+def unroll(kernel: Kernel) -> None:
+    _unroll(kernel.body)
+
+
+def _unroll(block: Block) -> None:
+    result: Block = []
+    for statement in block:
+        for inner in statement.blocks:
+            _unroll(inner)
+        if (
+            isinstance(statement, For)
+            and (values := constant_range(statement))
+            and _is_worthwhile(statement, values)
+        ):
+            for value in values:
+                counter = build.constant(value, statement.target.type)
+                result += [
+                    Assign((counter,), statement.target, span=statement.span),
+                    *walk.clone(statement.body),
+                ]
+        else:
+            result.append(statement)
+    block[:] = result
+
+
+def _is_worthwhile(loop: For, values: range) -> bool:
+    body = walk.statements(loop.body)
+    if values[_MAX_TRIPS:] or len(values) * len(body) > _MAX_STATEMENTS:
+        return False
+    if walk.only(body, Break, Continue):
+        return False
+    indices: list[Expression] = []
+    accesses: list[Load | Store] = walk.only(walk.everything(loop.body), Load, Store)
+    for access in accesses:
+        if access.buffer.space == "private":
+            indices += access.operands[: len(access.buffer.shape)]
+    indexing = walk.variables_in(indices)
+    counted = {loop.target}
+    for statement in body if indexing else ():
+        if isinstance(statement, Assign) and counted & walk.variables_in(statement.operands):
+            counted.add(statement.target)
+    return bool(counted & indexing)
