@@ -1,9 +1,14 @@
-"""Calls that a release accepted still work. promises.txt lists them: add lines to it, and never change one."""
+"""Calls that the manual shows still work.
+
+promises.txt lists them, and nothing that the manual leaves out. Add a line when the manual gains a name. Change or
+remove one only for a break that users gain from, and put its upgrade step in CHANGELOG.md.
+"""
 
 import argparse
 import importlib
 import inspect
 import operator
+import re
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +60,14 @@ def test_names_and_arguments():
 def test_no_name_becomes_public_by_accident():
     modules = {"": pk, "ops.": pk.ops, "tile.": pk.tile, "testing.": pk.testing}
     assert {prefix + name for prefix, module in modules.items() for name in module.__all__} <= set(NAMES)
+
+
+def test_the_manual_shows_every_promised_name_and_flag():
+    root = Path(__file__).parents[2]
+    pages = [root / "README.md", *(page for page in root.glob("docs/*.md") if page.stem != "architecture")]
+    shown = set(re.findall(r"--[\w-]+|\w+", " ".join(page.read_text("utf-8") for page in pages)))
+    flags = {word for line in LINES for word in line.split() if word.startswith("--")}
+    assert ({name.rpartition(".")[2] for name in NAMES} | flags) - shown == set()
 
 
 def test_commands_and_flags():
