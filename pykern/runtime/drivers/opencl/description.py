@@ -6,8 +6,11 @@ from typing import Any
 
 import pyopencl as cl
 
+from pykern.runtime.drivers.opencl.library import device_count
 from pykern.targets import catalogue
 from pykern.targets.description import DeviceDescription
+
+_IMAGE_PITCH_ALIGNMENT = 0x104A
 
 
 def describe(device: Any) -> DeviceDescription:
@@ -45,7 +48,7 @@ def describe(device: Any) -> DeviceDescription:
         if volumes
         else (0, 0, 0),
         max_image_layers=device.image_max_array_size if images else 0,
-        image_row_alignment=device.image_pitch_alignment if over_buffers else 0,
+        image_row_alignment=device_count(device, _IMAGE_PITCH_ALIGNMENT) if over_buffers else 0,
     )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +20,8 @@ from pykern.errors import CompileError, LaunchError
 from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program, RoundTrip, Triple
 from pykern.runtime.drivers.opencl.building import Builder, binary_of
 from pykern.runtime.drivers.opencl.description import describe
-from pykern.runtime.drivers.opencl.program import OpenCLProgram, open_context, sequence, transfer
+from pykern.runtime.drivers.opencl.library import open_context
+from pykern.runtime.drivers.opencl.program import OpenCLProgram, sequence, transfer
 from pykern.targets.description import DeviceDescription
 
 _IMAGE_TYPES = {"buffer": "IMAGE1D_BUFFER", "2d": "IMAGE2D", "array": "IMAGE2D_ARRAY", "3d": "IMAGE3D"}
@@ -53,7 +55,8 @@ class OpenCLDevice(Device):
         self._builders: dict[tuple[str, ...], Builder] = {}
         self._queue: Any = None
         self._lock = threading.Lock()
-        os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=lambda: setattr(self, "is_forked", True))
 
     @property
     def queue(self) -> Any:
@@ -61,8 +64,10 @@ class OpenCLDevice(Device):
         self.refuse_after_fork()
         with self._lock:
             if self._queue is None:
+                # Intel's driver forgets a context with its last handle, though a queue still uses it.
+                self._context = open_context(self.handle)
                 with self._reporting("open"):
-                    queue = cl.CommandQueue(open_context(self))
+                    queue = cl.CommandQueue(self._context)
                 # Without this flag PoCL allocates at the first launch, and crashes if it cannot.
                 eager = cl.mem_flags.ALLOC_HOST_PTR if self.is_pocl and not self.description.is_gpu else 0
                 self._allocator = tools.ImmediateAllocator(queue, cl.mem_flags.READ_WRITE | eager)

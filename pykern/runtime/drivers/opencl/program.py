@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -12,21 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyopencl as cl
 
-from pykern.errors import LaunchError
 from pykern.ir.interface import Interface, Slot
 from pykern.runtime import generated
 from pykern.runtime.driver import Memory, Program, Triple
 from pykern.runtime.drivers.opencl.building import Built
+from pykern.runtime.drivers.opencl.library import check, library, set_argument
 
 if TYPE_CHECKING:
     from pykern.runtime.drivers.opencl.device import OpenCLDevice
 
-# The very loader that pyopencl is linked with, since handles pass between the two.
-_LOADER = "OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__
-_library = ctypes.CDLL(_LOADER)
-# This call never waits, so it need not let go of the interpreter.
-_set_argument = ctypes.PyDLL(_LOADER).clSetKernelArg
-_library.clCreateKernel.restype = _library.clCreateContext.restype = ctypes.c_void_p
 # An argument in this form needs no converting at each call.
 _pointer = ctypes.c_void_p.from_param
 
@@ -40,9 +33,7 @@ class OpenCLProgram(Program):
         limit, kernel = ctypes.c_size_t(), _KernelObject(built)
         query = cl.kernel_work_group_info.WORK_GROUP_SIZE
         size, handle = ctypes.c_size_t(ctypes.sizeof(limit)), ctypes.c_void_p(device.handle.int_ptr)
-        _check(
-            _library.clGetKernelWorkGroupInfo(kernel.handle, handle, query, size, ctypes.byref(limit), None)
-        )
+        check(library.clGetKernelWorkGroupInfo(kernel.handle, handle, query, size, ctypes.byref(limit), None))
         # NVIDIA answers 256 whatever the kernel, and runs any group whose registers fit.
         is_nvidia = device.description.vendor == "nvidia"
         self.max_group_size = device.description.max_group_size if is_nvidia else limit.value
@@ -53,7 +44,7 @@ class OpenCLProgram(Program):
         sizes = ctypes.c_size_t * 3
         items = sizes(*(count * size for count, size in zip(groups, group)))
         scope: dict[str, Any] = {
-            "enqueue": _library.clEnqueueNDRangeKernel,
+            "enqueue": library.clEnqueueNDRangeKernel,
             "operands": (
                 _pointer(device.queue.int_ptr),
                 _pointer(kernel.handle.value),
@@ -67,9 +58,9 @@ class OpenCLProgram(Program):
             ),
             "kept": (kernel, list(values)),
             "device": device,
-            "set_argument": _set_argument,
+            "set_argument": set_argument,
             "half_bits": _half_bits,
-            "check": _check,
+            "check": check,
             "lock": threading.Lock(),
             "last": [None] * len(values),
             "count": [0],
@@ -81,7 +72,7 @@ class OpenCLProgram(Program):
             is_half = is_scalar and slot.type.is_half
             if value is not None:
                 cell.value = _half_bits(value) if is_half else value if is_scalar else value.address
-                _check(_set_argument(*setting))
+                check(set_argument(*setting))
                 continue
             parameters.append(name := f"v{at}")
             identity = name if is_scalar else f"{name}.serial"
@@ -114,50 +105,40 @@ def sequence(device: OpenCLDevice, launches: Sequence[Any]) -> Callable[[], None
     # The launches keep their kernels and memory alive.
     calls, enqueue = (
         [(launch.opencl_operands, launch) for launch in launches],
-        _library.clEnqueueNDRangeKernel,
+        library.clEnqueueNDRangeKernel,
     )
 
     def run() -> None:
         device.refuse_after_fork()
         for operands, _ in calls:
             if status := enqueue(*operands):
-                _check(status)
+                check(status)
 
     return run
 
 
 def transfer(device: OpenCLDevice, buffer: Memory, inward: bool) -> Callable[[np.ndarray], None]:
     """Copies all of `buffer`. Only a copy out waits: until then, an array that went in must stay as it is."""
-    enqueue = _library.clEnqueueWriteBuffer if inward else _library.clEnqueueReadBuffer
+    enqueue = library.clEnqueueWriteBuffer if inward else library.clEnqueueReadBuffer
     queue, size = _pointer(device.queue.int_ptr), ctypes.c_size_t(buffer.nbytes)
 
     def copy(array: np.ndarray) -> None:
         assert array.nbytes == buffer.nbytes and array.flags.c_contiguous
         place = _pointer(buffer.address), int(not inward), ctypes.c_size_t(0), size
-        _check(enqueue(queue, *place, _pointer(array.ctypes.data), 0, None, None), "copy")
+        check(enqueue(queue, *place, _pointer(array.ctypes.data), 0, None, None), "copy")
 
     return copy
-
-
-def open_context(device: OpenCLDevice) -> Any:
-    """Unlike `cl.Context`, this lets other threads run meanwhile."""
-    properties = (ctypes.c_ssize_t * 3)(cl.context_properties.PLATFORM, device.handle.platform.int_ptr, 0)
-    handle, status = ctypes.c_void_p(device.handle.int_ptr), ctypes.c_int()
-    context = _library.clCreateContext(properties, 1, ctypes.byref(handle), None, None, ctypes.byref(status))
-    if status.value:
-        return cl.Context([device.handle])  # which raises the error in its own way
-    return cl.Context.from_int_ptr(context, retain=False)
 
 
 class _KernelObject:
     def __init__(self, built: Built) -> None:
         status = ctypes.c_int()
-        created = _library.clCreateKernel(
+        created = library.clCreateKernel(
             ctypes.c_void_p(built.module.program.int_ptr), built.entry_point.encode(), ctypes.byref(status)
         )
-        _check(status.value)
-        self.handle = ctypes.c_void_p(created)
-        weakref.finalize(self, _library.clReleaseKernel, self.handle).atexit = False
+        check(status.value)
+        self.handle, self._module = ctypes.c_void_p(created), built.module
+        weakref.finalize(self, library.clReleaseKernel, self.handle).atexit = False
 
     def argument(self, index: int, slot: Slot) -> tuple[Any, tuple[Any, ...]]:
         """A cell for the argument's value, and the operands of the call that passes it on."""
@@ -169,14 +150,3 @@ class _KernelObject:
 
 def _half_bits(value: float) -> int:
     return int(np.float16(value).view(np.uint16))
-
-
-def _check(status: int, action: str = "launch") -> None:
-    if status:
-        name = cl.status_code.to_string(status, "error %d")
-        remedies = {
-            "OUT_OF_RESOURCES": "Use a smaller group, or fewer registers. An earlier kernel may have gone out of bounds.",
-            "INVALID_WORK_GROUP_SIZE": "Use a smaller group.",
-            "MEM_OBJECT_ALLOCATION_FAILURE": "Free some tensors, or use smaller ones.",
-        }
-        raise LaunchError(f"the OpenCL driver refused the {action}: {name}", remedies.get(name))

@@ -1,0 +1,47 @@
+"""OpenCL's C API, for what pyopencl lacks or does too slowly."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from typing import Any
+
+import pyopencl as cl
+
+from pykern.errors import LaunchError
+
+# The very loader that pyopencl is linked with, since handles pass between the two.
+_LOADER = "OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__
+library = ctypes.CDLL(_LOADER)
+# This call never waits, so it need not let go of the interpreter.
+set_argument = ctypes.PyDLL(_LOADER).clSetKernelArg
+library.clCreateKernel.restype = library.clCreateContext.restype = ctypes.c_void_p
+
+_REMEDIES = {
+    "OUT_OF_RESOURCES": "Use a smaller group, or fewer registers. An earlier kernel may have gone out of bounds.",
+    "INVALID_WORK_GROUP_SIZE": "Use a smaller group.",
+    "MEM_OBJECT_ALLOCATION_FAILURE": "Free some tensors, or use smaller ones.",
+}
+
+
+def check(status: int, action: str = "launch") -> None:
+    if status:
+        name = cl.status_code.to_string(status, "error %d")
+        raise LaunchError(f"the OpenCL driver refused the {action}: {name}", _REMEDIES.get(name))
+
+
+def device_count(device: Any, query: int) -> int:
+    """The answer to a query of type cl_uint that pyopencl does not know."""
+    answer, handle = ctypes.c_uint(), ctypes.c_void_p(device.int_ptr)
+    size = ctypes.c_size_t(ctypes.sizeof(answer))
+    check(library.clGetDeviceInfo(handle, query, size, ctypes.byref(answer), None), f"query {query:#x}")
+    return answer.value
+
+
+def open_context(device: Any) -> Any:
+    """Unlike `cl.Context`, this lets other threads run meanwhile."""
+    properties = (ctypes.c_ssize_t * 3)(cl.context_properties.PLATFORM, device.platform.int_ptr, 0)
+    handle, status = ctypes.c_void_p(device.int_ptr), ctypes.c_int()
+    context = library.clCreateContext(properties, 1, ctypes.byref(handle), None, None, ctypes.byref(status))
+    check(status.value, f"context for {device.name.strip()}")
+    return cl.Context.from_int_ptr(context, retain=False)
