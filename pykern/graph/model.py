@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import reprlib
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -22,8 +21,10 @@ from pykern.graph.analysis import examine
 from pykern.graph.fusion import fuse
 from pykern.graph.network import Launch, Network, Port
 from pykern.graph.profile import Profile, measure
+from pykern.graph.progress import shown
 from pykern.graph.rewrites import rewrite
 from pykern.graph.schedule import Task, lower
+from pykern.graph.turns import Turns
 from pykern.ir.precision import Precision
 from pykern.ir.tensor import AXES
 from pykern.ops.plan import Step
@@ -83,26 +84,26 @@ class Model:
         ]
         self._network = replace(network, choices=network.choices | ({device_key: choices} if choices else {}))
         self._options = options
-        self._lock = threading.Lock()
+        self._turns = Turns(self.device, bool(schedule.variables))
 
     def run(self, *inputs: np.ndarray) -> list[np.ndarray]:
         """New arrays, one for each of `outputs`. Each input has exactly the shape and dtype of its port."""
         arrays = self._checked(inputs)
         block = np.empty(self._allocation.outputs.nbytes, np.uint8)
-        with self._lock:
+        with self._turns.lock:
             self._round_trip(arrays, block)
         return [np.ndarray(shape, dtype, block, offset) for shape, dtype, offset in self._output_layout]
 
     def profile(self, *inputs: np.ndarray) -> Profile:
         """Times each kernel, on `inputs` or else on zeros. Variables are left as they were."""
         arrays = self._checked(inputs or [np.zeros(port.shape, port.dtype) for port in self.inputs])
-        with self._lock, self._allocation.variables_kept():
+        with self._turns.lock, self._allocation.variables_kept():
             self._upload(arrays)
             return measure(self._tasks, self._launches, self.device)
 
     def reset(self) -> None:
         """Gives every variable its initial value again."""
-        with self._lock:
+        with self._turns.lock:
             self._allocation.reset_variables()
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -214,12 +215,10 @@ def _bind_all(
     tasks: list[Task], bind: Callable[[Task], Callable[[], None]], in_batches: bool
 ) -> list[Callable[[], None]]:
     """Binds in threads, so that the driver builds while we trace. Where it batches, most only wait for it."""
-    from tqdm import tqdm
-
     pool = ThreadPoolExecutor(128 if in_batches else min(os.cpu_count() or 1, 16))
     try:
         bound = pool.map(bind, tasks)
-        return list(tqdm(bound, "compiling", len(tasks), leave=False, disable=None, unit="kernel", delay=1))
+        return list(shown(bound, "compiling", len(tasks)))
     finally:
         pool.shutdown(cancel_futures=True)
 

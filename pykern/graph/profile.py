@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from pykern.graph.progress import shown
 from pykern.graph.schedule import Task
 from pykern.ops.plan import Weights
 from pykern.runtime.driver import Device
@@ -47,10 +48,8 @@ class Profile(tuple[Timing, ...]):
 
 
 def measure(tasks: Sequence[Task], launches: Sequence[Callable[[], None]], device: Device) -> Profile:
-    from tqdm import tqdm
-
-    shown = tqdm(tasks, "profiling", leave=False, disable=None, unit="kernel", delay=1)
-    return Profile(_timing(task, _seconds(launch, device)) for task, launch in zip(shown, launches))
+    pairs = shown(zip(tasks, launches), "profiling", len(tasks))
+    return Profile(_timing(task, _seconds(launch, device)) for task, launch in pairs)
 
 
 def _seconds(launch: Callable[[], None], device: Device) -> float:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,12 +18,16 @@ class Operand:
         self.graph, self.content, self.rank = graph, content, rank
         self.shape: tuple[int, ...] = content.shape[len(content.shape) - rank :]
         self.dtype = content.dtype
+        self._constant: GraphValue | None = None
 
-    @cached_property
+    @property
     def value(self) -> GraphValue:
         if isinstance(self.content, GraphValue):
             return self.content
-        return self.graph.constant(self.content.reshape(bhwc(self.shape)))
+        # Python 3.11's cached_property holds one lock for all instances, which a forked child may inherit.
+        if self._constant is None:
+            self._constant = self.graph.constant(self.content.reshape(bhwc(self.shape)))
+        return self._constant
 
     def array(self, role: str) -> np.ndarray:
         """Its contents, which must not depend on the model's inputs."""
