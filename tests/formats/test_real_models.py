@@ -34,7 +34,7 @@ def find(name):
     try:
         return model_files.find(name)
     except FileNotFoundError as error:
-        if os.environ.get("CI") and name in model_files.MEDIAPIPE:
+        if os.environ.get("CI"):
             raise
         pytest.skip(str(error))
 

@@ -1,5 +1,6 @@
 import itertools
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -21,7 +22,7 @@ def record_lists(longest):
 
 @pytest.fixture(scope="module")
 def cases():
-    if not VECTORS.exists():
+    if not VECTORS.exists() and not os.environ.get("CI"):
         pytest.skip("the delegate's memory vectors are not beside the repository")
     found = json.loads(VECTORS.read_text())
     for case in found:
