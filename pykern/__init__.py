@@ -106,8 +106,9 @@ from pykern.version import __version__
 
 if TYPE_CHECKING:
     from pykern import ops, testing
+    from pykern.formats.loading import load
     from pykern.graph.builder import Graph
-    from pykern.graph.model import Model, load
+    from pykern.graph.model import Model
     from pykern.graph.registry import register_op
     from pykern.runtime.export import export
     from pykern.runtime.tuning import autotune
@@ -119,7 +120,7 @@ _LAZY: dict[str, str | None] = {
     "export": "pykern.runtime.export",
     "Graph": "pykern.graph.builder",
     "Model": "pykern.graph.model",
-    "load": "pykern.graph.model",
+    "load": "pykern.formats.loading",
     "register_op": "pykern.graph.registry",
     "autotune": "pykern.runtime.tuning",
 }

@@ -4,28 +4,24 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-import pykern as pk
 from pykern.errors import LaunchError, ModelError
 from pykern.graph import limits, registry
 from pykern.graph.analysis import examine
+from pykern.graph.model import Model, Options
 from pykern.graph.network import Blank, Call, Launch, Network, Node, OpNode, Port, Variable, bind
-from pykern.graph.rewrites import fold_constants
 from pykern.ir.precision import Precision
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.op import Op, Symbol, is_array_like
 from pykern.ops.plan import Step, Value, Weights
 from pykern.runtime.arguments import triple
-from pykern.runtime.memory import Placeholder, host_array
+from pykern.runtime.driver import Device
+from pykern.runtime.kernel import Kernel
+from pykern.runtime.memory import Array, Placeholder, Tensor, host_array
 from pykern.targets.description import DeviceDescription
-
-if TYPE_CHECKING:
-    from pykern.graph.model import Model
-    from pykern.runtime.driver import Device
-    from pykern.runtime.kernel import Kernel
 
 
 class GraphValue(Symbol, Placeholder):
@@ -162,8 +158,6 @@ class Graph:
         optimize: bool = True,
     ) -> Model:
         """The model whose `run` gives `outputs`. The other arguments are those of `pk.load`."""
-        from pykern.graph.model import Model, Options
-
         listed = outputs if isinstance(outputs, Sequence) else [outputs]
         if not listed:
             raise ModelError("a model needs at least one output")
@@ -176,10 +170,7 @@ class Graph:
         return Model(network, device, Options(Precision(precision), storage, tune, planner, optimize))
 
     def _network(
-        self,
-        inputs: Sequence[tuple[Port, GraphValue]],
-        outputs: Sequence[tuple[Port, GraphValue]],
-        choices: dict[str, dict[str, dict[str, Any]]] | None = None,
+        self, inputs: Sequence[tuple[Port, GraphValue]], outputs: Sequence[tuple[Port, GraphValue]]
     ) -> Network:
         if changed := dict.fromkeys(name for is_same, name in self._guards.items() if not is_same()):
             raise ModelError(
@@ -192,14 +183,7 @@ class Graph:
             dict(self._constants),
             {value: Variable(data, handle._value) for value, (data, handle) in self._variables.items()},
             tuple(node for nodes in (*self._outer, self._nodes) for node in nodes),
-            choices or {},
         )
-
-    def _evaluate(self, handle: GraphValue) -> np.ndarray | None:
-        """The contents of a value, if it depends on constants alone."""
-        network = self._network([], [(Port("", handle.shape, handle.dtype), handle)])
-        folded = fold_constants(network.flattened().pruned())
-        return folded.constants.get(folded.outputs[0][1])
 
     def _record(
         self, op: Op, arguments: tuple[Any, ...], keywords: dict[str, Any], is_loaded: bool = False
@@ -252,9 +236,9 @@ class Graph:
     def _kernel_argument(self, item: Any) -> Any:
         if isinstance(item, GraphValue):
             return self._own(item)
-        if isinstance(item, pk.Tensor):
+        if isinstance(item, Tensor):
             return self.constant(item.numpy())._value
-        if isinstance(item, pk.Array):
+        if isinstance(item, Array):
             return Weights(item.numpy(), memory=item.space)
         return Weights(item.copy()) if isinstance(item, np.ndarray) else item
 
@@ -266,7 +250,7 @@ class Graph:
             return {name: self._frozen(part, is_library) for name, part in item.items()}
         if isinstance(item, GraphValue):
             return self._read(item, "an op's input")
-        if isinstance(item, pk.Tensor):
+        if isinstance(item, Tensor):
             return self.constant(item.numpy())._value
         if is_library and type(item) is not np.ndarray and is_array_like(item):
             item = host_array(item, "an op's argument")

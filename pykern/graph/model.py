@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import os
-import reprlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pykern.compiler.cache import write_atomically
 from pykern.errors import LaunchError, ModelError
-from pykern.formats import saved
-from pykern.graph import limits
+from pykern.graph import saving
 from pykern.graph.allocation import PLANNERS, Allocation
 from pykern.graph.analysis import examine
 from pykern.graph.fusion import fuse
@@ -108,10 +104,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file that `pk.load` opens on any device. `path` is either replaced whole or left alone."""
-        try:
-            write_atomically(_file_path(path), saved.encode(self._network))
-        except OSError as error:
-            raise ModelError(f"cannot write {path}: {error.strerror}") from error
+        saving.save(self._network, path)
 
     def _checked(self, inputs: Sequence[Any]) -> list[np.ndarray]:
         if len(inputs) != len(self.inputs):
@@ -156,59 +149,9 @@ class Model:
         return f"<model on {self.device.name!r} in {self.precision}: {ports}>"
 
 
-def load(
-    path: str | os.PathLike[str],
-    device: Device | str | None = None,
-    precision: Precision | str = "f32",
-    storage: str | None = None,
-    *,
-    tune: bool = False,
-    planner: str = "offsets",
-    optimize: bool = True,
-) -> Model:
-    """Compiles the model in a `.tflite` file, or in one that `Model.save` wrote.
-
-    `storage` is what tensors use where they fit it, by default the device's fastest. `tune` times
-    the choices of each convolution, and `planner` names the way in which tensors share memory. Without
-    `optimize` nothing is rewritten or fused.
-    """
-    options = Options(Precision(precision), storage, tune, planner, optimize)
-    path = _file_path(path)
-    try:
-        network = _read(path)
-        limits.check_count("elements alive at once", network.pruned().live_elements(), limits.LIVE_ELEMENTS)
-    except ModelError as error:
-        error.message = f"{path}: {error.message}"
-        raise
-    return Model(network, device, options)
-
-
 def _guard(node: Launch) -> Callable[[], bool]:
     arguments = tuple(node.arguments.values())
     return examine(Step(node.kernel, node.grid, arguments, node.group, precision=node.precision))[0]
-
-
-def _file_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
-        raise ModelError(f"expected the path of a file, not {reprlib.repr(path)}")
-    return Path(os.fsdecode(path))
-
-
-def _read(path: Path) -> Network:
-    try:
-        with path.open("rb") as file:
-            # A foreign file is known by its first bytes, however long it is.
-            head = file.read(8)
-            if head[4:] == b"TFL3":
-                from pykern.formats.tflite.importer import decode
-            elif head.startswith(saved.MAGIC):
-                decode = saved.decode
-            else:
-                raise ModelError("this is neither a .tflite file nor a saved pykern model")
-            data = head + file.read()
-    except OSError as error:
-        raise ModelError(f"cannot read the file: {error.strerror}") from error
-    return decode(data)
 
 
 def _bind_all(

@@ -9,7 +9,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,11 @@ from pykern.ir.precision import Precision
 from pykern.ops.op import Op
 from pykern.ops.plan import Plan, Value
 from pykern.ops.window import Window, sliding_window
+from pykern.runtime.kernel import Kernel
 from pykern.targets.description import DeviceDescription
 
-if TYPE_CHECKING:
-    from pykern.runtime.kernel import Kernel
+# Tuned `parameters=`, by device and then by layer.
+Choices = dict[str, dict[str, dict[str, Any]]]
 
 
 class Port(NamedTuple):
@@ -105,8 +106,7 @@ class Network:
     constants: dict[Value, np.ndarray]
     variables: dict[Value, Variable]
     nodes: tuple[Node, ...]
-    # Tuned `parameters=`, by device and then by layer.
-    choices: dict[str, dict[str, dict[str, Any]]] = field(default_factory=dict)
+    choices: Choices = field(default_factory=dict)
 
     @property
     def results(self) -> list[Value]:

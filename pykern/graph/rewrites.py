@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 
-import pykern as pk
 from pykern import ops
 from pykern.graph import limits
 from pykern.graph.network import Network, Node, OpNode, bind, map_values, window_of
 from pykern.ir.precision import Precision
 from pykern.ops.plan import Value
+from pykern.runtime.memory import Tensor, tensor
 
 # A folded constant may outgrow its inputs up to this many elements; past it, computing is cheaper than loading.
 _SMALL_CONSTANT = 1 << 16
@@ -51,8 +51,8 @@ def fold_constants(network: Network) -> Network:
     """Runs, once and in float32 on the CPU, each op whose inputs are all constant."""
     constants, nodes, room = dict(network.constants), [], limits.CONSTANT_ELEMENTS
 
-    def uploaded(value: Value) -> pk.Tensor:
-        return pk.tensor(constants[value], dtype=value.descriptor.dtype, device="cpu")
+    def uploaded(value: Value) -> Tensor:
+        return tensor(constants[value], dtype=value.descriptor.dtype, device="cpu")
 
     for node in network.nodes:
         is_constant = all(value in constants for value in node.inputs)

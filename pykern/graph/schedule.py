@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-import pykern as pk
 from pykern import ops
 from pykern.errors import LaunchError
 from pykern.graph.analysis import accesses, tensors_at
+from pykern.graph.copying import copy_step
 from pykern.graph.network import Blank, Launch, Network, Node, OpNode, map_values
 from pykern.graph.planners import round_up
 from pykern.ir.precision import Precision
@@ -228,9 +228,7 @@ class _Lowering:
             self._copy("assign", source, target)
 
     def _copy(self, label: str, source: Value, target: Value) -> None:
-        kernel = copy_texels if target.descriptor.depth == 1 else copy_deep_texels
-        step = Step(kernel, target.descriptor.grid, (source, target), precision=self._precision)
-        self._add_step(label, step, (source,), (target,))
+        self._add_step(label, copy_step(source, target, self._precision), (source,), (target,))
 
     def _add_plan(self, label: str, plan: Plan, inputs: list[Value], targets: dict[Value, Value]) -> None:
         """A step of the library writes the tensors that it is the first to name, and reads the rest."""
@@ -254,19 +252,6 @@ class _Lowering:
         if 0 not in step.grid and (not written or any(value.descriptor.nbytes for value in written)):
             precision = step.precision or _first_precision(step.arguments) or self._precision
             self._schedule.tasks.append(Task(label, replace(step, precision=precision), read, written))
-
-
-@pk.kernel
-def copy_texels(src: pk.Tensor, dst: pk.Tensor) -> None:
-    x, y, s = pk.global_id(0), pk.global_id(1), pk.global_id(2)
-    dst.Write(src.Read(x, y, s), x, y, s)
-
-
-@pk.kernel
-def copy_deep_texels(src: pk.Tensor, dst: pk.Tensor) -> None:
-    x, y, s = pk.global_id(0), pk.global_id(1), pk.global_id(2)
-    for z in range(dst.Depth()):
-        dst.Write(src.Read(x, y, s, z=z), x, y, s, z=z)
 
 
 def _dense(value: Value) -> TensorDescriptor:

@@ -15,6 +15,7 @@ import pykern as pk
 from pykern import ops
 from pykern.formats import saved
 from pykern.formats.tflite import importer
+from pykern.graph import saving
 from tests.formats.tflite_files import SAME, Activation, File, litert
 from tests.graph.reference import apply_soft_clip, assert_near, convolve, kernel_names, noise
 
@@ -74,6 +75,14 @@ def rewritten(source, target, change):
 
 def test_version_1_still_opens(soft_clip):
     assert_runs_sample(pk.load(VERSION_1, "cpu"))
+
+
+def test_the_first_releases_pickles_still_load():
+    """They were made by that release, and like version1.pkm are never to be written again."""
+    sample, typed = pickle.loads(VERSION_1.with_suffix(".pickle").read_bytes())
+    assert_runs_sample(sample)
+    assert typed.precision is pk.Precision("f32_f16")
+    np.testing.assert_array_equal(typed.run(np.float32([[[1.5, -2]]]))[0], np.int32([[[4, -6]]]), strict=True)
 
 
 def test_a_saved_graph_opens_on_another_device(soft_clip, tmp_path):
@@ -289,10 +298,10 @@ def test_damaged_tflite_files_give_model_errors_alone(tmp_path, count):
 
 
 def test_damaged_saved_files_are_refused_or_unharmed(soft_clip):
-    intact = saved.encode(saved.decode(VERSION_1.read_bytes()))
+    intact = saving.encode(saved.decode(VERSION_1.read_bytes()))
     for data in damaged(intact, 300):
         with contextlib.suppress(pk.ModelError):
-            assert saved.encode(saved.decode(data)) == intact
+            assert saving.encode(saved.decode(data)) == intact
 
 
 def test_parameters_forced_for_one_device_do_not_bar_another(tmp_path):

@@ -22,7 +22,8 @@ from pykern.formats.tflite import builtins, reader
 from pykern.formats.tflite.operand import Operand, bhwc
 from pykern.formats.tflite.reader import FileTensor, Operator
 from pykern.graph import limits, registry
-from pykern.graph.builder import Graph, GraphValue
+from pykern.graph.builder import GraphValue
+from pykern.graph.importing import ImportedGraph
 from pykern.graph.network import Network, Port
 
 # Faults in ops that we do support. The names of those that we do not are all given.
@@ -58,7 +59,7 @@ def decode(data: bytes) -> Network:
         raise ModelError("\n".join(faults[:_LISTED] + more), registry.REMEDY)
     if not file.outputs:
         raise ModelError("the model has no outputs")
-    return importer.graph._network(inputs, [importer.output(tensor) for tensor in file.outputs])
+    return importer.graph.network(inputs, [importer.output(tensor) for tensor in file.outputs])
 
 
 def _is_known(operator: Operator) -> bool:
@@ -71,7 +72,7 @@ def _table(operator: Operator) -> dict[str, Callable[..., Any]]:
 
 class _Importer:
     def __init__(self) -> None:
-        self.graph = Graph()
+        self.graph = ImportedGraph()
         # The inputs, and the outputs of ops, that could not be added.
         self.failed: set[FileTensor | None] = set()
         self._operands: dict[FileTensor, Operand] = {}

@@ -10,11 +10,12 @@ import numpy as np
 
 from pykern import ops
 from pykern.errors import ModelError
-from pykern.graph.builder import Graph, GraphValue
+from pykern.graph.builder import GraphValue
+from pykern.graph.importing import ImportedGraph
 
 
 class Operand:
-    def __init__(self, graph: Graph, content: GraphValue | np.ndarray, rank: int) -> None:
+    def __init__(self, graph: ImportedGraph, content: GraphValue | np.ndarray, rank: int) -> None:
         self.graph, self.content, self.rank = graph, content, rank
         self.shape: tuple[int, ...] = content.shape[len(content.shape) - rank :]
         self.dtype = content.dtype
@@ -31,7 +32,7 @@ class Operand:
 
     def array(self, role: str) -> np.ndarray:
         """Its contents, which must not depend on the model's inputs."""
-        data = self.graph._evaluate(self.content) if isinstance(self.content, GraphValue) else self.content
+        data = self.graph.evaluate(self.content) if isinstance(self.content, GraphValue) else self.content
         if data is None:
             raise ModelError(f"its {role} must be constant")
         return data.reshape(self.shape)

@@ -1,0 +1,27 @@
+"""The launch that moves a tensor between any two storages and precisions."""
+
+from __future__ import annotations
+
+from pykern.ir.precision import Precision
+from pykern.language.intrinsics import global_id
+from pykern.ops.plan import Step, Value
+from pykern.runtime.kernel import kernel
+from pykern.runtime.memory import Tensor
+
+
+@kernel
+def copy_texels(src: Tensor, dst: Tensor) -> None:
+    x, y, s = global_id(0), global_id(1), global_id(2)
+    dst.Write(src.Read(x, y, s), x, y, s)
+
+
+@kernel
+def copy_deep_texels(src: Tensor, dst: Tensor) -> None:
+    x, y, s = global_id(0), global_id(1), global_id(2)
+    for z in range(dst.Depth()):
+        dst.Write(src.Read(x, y, s, z=z), x, y, s, z=z)
+
+
+def copy_step(source: Value, target: Value, precision: Precision) -> Step:
+    copy = copy_texels if target.descriptor.depth == 1 else copy_deep_texels
+    return Step(copy, target.descriptor.grid, (source, target), precision=precision)
