@@ -17,6 +17,7 @@ from pykern.ir import build, functions, nodes, walk
 from pykern.ir.nodes import Block, Buffer, Expression, Kernel, Operation, Variable
 from pykern.ir.types import Type, int32, uint32
 from pykern.targets.description import DeviceDescription
+from pykern.targets.vendors import vendor_of
 
 # C's precedence, tightest last.
 CHOICE, EITHER, BOTH, BITS, COMPARISON, SHIFT, SUM, PRODUCT, PREFIX, ATOM = range(10)
@@ -55,11 +56,6 @@ def call(function: str, *arguments: str) -> Text:
     return Text(f"{function}({', '.join(arguments)})")
 
 
-def nvidia_matrices(device: DeviceDescription) -> str:
-    """`Target.matrices` for a dialect that takes PTX. These instructions came with sm_80."""
-    return "mma" if device.vendor == "nvidia" and device.generation >= 80 else ""
-
-
 class Printer(ABC):
     # What a helper function's definition starts with.
     function_prefix = "static inline"
@@ -69,7 +65,7 @@ class Printer(ABC):
     local_offset = "(uint)(size_t){}"
 
     def __init__(self, kernel: Kernel, device: DeviceDescription) -> None:
-        self.kernel, self.device = kernel, device
+        self.kernel, self.device, self.vendor = kernel, device, vendor_of(device)
         self.namer = Namer()
         self.names: dict[Any, str] = {}
         # Definitions that go above the kernel, each once, in the order that they were needed.
@@ -166,10 +162,8 @@ class Printer(ABC):
         if buffer in self.kernel.written:
             # `restrict` would let the driver move accesses across a barrier.
             return not self.has_barriers
-        # NVIDIA's compiler joins the loads of `a[i] if c else b[i]`. If either is from a constant, restricted
-        # array, the joint load goes through a cache that misses the kernel's own stores.
         updated = self.kernel.read & self.kernel.written
-        return self.device.vendor != "nvidia" or not any(memory.source for memory in updated)
+        return not self.vendor.restrict_hides_stores or not any(memory.source for memory in updated)
 
     def helper(self, name: str, definition: str) -> str:
         """Adds a function that a dialect has written out. Its name starts with pk_, as no user's can."""

@@ -8,17 +8,17 @@ from dataclasses import replace
 from typing import Any
 
 from pykern.codegen import Emitted
-from pykern.codegen.c_family import _INFIX, INDENT, PREFIX, PRODUCT, SUM, Printer, Text, call, nvidia_matrices
+from pykern.codegen.c_family import _INFIX, INDENT, PREFIX, PRODUCT, SUM, Printer, Text, call
 from pykern.ir import build, nodes
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel, Operation
 from pykern.ir.types import Type, float32, int32
 from pykern.targets.description import DeviceDescription, Target
+from pykern.targets.vendors import vendor_of
+from pykern.targets.vendors.nvidia import under_cuda
 from pykern.transforms.resources import local_bytes
 
 # A kernel that needs more local memory than this gets all of it from the launch.
 STATIC_LOCAL_BYTES = 48 * 1024
-_LOCAL_KILOBYTES = {70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 120: 99}
-_LONGEST_AXIS = (1 << 30) - 1
 
 _SCALAR_NAMES = {
     **{"int8": "signed char", "uint8": "unsigned char", "uint16": "unsigned short", "uint32": "unsigned"},
@@ -113,37 +113,15 @@ template <class To, class From> __device__ inline To pk_as(From value) {
 }"""
 
 
-def under_cuda(device: DeviceDescription) -> DeviceDescription:
-    """`device` as CUDA offers it. Another maker's GPU is taken for an NVIDIA one of unknown age."""
-    if device.api == "cuda":
-        return device
-    generation = device.generation if device.vendor == "nvidia" else 0
-    return DeviceDescription(
-        name=device.name,
-        vendor="nvidia",
-        api="cuda",
-        generation=generation,
-        compute_units=device.compute_units,
-        local_memory=_LOCAL_KILOBYTES.get(generation, 48) * 1024,
-        subgroup_sizes=(32,),
-        max_image_buffer=_LONGEST_AXIS,
-        max_image_2d=(_LONGEST_AXIS, _LONGEST_AXIS),
-        max_image_3d=(_LONGEST_AXIS, _LONGEST_AXIS, _LONGEST_AXIS),
-        max_image_layers=_LONGEST_AXIS,
-        read_write_images=True,
-        image_row_alignment=1,
-    )
-
-
 def target(device: DeviceDescription) -> Target:
     card = replace(under_cuda(device), half_arithmetic=False)
-    # No later generation has Hopper's warpgroup products.
+    vendor = vendor_of(card)
     return Target(
         card,
         can_print=True,
-        forgets_nan=True,
-        matrices=nvidia_matrices(device),
-        warpgroups=card.generation == 90,
+        forgets_nan=vendor.forgets_nan,
+        matrices=vendor.matrices,
+        warpgroups=vendor.has_warpgroups,
     )
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from pykern.codegen import Emitted, sm_90a
-from pykern.codegen.c_family import INDENT, PREFIX, Printer, Text, call, nvidia_matrices
+from pykern.codegen import Emitted, ptx
+from pykern.codegen.c_family import INDENT, PREFIX, Printer, Text, call
 from pykern.ir import build, nodes, walk
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel
 from pykern.ir.types import Type, float64, int32, uint32
 from pykern.targets.description import DeviceDescription, Target
+from pykern.targets.drivers import driver_of
+from pykern.targets.vendors import vendor_of
 
 _IMAGE_TYPES = {
     "buffer": "image1d_buffer_t",
@@ -34,47 +36,6 @@ _COMBINE = {
     "max": "fmax(as_float(expected), value)",
 }
 
-# NVIDIA's driver has neither sub-groups, float atomics nor half arithmetic, but it takes inline PTX.
-_NVIDIA_ADD = """\
-static inline float pk_atomic_add_global(volatile __global float* place, float value) {
-    float old;
-    asm volatile("atom.global.add.f32 %0, [%1], %2;" : "=f"(old) : "l"(place), "f"(value) : "memory");
-    return old;
-}"""
-_NVIDIA_SHUFFLE = """\
-static inline {type} pk_shuffle_{type}({type} value, int lane) {{
-    {type} result;
-    asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "={kind}"(result) : "{kind}"(value), "r"(lane));
-    return result;
-}}"""
-_NVIDIA_OPAQUE = """\
-// Keeps arithmetic from being narrowed to 16 bits, where NVIDIA's assembler negates -32768 to +32768.
-static inline {type} pk_opaque_{type}({type} value) {{
-{lines}    return value;
-}}"""
-_NVIDIA_HALVES = """\
-static inline float2 pk_unpack_half2(uint bits) {
-    float low, high;
-    asm("{ .reg .b16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }"
-        : "=f"(low), "=f"(high) : "r"(bits));
-    return (float2)(low, high);
-}
-
-static inline uint pk_pack_half2(float2 value) {
-    uint bits;
-    asm("{ .reg .b16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b}; }"
-        : "=r"(bits) : "f"(value.x), "f"(value.y));
-    return bits;
-}
-
-static inline float4 pk_unpack_half4(uint2 bits) {
-    return (float4)(pk_unpack_half2(bits.x), pk_unpack_half2(bits.y));
-}
-
-static inline uint2 pk_pack_half4(float4 value) {
-    return (uint2)(pk_pack_half2(value.xy), pk_pack_half2(value.zw));
-}"""
-
 _NAN_TO_ZERO = """\
 static inline {type} {name}({type} value) {{
     return isnan(value) ? ({type})(0) : value;
@@ -82,17 +43,15 @@ static inline {type} {name}({type} value) {{
 
 
 def target(device: DeviceDescription) -> Target:
-    # The standard lets tanh(50) fall short of 1, and on PoCL it does.
-    missing = frozenset(() if device.vendor == "nvidia" else ("tanh",))
+    vendor = vendor_of(device)
     return Target(
         device,
-        missing=missing,
+        missing=frozenset(() if vendor.tanh_reaches_one else ("tanh",)),
         zero_sampler=True,
         can_print=True,
-        forgets_nan=device.vendor == "nvidia",
-        merges_barriers=not device.is_gpu,
-        matrices=nvidia_matrices(device),
-        warpgroups=sm_90a.EXTENSION in device.extensions,
+        forgets_nan=vendor.forgets_nan,
+        merges_barriers=not device.is_gpu and not driver_of(device).keeps_barriers_apart,
+        matrices=vendor.matrices,
     )
 
 
@@ -186,13 +145,17 @@ class OpenCL(Printer):
         text = self.text(value)
         if value.type.is_float and type.is_integer:
             # The standard says to turn NaN into 0. PoCL does not, nor does NVIDIA with 64 bits on either side.
-            if not self.device.is_gpu or self.device.vendor == "other" or 64 in (type.bits, value.type.bits):
+            if (
+                not self.device.is_gpu
+                or not self.vendor.converts_nan_to_zero
+                or 64 in (type.bits, value.type.bits)
+            ):
                 real = self.type_name(value.type)
                 name = f"pk_nan_to_zero_{real}"
                 text = call(self.helper(name, _NAN_TO_ZERO.format(name=name, type=real)), text.code)
             return call(f"convert_{self.type_name(type)}_sat", text.code)
         if (
-            self.device.vendor == "nvidia"
+            self.vendor.mishandles_16_bits
             and type.bits == 16
             and value.type.is_integer
             and value.type.bits > 16
@@ -202,14 +165,14 @@ class OpenCL(Printer):
             lines = "".join(
                 f'{INDENT}{{ uint lane = {lane}; asm("" : "+r"(lane)); {lane} = lane; }}\n' for lane in lanes
             )
-            function = self.helper(f"pk_opaque_{wide}", _NVIDIA_OPAQUE.format(type=wide, lines=lines))
+            function = self.helper(f"pk_opaque_{wide}", ptx.OPAQUE.format(type=wide, lines=lines))
             text = call(function, self.code(build.cast(value, type.with_scalar(uint32))))
         if type.lanes == 1:
             return self.c_cast(type, text)
         return call(f"convert_{self.type_name(type)}", f"-({text.code})" if value.type.is_bool else text.code)
 
     def widens(self, type: Type) -> bool:
-        return super().widens(type) or (self.device.vendor == "nvidia" and type.bits == 16)
+        return super().widens(type) or (self.vendor.mishandles_16_bits and type.bits == 16)
 
     def reinterpret(self, value: Expression, type: Type) -> Text:
         return call(f"as_{self.type_name(type)}", self.code(value))
@@ -252,11 +215,11 @@ class OpenCL(Printer):
         return f"{'a' * access.aligned}_half{lanes}", ["0", self.address(buffer, index).code]
 
     def _packed_halves(self, access: nodes.Load | nodes.Store, lanes: int) -> str | None:
-        """On NVIDIA, aligned halves as integers, so that one instruction moves them all."""
+        """With PTX, aligned halves as integers, so that one instruction moves them all."""
         buffer = access.buffer
-        if self.device.vendor != "nvidia" or lanes == 1 or not (access.aligned or buffer.element.lanes > 1):
+        if not self.vendor.takes_ptx or lanes == 1 or not (access.aligned or buffer.element.lanes > 1):
             return None
-        self.helper("pk_unpack_half4", _NVIDIA_HALVES)
+        self.helper("pk_unpack_half4", ptx.HALVES)
         return self._pointer(
             buffer, "uint2" if lanes == 4 else "uint", access.operands[0], isinstance(access, nodes.Load)
         )
@@ -316,9 +279,9 @@ class OpenCL(Printer):
                 "as_float", call("atomic_cmpxchg", bits, *(f"as_uint({value})" for value in values)).code
             )
         function = f"pk_atomic_{name}_{space}"
-        is_native = self.device.vendor == "nvidia" and (name, space) == ("add", "global")
+        is_native = self.vendor.takes_ptx and (name, space) == ("add", "global")
         definition = (
-            _NVIDIA_ADD
+            ptx.ATOMIC_ADD
             if is_native
             else _FLOAT_ATOMIC.format(name=function, space=space, combine=_COMBINE[name])
         )
@@ -326,8 +289,8 @@ class OpenCL(Printer):
 
     def shuffle(self, value: Expression, lane: Expression) -> Text:
         type = self.type_name(value.type)
-        if self.device.vendor == "nvidia":
-            definition = _NVIDIA_SHUFFLE.format(type=type, kind="f" if value.type.is_float else "r")
+        if self.vendor.takes_ptx:
+            definition = ptx.SHUFFLE.format(type=type, kind="f" if value.type.is_float else "r")
             function = self.helper(f"pk_shuffle_{type}", definition)
         elif "cl_intel_subgroups" in self.device.extensions:
             function = "intel_sub_group_shuffle"

@@ -17,23 +17,19 @@ from pykern import ops
 from pykern.graph.network import OpNode, window_of
 from pykern.ops.convolution.filters import at_full_width, padded
 from pykern.ops.convolution.kernel import divide, vector
-from pykern.ops.convolution.parameters import ceil_div
 from pykern.ops.places import position
 from pykern.ops.plan import Step, Value, Weights
+from pykern.targets.convolution import ceil_div
 from pykern.targets.description import DeviceDescription
+from pykern.targets.vendors import vendor_of
 
 _ITEMS = 256
-# Cycles of one compute unit: to issue a warp's load of texels, and to wait for a batch of them from L2.
-_ISSUE, _LATENCY = 4, 400
 # Loads that a work item has in flight at once.
 _BATCH = 16
-# A shared launch repeats work, so it pays only while it is about as short as the launch that it saves.
-_MOST_CYCLES = 12_000
 
 
 def is_launch_bound(device: DeviceDescription) -> bool:
-    """NVIDIA's OpenCL takes 6 µs or more to issue a launch, which is longer than most small layers run."""
-    return device.vendor == "nvidia" and device.api == "opencl" and device.is_gpu
+    return device.is_gpu and vendor_of(device).is_launch_bound
 
 
 class Tiling(NamedTuple):
@@ -160,6 +156,8 @@ def _bias(node: OpNode, dst: Value) -> Weights:
 
 @lru_cache(1024)
 def _tiling(count: int, steps: int, outputs: int, loads: int, device: DeviceDescription) -> Tiling | None:
+    costs = vendor_of(device)
+
     def cycles(tiling: Tiling) -> float:
         positions, slices, split, turns = tiling
         if (split * turns * positions + _ITEMS) * pk.float4.size > device.local_memory:
@@ -172,7 +170,7 @@ def _tiling(count: int, steps: int, outputs: int, loads: int, device: DeviceDesc
         )
         waits = gathered * ceil_div(loads, _BATCH) + ceil_div(4 * turns, _BATCH) + (split > 1) * split / 16
         warps = ceil_div(groups, device.compute_units) * positions * slices * split / 32
-        return warps * issued * _ISSUE + waits * _LATENCY
+        return warps * issued * costs.load_issue_cycles + waits * costs.load_latency_cycles
 
     powers = [1 << exponent for exponent in range(9)]
     candidates = [
@@ -181,4 +179,5 @@ def _tiling(count: int, steps: int, outputs: int, loads: int, device: DeviceDesc
         if positions * slices * split in (_ITEMS // 2, _ITEMS) and split <= min(steps, 32)
     ]
     best = min(candidates, key=cycles)
-    return best if cycles(best) <= _MOST_CYCLES else None
+    # A shared launch repeats work, so it pays only while it is about as short as the launch that it saves.
+    return best if cycles(best) <= costs.launch_cycles else None

@@ -13,6 +13,7 @@ import pykern as pk
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.places import BATCH, CHANNELS, HEIGHT, WIDTH
 from pykern.targets.description import DeviceDescription
+from pykern.targets.vendors import vendor_of
 
 # Work items that a compute unit needs in flight to hide the latency of memory.
 _ITEMS_PER_UNIT = 2048
@@ -71,7 +72,7 @@ def power_of_two(count: float) -> int:
 
 def largest_group(device: DeviceDescription) -> int:
     """A power of two that any kernel here can have, whatever registers it needs."""
-    limit = min(512 if device.vendor == "nvidia" else 256, device.max_group_size, *device.max_group_shape[:2])
+    limit = min(vendor_of(device).safe_group_size, device.max_group_size, *device.max_group_shape[:2])
     return power_of_two(limit + 1) // 2
 
 

@@ -12,6 +12,7 @@ from pykern.errors import LaunchError
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.plan import Step, Value
 from pykern.targets.description import DeviceDescription
+from pykern.targets.vendors import vendor_of
 
 # Rows, columns and work items, largest first.
 _BLOCKS = (
@@ -55,8 +56,8 @@ class Tiling:
 
 
 def has_matrix_units(device: DeviceDescription, tensor: TensorDescriptor) -> bool:
-    """Whether tiles are known to win. Apple's matrix instructions run at the rate of its multiply-adds."""
-    return device.vendor == "nvidia" and device.generation >= 80 and tensor.element.is_half
+    """Whether tiles are known to win."""
+    return vendor_of(device).has_matrix_units and tensor.element.is_half
 
 
 def choose_tiling(
@@ -69,7 +70,7 @@ def choose_tiling(
         is_filled = 4 * columns >= 3 * across * block[1] and 4 * rows >= 3 * down * block[0]
         return is_filled and matrices * down * across >= device.compute_units
 
-    blocks = _BLOCKS if device.vendor == "nvidia" else _BLOCKS[2:]
+    blocks = [block for block in _BLOCKS if block[0] <= vendor_of(device).largest_tile]
     height, width, items = next(filter(suits, blocks), blocks[-1])
     # A small tile has little arithmetic to hide a load behind, so it takes deep steps.
     step = 128

@@ -6,7 +6,6 @@ import importlib
 import os
 import threading
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -82,16 +81,11 @@ def describe_for(
             (found for found in in_use if isinstance(found, Device) and found.language == language), None
         )
     if asked is None:
-        asked = {"msl": "Apple M1", "cuda": "NVIDIA H100", "llvm": "cpu"}.get(language, DeviceDescription())
+        asked = catalogue.TYPICAL.get(language, DeviceDescription())
     if isinstance(asked, DeviceDescription):
         description = asked
     elif isinstance(asked, Device) or str(asked).partition(":")[0] in _DRIVERS:
         description = device(asked).description
     else:
         description = catalogue.describe(asked)
-    if language == "msl" and description.api != "metal":
-        # Another maker's GPU under Metal has Metal's limits, and no SIMD width that can be relied on.
-        return replace(catalogue.describe("Apple A11"), name=description.name, vendor=description.vendor)
-    if language == "opencl" and description.api in ("metal", "cuda") and description.vendor != "nvidia":
-        return replace(description, subgroup_sizes=(), read_write_images=False)
-    return description
+    return catalogue.under(language, description)

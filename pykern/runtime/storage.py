@@ -11,6 +11,7 @@ from pykern.errors import LaunchError
 from pykern.ir.tensor import IMAGE_KINDS, TensorDescriptor
 from pykern.runtime.driver import Device, ImageFormat, Memory
 from pykern.targets.description import DeviceDescription
+from pykern.targets.vendors import vendor_of
 
 # Where to turn when a tensor does not fit. Each storage has looser limits than those before it.
 _FALLBACKS = {
@@ -39,9 +40,7 @@ def misfit(descriptor: TensorDescriptor, device: DeviceDescription) -> str | Non
         return "the device has no such images"
     if any(size > limit for size, limit in zip(descriptor.extent, limits)):
         return f"its extent is {_by(descriptor.extent)} texels, and the limit is {_by(limits)}"
-    if kind == "array" and descriptor.extent[2] == 1 and device.vendor == "adreno" and device.generation < 6:
-        return "Adreno's drivers before the 600 series mishandle an array of one layer"
-    return None
+    return vendor_of(device).image_objection(kind, descriptor.extent)
 
 
 def _by(sizes: tuple[int, ...]) -> str:
@@ -49,19 +48,8 @@ def _by(sizes: tuple[int, ...]) -> str:
 
 
 def fastest_storage(device: DeviceDescription) -> str:
-    """What "auto" tries first.
-
-    NVIDIA's is measured, by benchmarks/storage.py. The others are the TensorFlow Lite GPU delegate's choices.
-    """
-    if not device.is_gpu:
-        return "buffer"
-    if device.api == "metal":
-        return "texture_2d" if device.vendor == "apple" and device.generation in (1, 2) else "buffer"
-    if device.vendor == "adreno" and device.generation >= 6 and not device.image_row_alignment:
-        return "texture_array"
-    if device.vendor in ("adreno", "mali", "powervr"):
-        return "texture_2d"
-    return "image_buffer" if device.vendor == "amd" else "buffer"
+    """What "auto" tries first."""
+    return vendor_of(device).fastest_storage() if device.is_gpu else "buffer"
 
 
 def choose_storage(

@@ -10,7 +10,7 @@ class DeviceDescription:
     """A device's vendor, limits and abilities. The defaults describe a plain OpenCL 1.2 GPU."""
 
     name: str = "generic"
-    # nvidia, amd, intel, apple, adreno, mali, powervr or other
+    # A module in `vendors/` (adreno, amd, apple, intel, mali, nvidia, powervr), or other
     vendor: str = "other"
     # opencl, metal, cuda, cpu or interpret
     api: str = "opencl"
@@ -46,6 +46,9 @@ class DeviceDescription:
     read_write_images: bool = False
     # Rows of a 2D image over a buffer are a multiple of this many texels; zero if there is no such image.
     image_row_alignment: int = 0
+
+    # The name of the OpenCL platform, for a device that is present.
+    driver: str = ""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import pytest
 
 import pykern as pk
 from pykern.ops.convolution.defaults import candidate_parameters, default_parameters
-from pykern.ops.convolution.parameters import Problem
+from pykern.ops.convolution.problem import Problem
 from pykern.ops.execution import Executable
 from pykern.ops.plan import Value
 from pykern.ops.window import sliding_window

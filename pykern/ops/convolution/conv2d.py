@@ -21,12 +21,13 @@ from pykern.ops.convolution.filters import (
     checked_weights,
     forced_fields,
 )
-from pykern.ops.convolution.parameters import Parameters, Problem
+from pykern.ops.convolution.problem import Problem
 from pykern.ops.op import Choice, op
 from pykern.ops.operands import FLOATS, described, result
 from pykern.ops.plan import Plan, Value
 from pykern.ops.tiling import Tiling
 from pykern.ops.window import Padding, Pair, sliding_window
+from pykern.targets.convolution import Parameters
 from pykern.targets.description import DeviceDescription
 
 

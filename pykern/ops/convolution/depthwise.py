@@ -20,12 +20,14 @@ from pykern.ops.convolution.filters import (
     padded,
 )
 from pykern.ops.convolution.kernel import divide, vector
-from pykern.ops.convolution.parameters import LARGEST_BLOCK, Problem, ceil_div, slices_abreast
+from pykern.ops.convolution.problem import Problem, slices_abreast
 from pykern.ops.op import Choice, op
 from pykern.ops.operands import FLOATS, described, result
 from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.window import Axis, Padding, Pair, sliding_window
+from pykern.targets.convolution import LARGEST_BLOCK, ceil_div
 from pykern.targets.description import DeviceDescription
+from pykern.targets.vendors import vendor_of
 
 # The most taps, and the most multiplications of texels, that the blocked kernel unrolls.
 _MOST_TAPS = 49
@@ -240,16 +242,7 @@ def _default(device: DeviceDescription, problem: Problem) -> DepthwiseParameters
         return DepthwiseParameters("general", (1, 1), group)
     if not device.is_gpu:
         return DepthwiseParameters("blocked", (4, 1), group)
-    load = problem.texels / device.compute_units
-    if device.vendor == "nvidia":
-        is_compact = problem.window.taps <= 9 and problem.window.y.stride == 1
-        large = (2, 4) if load > 2048 and is_compact else (2, 2)
-        return DepthwiseParameters(
-            "blocked", (1, 1) if load < 128 else (1, 2) if load < 640 else large, group
-        )
-    return DepthwiseParameters(
-        "blocked", (2, 2) if load > 1024 and problem.window.taps <= 9 else (1, 1), group
-    )
+    return DepthwiseParameters("blocked", vendor_of(device).depthwise_block(problem), group)
 
 
 def _objection(device: DeviceDescription, problem: Problem, p: DepthwiseParameters) -> str | None:

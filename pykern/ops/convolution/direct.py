@@ -14,8 +14,9 @@ from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.convolution.defaults import default_parameters, plain_parameters
 from pykern.ops.convolution.filters import at_full_width, padded
 from pykern.ops.convolution.kernel import KERNELS, Form
-from pykern.ops.convolution.parameters import Parameters, Problem, ceil_div
+from pykern.ops.convolution.problem import Problem
 from pykern.ops.plan import Step, Value, Weights
+from pykern.targets.convolution import Parameters, ceil_div
 from pykern.targets.description import DeviceDescription
 
 # CUDA's limit on groups along the second and third axes of a launch.

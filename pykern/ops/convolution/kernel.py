@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import pykern as pk
-from pykern.ops.convolution.parameters import Parameters, ceil_div
 from pykern.ops.window import Window
+from pykern.targets.convolution import Parameters, ceil_div
 
 
 class Form(NamedTuple):

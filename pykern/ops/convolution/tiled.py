@@ -12,7 +12,7 @@ import pykern as pk
 from pykern import tile as tl
 from pykern.errors import LaunchError
 from pykern.ops.convolution.filters import padded
-from pykern.ops.convolution.parameters import Problem
+from pykern.ops.convolution.problem import Problem
 from pykern.ops.plan import Step, Value, Weights
 from pykern.ops.tiling import Tiling, candidate_tilings, choose_tiling, has_matrix_units
 from pykern.targets.description import DeviceDescription

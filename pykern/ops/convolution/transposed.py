@@ -23,11 +23,11 @@ from pykern.ops.convolution.filters import (
     padded,
 )
 from pykern.ops.convolution.kernel import multiply_add, vector
-from pykern.ops.convolution.parameters import LARGEST_BLOCK, ceil_div
 from pykern.ops.op import Choice, op
 from pykern.ops.operands import FLOATS, described, result
 from pykern.ops.plan import Plan, Step, Value, Weights
 from pykern.ops.window import Padding, Pair, pair, resized, spreading_window
+from pykern.targets.convolution import LARGEST_BLOCK, ceil_div
 from pykern.targets.description import DeviceDescription
 
 

@@ -11,14 +11,15 @@ from typing import Any, Literal
 import numpy as np
 
 import pykern as pk
-from pykern.ops.convolution import nvidia
 from pykern.ops.convolution.direct import convolution_step, resolve
 from pykern.ops.convolution.filters import at_full_width, padded
 from pykern.ops.convolution.kernel import vector
-from pykern.ops.convolution.parameters import Problem, ceil_div
+from pykern.ops.convolution.problem import Problem
 from pykern.ops.plan import Step, Value
 from pykern.ops.window import Window
+from pykern.targets.convolution import ceil_div
 from pykern.targets.description import DeviceDescription
+from pykern.targets.vendors import vendor_of
 
 Matrix = tuple[tuple[float, ...], ...]
 
@@ -133,23 +134,12 @@ def applies(problem: Problem) -> bool:
 
 def pays(device: DeviceDescription, problem: Problem) -> bool:
     """Whether there are enough channels and tiles to earn back the two transforms."""
-    if not applies(problem):
-        return False
-    if device.vendor == "nvidia":
-        return nvidia.winograd_pays(device, problem, product(problem))
-    if device.api == "cpu":
-        least = 8, 8, 4
-    elif device.vendor == "adreno":
-        least = 32, 32, 128 if device.generation == 6 else 64
-    else:
-        least = 16, 8 if device.vendor == "amd" else 16, 32
-    counts = problem.src_slices, problem.dst_slices, product(problem).columns
-    return all(count >= limit for count, limit in zip(counts, least))
+    return applies(problem) and vendor_of(device).winograd_pays(problem, product(problem))
 
 
 def default_transforms(device: DeviceDescription, problem: Problem) -> Transforms:
-    whole = device.vendor in ("apple", "amd", "nvidia") or not device.is_gpu
-    return Transforms("tile", "tile") if whole else Transforms("row", "row")
+    unit = vendor_of(device).winograd_transform if device.is_gpu else "tile"
+    return Transforms(unit, unit)
 
 
 def product(problem: Problem) -> Problem:
@@ -194,19 +184,9 @@ def winograd_steps(
     )
 
 
-# By the rows that a tile is made in: the first that fits the device. Intel's are fixed.
-_GROUPS = {
-    1: [(32, 1, 1), (8, 1, 1)],
-    6: [(8, 6, 4), (8, 6, 2), (4, 6, 2), (2, 6, 2), (2, 6, 1), (1, 6, 1), (1, 3, 1)],
-    4: [(32, 4, 2), (16, 4, 2), (16, 4, 1), (8, 4, 1), (4, 4, 1), (2, 4, 1), (1, 4, 1), (1, 2, 1)],
-}
-_INTEL_GROUPS = {1: [(32, 1, 1)], 6: [(4, 6, 1)], 4: [(8, 4, 1)]}
-_NVIDIA_GROUPS = {1: [(64, 1, 1)], 6: [(32, 6, 1)], 4: [(32, 4, 1)]}
-
-
 def _group(device: DeviceDescription, grid: tuple[int, int, int]) -> tuple[int, int, int] | None:
     if not device.is_gpu:
         return None
-    groups = {"intel": _INTEL_GROUPS, "nvidia": _NVIDIA_GROUPS}.get(device.vendor, _GROUPS)[grid[1]]
+    groups = vendor_of(device).winograd_groups[grid[1]]
     # A kernel this heavy in registers may be refused the device's largest groups.
     return next((group for group in groups if np.prod(group) <= device.max_group_size // 2), (1, 1, 1))

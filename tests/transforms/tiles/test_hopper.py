@@ -11,15 +11,13 @@ import pykern as pk
 from examples.tile_attention import attention_kernel
 from examples.tile_matmul import matmul_kernel
 from pykern import tile as tl
-from pykern.codegen import sm_90a
 from pykern.runtime.drivers.cuda.compiler import compiled
-from pykern.targets import catalogue
 from pykern.testing import assert_close
 from tests.transforms.tiles import cases, test_random
 from tests.transforms.tiles.nvidia_model import seen
 
 
-@pytest.fixture(params=["model", "opencl", "cuda"])
+@pytest.fixture(params=["model", "cuda"])
 def card(request):
     if request.param == "model":
         yield request.getfixturevalue("hopper")
@@ -82,7 +80,7 @@ def test_the_matmul_op(card, first, second):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("card", ["opencl", "cuda"], indirect=True)
+@pytest.mark.parametrize("card", ["cuda"], indirect=True)
 @pytest.mark.parametrize("seed", range(60))
 def test_random_programs(card, seed):
     test_random.check(seed, card, is_large=True)
@@ -148,25 +146,10 @@ def test_tiles_that_fit_or_are_prefetched_only_with_single_warps(hopper, monkeyp
     assert seen["multiply"] and not seen["warpgroup"]
 
 
-def test_opencl_passes_the_products_through_its_first_step_as_comments():
-    plain = catalogue.describe("NVIDIA H100")
+def test_opencl_has_single_warps_only():
     arguments = (*np.zeros((3, 64, 64), np.float16), 64, 64, 32)
-    exported, built = (
-        str(matmul_kernel.source("opencl", *arguments, group=128, device=card))
-        for card in (plain, replace(plain, extensions=plain.extensions | {sm_90a.EXTENSION}))
-    )
-    assert sm_90a.is_needed(built) and not sm_90a.is_needed(exported)
-
-    def first_step(text):
-        instructions = re.findall(r'asm volatile\("(.*)"', text)
-        assert not any(line.startswith("wgmma") for line in instructions)
-        return "\n".join([".target sm_90, texmode_independent", *instructions]).encode()
-
-    target, *instructions = sm_90a.binary(built, first_step).decode().splitlines()
-    assert target == ".target sm_90a, texmode_independent"
-    assert instructions == re.findall(r'asm volatile\("(.*)"', built)
-    with pytest.raises(ValueError, match="not PTX"):
-        sm_90a.binary(built, lambda text: b".target sm_90\n")
+    text = matmul_kernel.source("opencl", *arguments, group=128, device="NVIDIA H100")
+    assert "mma.sync" in text and "wgmma" not in text
 
 
 @pk.kernel

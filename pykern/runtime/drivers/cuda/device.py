@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
-from pykern.codegen.cuda import under_cuda
 from pykern.errors import LaunchError
 from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program
 from pykern.runtime.drivers.cuda.compiler import compiled
@@ -22,6 +21,7 @@ from pykern.runtime.drivers.cuda.pool import Block, Pool
 from pykern.runtime.drivers.cuda.program import CudaProgram
 from pykern.runtime.drivers.cuda.status import checked
 from pykern.targets.description import DeviceDescription
+from pykern.targets.vendors.nvidia import under_cuda
 
 OWN_STREAM = 0
 # What cuda-bindings 13 was built for, as the driver counts.

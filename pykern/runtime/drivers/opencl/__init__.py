@@ -15,8 +15,14 @@ def discover() -> list[Device]:
     found = [OpenCLDevice(handle) for platform in platforms for handle in platform.get_devices()]
     if not found:
         raise LaunchError("there is no OpenCL device", loader.advice())
-    # Platforms come in no useful order. Oclgrind is a simulator, and a GPU with memory of its own is faster.
-    found.sort(key=lambda device: (device.is_simulator, not device.description.is_gpu, device.is_integrated))
+    # Platforms come in no useful order. A GPU with memory of its own is faster.
+    found.sort(
+        key=lambda device: (
+            device.driver.is_simulator,
+            not device.description.is_gpu,
+            not device.vendor.is_discrete,
+        )
+    )
     for number, device in enumerate(found):
         device.name = f"opencl:{number}" if number else "opencl"
     return list(found)

@@ -8,21 +8,21 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 from pyopencl import tools
 
-from pykern.codegen import Emitted, sm_90a
+from pykern.codegen import Emitted
 from pykern.errors import CompileError, LaunchError
 from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program, RoundTrip, Triple
-from pykern.runtime.drivers.opencl.building import Builder, binary_of
+from pykern.runtime.drivers.opencl.building import Builder
 from pykern.runtime.drivers.opencl.description import describe
 from pykern.runtime.drivers.opencl.library import open_context
 from pykern.runtime.drivers.opencl.program import OpenCLProgram, sequence, transfer
-from pykern.targets.description import DeviceDescription
+from pykern.targets.drivers import driver_of
+from pykern.targets.vendors import vendor_of
 
 _IMAGE_TYPES = {"buffer": "IMAGE1D_BUFFER", "2d": "IMAGE2D", "array": "IMAGE2D_ARRAY", "3d": "IMAGE3D"}
 _CHANNEL_TYPES = {"float32": "FLOAT", "float16": "HALF_FLOAT", "int32": "SIGNED_INT32"}
@@ -46,11 +46,8 @@ class OpenCLDevice(Device):
 
     def __init__(self, handle: Any) -> None:
         self.handle, self.description = handle, describe(handle)
-        self.is_simulator = "oclgrind" in handle.platform.name.lower()
-        self.is_integrated = self.description.vendor not in ("nvidia", "amd")
-        self.is_pocl = "portable computing language" in handle.platform.name.lower()
-        # NVIDIA's builds take turns, and each costs a tenth of a second however short its text.
-        self.builds_in_batches = self.description.vendor == "nvidia"
+        self.vendor, self.driver = vendor_of(self.description), driver_of(self.description)
+        self.builds_in_batches = self.vendor.builds_in_batches
         self.is_forked = False
         self._builders: dict[tuple[str, ...], Builder] = {}
         self._queue: Any = None
@@ -68,8 +65,8 @@ class OpenCLDevice(Device):
                 self._context = open_context(self.handle)
                 with self._reporting("open"):
                     queue = cl.CommandQueue(self._context)
-                # Without this flag PoCL allocates at the first launch, and crashes if it cannot.
-                eager = cl.mem_flags.ALLOC_HOST_PTR if self.is_pocl and not self.description.is_gpu else 0
+                is_late = self.driver.allocates_at_launch and not self.description.is_gpu
+                eager = cl.mem_flags.ALLOC_HOST_PTR if is_late else 0
                 self._allocator = tools.ImmediateAllocator(queue, cl.mem_flags.READ_WRITE | eager)
                 # A driver's own allocation takes hundreds of microseconds, and its release waits for the queue.
                 self._pool = tools.MemoryPool(self._allocator)
@@ -131,8 +128,7 @@ class OpenCLDevice(Device):
         with self._reporting(f"allocate an image of {format.extent} texels"):
             handle = cl.Image(self.queue.context, cl.mem_flags.READ_WRITE, pixel, desc=layout)
         image = _Image(handle, format, over)
-        # PoCL 3.0 frees an image over a buffer even while a queued launch needs it.
-        if self.is_pocl and over:
+        if self.driver.frees_images_early and over:
             weakref.finalize(image, self._release_when_idle, handle).atexit = False
         return image
 
@@ -162,8 +158,7 @@ class OpenCLDevice(Device):
             self.queue.finish()
 
     def choose_group(self, grid: Triple, limit: int) -> Triple:
-        # PoCL compiles a kernel again for each shape of group, so it gets few.
-        if self.is_pocl and limit >= 64:
+        if self.driver.compiles_each_group_shape and limit >= 64:
             return (64, 1, 1) if grid[0] >= 32 or grid[1] == 1 else (8, 8, 1)
         return super().choose_group(grid, limit)
 
@@ -189,27 +184,18 @@ class OpenCLDevice(Device):
     def sequence(self, launches: Sequence[Callable[[], None]]) -> Callable[[], None]:
         return sequence(self, launches) or super().sequence(launches)
 
-    @property
-    def build_description(self) -> DeviceDescription:
-        card = self.description
-        is_hopper = (card.vendor, card.generation) == ("nvidia", 90)
-        if is_hopper and int(self.handle.driver_version.partition(".")[0]) >= sm_90a.OLDEST_DRIVER:
-            return replace(card, extensions=card.extensions | {sm_90a.EXTENSION})
-        return card
-
     def build(self, code: Code) -> Program:
         options: tuple[str, ...] = ("-w",)
         # Otherwise 6.0 / 3.0 may fall short of 2.0, and floor then gives 1.
         if self.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options += ("-cl-fp32-correctly-rounded-divide-sqrt",)
-        if self.description.vendor == "mali" and code.interface.subgroup_size:
-            options += ("-cl-std=CL2.0",)
+        if code.interface.subgroup_size:
+            options += self.vendor.subgroup_options
         builder = self._builders.get(options) or self._builders.setdefault(options, self._builder(options))
         self.refuse_after_fork()
-        may_share = self.builds_in_batches and not sm_90a.is_needed(code.text)
         try:
-            built = builder.build(Emitted(code.interface.name, code.text), may_share)
-        except (cl.Error, ValueError) as error:
+            built = builder.build(Emitted(code.interface.name, code.text), self.builds_in_batches)
+        except cl.Error as error:
             raise CompileError(
                 f"{self!r} rejected the code for {code.interface.name}, which is a bug in pykern",
                 "Please report it with the kernel's source. The driver's log is this error's cause.",
@@ -223,13 +209,10 @@ class OpenCLDevice(Device):
             return _built(context, options, [handle], [binary])
 
         def compile(text: str) -> Any:
-            if sm_90a.is_needed(text):
-                return load(sm_90a.binary(text, lambda plain: binary_of(_built(context, options, plain))))
             return _built(context, options, text)
 
         identity = options, handle.name, handle.driver_version, handle.platform.version
-        # PoCL has a cache of its own, and asking it for a binary compiles every kernel a second time.
-        return Builder(compile, load, None if self.is_pocl or self.is_simulator else identity)
+        return Builder(compile, load, identity if self.driver.gives_binaries else None)
 
 
 def _built(context: Any, options: Sequence[str], *origin: Any) -> Any:

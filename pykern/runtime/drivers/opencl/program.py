@@ -16,6 +16,7 @@ from pykern.runtime import generated
 from pykern.runtime.driver import Memory, Program, Triple
 from pykern.runtime.drivers.opencl.building import Built
 from pykern.runtime.drivers.opencl.library import check, library, set_argument
+from pykern.targets.vendors import vendor_of
 
 if TYPE_CHECKING:
     from pykern.runtime.drivers.opencl.device import OpenCLDevice
@@ -34,9 +35,8 @@ class OpenCLProgram(Program):
         query = cl.kernel_work_group_info.WORK_GROUP_SIZE
         size, handle = ctypes.c_size_t(ctypes.sizeof(limit)), ctypes.c_void_p(device.handle.int_ptr)
         check(library.clGetKernelWorkGroupInfo(kernel.handle, handle, query, size, ctypes.byref(limit), None))
-        # NVIDIA answers 256 whatever the kernel, and runs any group whose registers fit.
-        is_nvidia = device.description.vendor == "nvidia"
-        self.max_group_size = device.description.max_group_size if is_nvidia else limit.value
+        is_understated = vendor_of(device.description).understates_group_limit
+        self.max_group_size = device.description.max_group_size if is_understated else limit.value
 
     def launcher(self, groups: Triple, group: Triple, values: Sequence[Any]) -> Callable[..., None]:
         # Arguments are state of a kernel object. With one of its own, a launcher sets only those that change.

@@ -1,13 +1,12 @@
-"""The record that specialises the convolution kernel, and the problem that it is chosen for."""
+"""The record that specialises the convolution kernel, and what vendors' rules for it share."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, Protocol
 
-from pykern.ir.tensor import TensorDescriptor
-from pykern.ops.window import Window
 from pykern.targets.description import DeviceDescription
 
 # Limits on what one work item unrolls, past which compiling takes minutes and registers have long run out.
@@ -21,48 +20,31 @@ def ceil_div(count: int, size: int) -> int:
     return (count + size - 1) // size
 
 
-def slices_abreast(device: DeviceDescription, slices: int) -> int:
-    """How many slices, a work item each, share one of a CPU's vector registers."""
-    fitting = 4 if "avx512f" in device.extensions else 2 if "avx2" in device.extensions else 1
-    return min(fitting, 1 << (max(slices, 1) - 1).bit_length())
-
-
-class Problem(NamedTuple):
-    """A convolution as a matrix product: positions by steps, times steps by output slices.
-
-    A step is one source slice under one tap. Slices are counted within one of the `groups`.
-    """
-
-    src: TensorDescriptor
-    dst: TensorDescriptor
-    window: Window
-    groups: int = 1
-    # Each row of the output has weights of its own.
-    weights_per_row: bool = False
+class Problem(Hashable, Protocol):
+    """What a rule may ask of a convolution. The op library's class of this name says what each means."""
 
     @property
-    def src_slices(self) -> int:
-        return self.src.slices // self.groups
-
+    def src(self) -> Any: ...
     @property
-    def dst_slices(self) -> int:
-        return self.dst.slices // self.groups
-
+    def dst(self) -> Any: ...
     @property
-    def steps(self) -> int:
-        return self.window.taps * self.src_slices
-
+    def window(self) -> Any: ...
     @property
-    def columns(self) -> int:
-        return self.dst.width * self.dst.batch
-
+    def groups(self) -> int: ...
     @property
-    def positions(self) -> int:
-        return self.columns * self.dst.height
-
+    def weights_per_row(self) -> bool: ...
     @property
-    def texels(self) -> int:
-        return self.positions * self.dst.slices
+    def src_slices(self) -> int: ...
+    @property
+    def dst_slices(self) -> int: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def columns(self) -> int: ...
+    @property
+    def positions(self) -> int: ...
+    @property
+    def texels(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -193,3 +175,13 @@ class Parameters:
         sets = problem.dst.height if problem.weights_per_row else 1
         steps = ceil_div(problem.steps, self.stage) * self.stage
         return sets * self.tiles(problem)[2] * steps * self.tile_slices * 16 * problem.dst.dtype.itemsize
+
+
+def slice_block(problem: Problem) -> int:
+    """How many output slices a work item can take with little waste."""
+    slices = problem.dst_slices
+    return 4 if slices % 4 == 0 or slices >= 8 else 2 if slices % 2 == 0 or slices >= 4 else slices
+
+
+def unroll_for(problem: Problem, slices: int) -> int:
+    return math.gcd(problem.src_slices, 4 if slices <= 2 else 2)

@@ -1,0 +1,41 @@
+"""Helpers in OpenCL C for a driver that has no sub-groups, float atomics or half arithmetic, but takes PTX."""
+
+ATOMIC_ADD = """\
+static inline float pk_atomic_add_global(volatile __global float* place, float value) {
+    float old;
+    asm volatile("atom.global.add.f32 %0, [%1], %2;" : "=f"(old) : "l"(place), "f"(value) : "memory");
+    return old;
+}"""
+SHUFFLE = """\
+static inline {type} pk_shuffle_{type}({type} value, int lane) {{
+    {type} result;
+    asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "={kind}"(result) : "{kind}"(value), "r"(lane));
+    return result;
+}}"""
+OPAQUE = """\
+// Keeps arithmetic from being narrowed to 16 bits, where NVIDIA's assembler negates -32768 to +32768.
+static inline {type} pk_opaque_{type}({type} value) {{
+{lines}    return value;
+}}"""
+HALVES = """\
+static inline float2 pk_unpack_half2(uint bits) {
+    float low, high;
+    asm("{ .reg .b16 a, b; mov.b32 {a, b}, %2; cvt.f32.f16 %0, a; cvt.f32.f16 %1, b; }"
+        : "=f"(low), "=f"(high) : "r"(bits));
+    return (float2)(low, high);
+}
+
+static inline uint pk_pack_half2(float2 value) {
+    uint bits;
+    asm("{ .reg .b16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b}; }"
+        : "=r"(bits) : "f"(value.x), "f"(value.y));
+    return bits;
+}
+
+static inline float4 pk_unpack_half4(uint2 bits) {
+    return (float4)(pk_unpack_half2(bits.x), pk_unpack_half2(bits.y));
+}
+
+static inline uint2 pk_pack_half4(float4 value) {
+    return (uint2)(pk_pack_half2(value.xy), pk_pack_half2(value.zw));
+}"""

@@ -1,0 +1,53 @@
+"""A convolution as the op library plans it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pykern.ir.tensor import TensorDescriptor
+from pykern.ops.window import Window
+from pykern.targets.description import DeviceDescription
+
+
+def slices_abreast(device: DeviceDescription, slices: int) -> int:
+    """How many slices, a work item each, share one of a CPU's vector registers."""
+    fitting = 4 if "avx512f" in device.extensions else 2 if "avx2" in device.extensions else 1
+    return min(fitting, 1 << (max(slices, 1) - 1).bit_length())
+
+
+class Problem(NamedTuple):
+    """A convolution as a matrix product: positions by steps, times steps by output slices.
+
+    A step is one source slice under one tap. Slices are counted within one of the `groups`.
+    """
+
+    src: TensorDescriptor
+    dst: TensorDescriptor
+    window: Window
+    groups: int = 1
+    # Each row of the output has weights of its own.
+    weights_per_row: bool = False
+
+    @property
+    def src_slices(self) -> int:
+        return self.src.slices // self.groups
+
+    @property
+    def dst_slices(self) -> int:
+        return self.dst.slices // self.groups
+
+    @property
+    def steps(self) -> int:
+        return self.window.taps * self.src_slices
+
+    @property
+    def columns(self) -> int:
+        return self.dst.width * self.dst.batch
+
+    @property
+    def positions(self) -> int:
+        return self.columns * self.dst.height
+
+    @property
+    def texels(self) -> int:
+        return self.positions * self.dst.slices

@@ -1,0 +1,221 @@
+"""NVIDIA's GPUs, under its own OpenCL driver and under CUDA. The costs were measured on an H200."""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, ClassVar
+
+from pykern.targets.convolution import Parameters, Problem, ceil_div
+from pykern.targets.description import DeviceDescription
+from pykern.targets.vendor import IMAGE_WRITES_3D, Groups, Vendor
+
+# Compute capability, times ten. The first match counts.
+_MODELS = {
+    r"\bg?b[23]00\b": 100,
+    r"\bg?h[128]00\b": 90,
+    r"\ba(100|30)\b": 80,
+    r"\bl(4|40s?)\b|\bada\b|rtx ?40\d0": 89,
+    r"\ba(10g?|40|[2-6]000)\b|rtx ?30\d0": 86,
+    r"\bt4\b|quadro rtx|rtx ?20\d0|gtx ?16\d0": 75,
+    r"rtx ?50\d0": 120,
+    r"\bv100\b": 70,
+    r"gtx ?10\d0": 61,
+    r"\bp100\b": 60,
+}
+
+# Local memory under CUDA, by compute capability.
+_LOCAL_KILOBYTES = {70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 120: 99}
+_LONGEST_AXIS = (1 << 30) - 1
+
+
+def _entries(weights: Any, inputs: Any, *rows: tuple[int, ...]) -> list[Parameters]:
+    # Slices are launched fastest, so that the groups which read the same inputs run together.
+    return [
+        Parameters(
+            (positions, 1, slices), (across, 1, deep), split, unroll, "spatial", (2, 0, 1), weights, inputs
+        )
+        for positions, slices, across, deep, split, unroll in rows
+    ]
+
+
+# Each row: a block's positions and slices, the work items along each, split and unroll.
+_ENTRIES = [
+    *_entries(
+        "local",
+        "local",
+        (8, 2, 8, 16, 1, 4),
+        (8, 2, 16, 8, 1, 4),
+        (8, 2, 8, 8, 2, 2),
+        (8, 2, 8, 4, 4, 2),
+        (8, 2, 4, 8, 4, 2),
+        (6, 2, 8, 16, 1, 4),
+        (4, 2, 32, 4, 1, 4),
+        (4, 2, 16, 4, 1, 2),
+        (4, 2, 8, 8, 2, 4),
+        (4, 2, 8, 4, 4, 4),
+        (4, 2, 4, 8, 4, 4),
+        (4, 2, 4, 4, 16, 2),
+        (4, 1, 8, 8, 4, 4),
+        (4, 1, 8, 6, 4, 4),
+        (4, 1, 8, 4, 8, 4),
+        (4, 1, 4, 4, 16, 2),
+        (2, 1, 8, 4, 4, 2),
+        (2, 1, 8, 4, 8, 4),
+        (2, 1, 8, 2, 16, 4),
+    ),
+    *_entries("local", "global", (2, 6, 128, 1, 1, 2), (2, 4, 128, 1, 1, 4), (1, 4, 128, 1, 1, 8)),
+    *_entries(
+        "global",
+        "global",
+        (1, 1, 128, 1, 1, 4),
+        (1, 2, 128, 1, 1, 2),
+        (2, 1, 8, 1, 32, 4),
+        (4, 1, 16, 1, 32, 2),
+        (4, 2, 8, 1, 32, 2),
+    ),
+]
+
+# What a further pair of launches costs, and how many texels a compute unit moves in a cycle.
+_TRANSFORM_CYCLES = 18000
+_TEXELS_PER_CYCLE = 0.9
+
+
+class NVIDIA(Vendor):
+    words = r"nvidia|geforce|quadro|tesla|rtx|gtx"
+    is_discrete = True
+
+    takes_ptx = True
+    has_ordered_lanes = True
+    tanh_reaches_one = True
+    converts_nan_to_zero = True
+    forgets_nan = True
+    # Its assembler negates -32768 to +32768.
+    mishandles_16_bits = True
+    # Its compiler joins the loads of `a[i] if c else b[i]`. If either is from a constant, restricted array,
+    # the joint load goes through a cache that misses the kernel's own stores.
+    restrict_hides_stores = True
+    # Its builds take turns, and each costs a tenth of a second however short its text.
+    builds_in_batches = True
+    # It answers 256 whatever the kernel, and runs any group whose registers fit.
+    understates_group_limit = True
+
+    safe_group_size = 512
+    largest_tile = 128
+    winograd_transform = "tile"
+    winograd_groups: ClassVar[Groups] = {1: [(64, 1, 1)], 6: [(32, 6, 1)], 4: [(32, 4, 1)]}
+
+    @staticmethod
+    def generation(name: str) -> int:
+        if capability := re.search(r"\bsm_(\d{2,3})", name):
+            return int(capability[1])
+        return next((key for pattern, key in _MODELS.items() if re.search(pattern, name)), 0)
+
+    def family(self) -> DeviceDescription:
+        # Its OpenCL driver does not offer half arithmetic, though the hardware has it.
+        return replace(
+            self.device,
+            compute_units=64,
+            local_memory=48 * 1024,
+            view_alignment=512,
+            float64=True,
+            subgroup_sizes=(32,),
+            extensions=IMAGE_WRITES_3D | {"cl_khr_fp64"},
+        )
+
+    def as_reported(self, version: str, capability: int) -> DeviceDescription:
+        if not capability:  # another maker's driver for the card takes no PTX
+            return replace(self.device, vendor="other")
+        return replace(self.device, generation=capability, subgroup_sizes=(32,))
+
+    @property
+    def matrices(self) -> str:
+        return "mma" if self.has_matrix_units else ""
+
+    @property
+    def has_matrix_units(self) -> bool:
+        return self.device.generation >= 80
+
+    @property
+    def has_warpgroups(self) -> bool:
+        """They need the target sm_90a, which OpenCL does not compile for. No later generation has them."""
+        return self.device.api == "cuda" and self.device.generation == 90
+
+    @property
+    def is_launch_bound(self) -> bool:
+        """Its OpenCL takes 6 µs or more to issue a launch."""
+        return self.device.api == "opencl"
+
+    def convolution(self, problem: Problem) -> Parameters:
+        return _ranked(self.device, problem)[0]
+
+    def convolutions_to_time(self, problem: Problem) -> tuple[Parameters, ...]:
+        return _ranked(self.device, problem)
+
+    def winograd_pays(self, problem: Problem, product: Problem) -> bool:
+        ends = [end for each in (problem, product) for end in (each.src, each.dst)]
+        moved = sum(end.nbytes // end.dtype.itemsize // 4 for end in ends)
+        transforms = _TRANSFORM_CYCLES + moved / self.device.compute_units / _TEXELS_PER_CYCLE
+        direct, inner = (_cycles(self.device, each, self.convolution(each)) for each in (problem, product))
+        return inner + transforms < direct
+
+    def depthwise_block(self, problem: Problem) -> tuple[int, int]:
+        load = problem.texels / self.device.compute_units
+        is_compact = problem.window.taps <= 9 and problem.window.y.stride == 1
+        large = (2, 4) if load > 2048 and is_compact else (2, 2)
+        return (1, 1) if load < 128 else (1, 2) if load < 640 else large
+
+
+def under_cuda(device: DeviceDescription) -> DeviceDescription:
+    """`device` as CUDA offers it. Another maker's GPU is taken for an NVIDIA one of unknown age."""
+    if device.api == "cuda":
+        return device
+    generation = device.generation if device.vendor == "nvidia" else 0
+    return DeviceDescription(
+        name=device.name,
+        vendor="nvidia",
+        api="cuda",
+        generation=generation,
+        compute_units=device.compute_units,
+        local_memory=_LOCAL_KILOBYTES.get(generation, 48) * 1024,
+        subgroup_sizes=(32,),
+        max_image_buffer=_LONGEST_AXIS,
+        max_image_2d=(_LONGEST_AXIS, _LONGEST_AXIS),
+        max_image_3d=(_LONGEST_AXIS, _LONGEST_AXIS, _LONGEST_AXIS),
+        max_image_layers=_LONGEST_AXIS,
+        read_write_images=True,
+        image_row_alignment=1,
+    )
+
+
+@lru_cache(maxsize=1024)
+def _ranked(device: DeviceDescription, problem: Problem) -> tuple[Parameters, ...]:
+    """The convolution's entries that are worth timing, the most promising first."""
+    fitting = [p for entry in _ENTRIES if (p := entry.suited_to(problem)).objection(device, problem) is None]
+    costs = {p: _cycles(device, problem, p) for p in fitting}
+    order = sorted(costs, key=costs.__getitem__)
+    return tuple(p for p in order[:12] if costs[p] <= 2 * costs[order[0]])
+
+
+def _cycles(device: DeviceDescription, problem: Problem, p: Parameters) -> float:
+    """An estimate for the busiest compute unit: the instructions that it issues, and the waits left over.
+
+    The coefficients are a least-squares fit to some 2,900 timings of varied layers on an H200.
+    """
+    volume, lanes = p.positions * p.slices, min(4, problem.src.channels)
+    inputs, weights = p.unroll * p.positions, p.unroll * lanes * p.slices
+    from_local = inputs * (p.inputs == "local") + weights * (p.weights == "local")
+    input_loads = p.staged_inputs / p.items or inputs
+    weight_loads = p.staged_weights / p.items or weights
+    stage = p.unroll * 4 * lanes * volume + 3.7 * from_local + 9 * (input_loads + weight_loads)
+    if problem.window.taps > 1:
+        stage += 18 * input_loads  # finding the tap, and testing the border
+    stages = ceil_div(problem.steps, p.stage)
+    instructions = stages * stage + 31 * volume + 1.6 * (volume + p.split) * (p.split > 1)
+
+    groups = ceil_div(math.prod(p.tiles(problem)), device.compute_units)
+    resident = max(1, 65536 // (min(255, 40 + 8 * volume) * p.items))  # as registers allow
+    waits = max(1, groups / resident) * (880 + 356 * stages + 0.4 * instructions)
+    return groups * p.items / 128 * instructions + waits
