@@ -21,7 +21,7 @@ from pykern.frontend.values import (
 from pykern.ir import build, walk
 from pykern.ir.nodes import Atomic, Buffer, Constant, Expression, Load, Operation, Parameter, Source, Store
 from pykern.ir.signature import ArrayType
-from pykern.ir.types import Type, float32, int32, uint32
+from pykern.ir.types import Type, float32, holds, int32, uint32
 from pykern.language import intrinsics
 
 MAX_PRIVATE_BYTES = 16 * 1024
@@ -170,7 +170,7 @@ def _add_terms(terms: Counter[object], value: Expression, factor: int) -> None:
 
 def _keeps_value(cast: Operation) -> bool:
     source = cast.operands[0].type
-    return source.is_integer and cast.type.minimum <= source.minimum and source.maximum <= cast.type.maximum
+    return source.is_integer and holds(cast.type, source)
 
 
 def array_argument(tracer: Tracer, name: str, position: int, type: ArrayType) -> ArrayView:

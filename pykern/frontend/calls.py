@@ -118,7 +118,7 @@ def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
     if isinstance(owner, Table):
         return _table_attribute(owner, name)
     if isinstance(owner, Type) and name in ("type", "kind", "itemsize"):
-        return owner.scalar if name == "type" else getattr(owner.dtype, name)
+        return {"type": owner.scalar, "kind": owner.kind, "itemsize": owner.scalar.size}[name]
     if isinstance(owner, TensorAccessors) and name[0].isupper():
         raise CompileError("a kernel can use only the tensors that it is passed", "Make this an argument.")
     if type(owner) is tuple and hasattr(list, name) and not hasattr(tuple, name):

@@ -6,13 +6,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from pykern.errors import CompileError
 from pykern.frontend.conversions import typed
 from pykern.frontend.tracer import Tracer
 from pykern.frontend.values import Value, is_number
-from pykern.ir.types import BY_NAME
+from pykern.ir.types import BY_NAME, Type, float64, holds
 
 Call = Callable[[Tracer, Value, list[Value], dict[str, Value]], Value]
 
@@ -72,7 +70,7 @@ def call_numba(
             (_dtype(tracer, value), _declared_dtype(tracer, type)) for value, type in parameters(signature)
         ]
         changed = [(have, want) for have, want in pairs if have and want and have != want]
-        return sum(not np.can_cast(have, want) for have, want in changed), len(changed)
+        return sum(not _is_safe(have, want) for have, want in changed), len(changed)
 
     signature = min(read("attribute", callee, "nopython_signatures"), key=distance)
     types = dict(zip(function.__code__.co_varnames, read("attribute", signature, "args")))
@@ -83,15 +81,20 @@ def call_numba(
     return converted(call(tracer, function, arguments, keywords), read("attribute", signature, "return_type"))
 
 
-def _dtype(tracer: Tracer, value: Value) -> str | None:
+def _is_safe(have: Type, want: Type) -> bool:
+    """Numba, like NumPy, takes any integer to fit a float64."""
+    return want is float64 or holds(want, have)
+
+
+def _dtype(tracer: Tracer, value: Value) -> Type | None:
     if hasattr(value, "buffer"):
-        return value.buffer.element.scalar.name
-    return typed(tracer, value).type.scalar.name if is_number(value) else None
+        return value.buffer.element.scalar
+    return typed(tracer, value).type.scalar if is_number(value) else None
 
 
-def _declared_dtype(tracer: Tracer, declared: Any) -> str | None:
+def _declared_dtype(tracer: Tracer, declared: Any) -> Type | None:
     read = tracer.dependencies.read
     name = read(
         "attribute", read("attribute", declared, "dtype") if hasattr(declared, "ndim") else declared, "name"
     )
-    return name if name in BY_NAME else None
+    return BY_NAME.get(name)

@@ -32,7 +32,7 @@ from pykern.frontend.values import (
 )
 from pykern.ir import build
 from pykern.ir.nodes import Expression, If
-from pykern.ir.operations import OPERATIONS
+from pykern.ir.operations import OPERATIONS, SAME
 from pykern.ir.types import Type, promote
 
 # Each operator's name in the IR, and Python's own for constants.
@@ -95,10 +95,10 @@ def arithmetic(tracer: Tracer, name: str, type: Type, *operands: Value) -> Expre
     _, form, kinds, _ = OPERATIONS[name]
     if type.is_bool and "b" not in kinds:
         type = type.with_scalar(tracer.index)
-    if type.dtype.kind not in kinds:
+    if type.kind not in kinds:
         raise CompileError(f"this operator needs integers, not {type}", "Convert with int().")
     converted = tuple([convert(operand, type) for operand in operands])
-    return build.operation(name, type, converted) if form == "same" else build.apply(name, *converted)
+    return build.operation(name, type, converted) if form is SAME else build.apply(name, *converted)
 
 
 def _on_literals(name: str, left: float, right: float) -> Value:
@@ -216,7 +216,7 @@ def unary(tracer: Tracer, name: str, value: Value) -> Value:
         raise CompileError("~ on a bool gives -1 or -2 in Python", "Use 'not'.")
     if is_literal(value) and not (name == "not" and type.is_float):
         return -value if name == "neg" else ~value if name == "not" else abs(value)
-    if name == "abs" and type.dtype.kind == "u":
+    if name == "abs" and type.kind == "u":
         return value
     return arithmetic(tracer, name, type, value)
 

@@ -22,7 +22,7 @@ from pykern.errors import CompileError
 from pykern.frontend.dependencies import constant_key
 from pykern.ir import build
 from pykern.ir.nodes import Constant, Expression, Operation, Variable
-from pykern.ir.types import BY_DTYPE, Type
+from pykern.ir.types import BY_DTYPE, Type, scalar_named
 
 if TYPE_CHECKING:
     from pykern.frontend.tracer import Tracer
@@ -118,7 +118,8 @@ def imported(value: Any) -> Value:
     if isinstance(value, np.generic) and value.dtype in BY_DTYPE:
         return build.constant(value.item(), BY_DTYPE[value.dtype])
     if isinstance(value, type) and issubclass(value, np.generic):
-        return next((scalar for scalar in BY_DTYPE.values() if scalar.dtype.type is value), value)
+        scalar = scalar_named(value.__name__)
+        return scalar if scalar and scalar.dtype.type is value else value
     if isinstance(value, np.dtype):
         return BY_DTYPE.get(value, value)
     if isinstance(value, list):

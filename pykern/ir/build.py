@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from pykern.ir.identities import IDENTITIES
 from pykern.ir.nodes import Constant, Expression, Operation, Swizzle, Variable, WorkItem
 from pykern.ir.operations import OPERATIONS, evaluate, faults
 from pykern.ir.types import Type, bool_
 
 Operand = Expression | int | float
 
-_LARGEST_HALF = 65504
-
 
 def constant(value: Any, type: Type) -> Constant:
     """`value` rounded or wrapped to `type`."""
     if not type.is_float:
         return _whole(bool(value) if type.is_bool else int(value), type)
-    if -_LARGEST_HALF <= value <= _LARGEST_HALF:
+    if abs(value) <= type.largest:
         return Constant(type, (), float(type.dtype.type(value)), value)
     with np.errstate(over="ignore"):
         return Constant(type, (), float(type.dtype.type(value)), value)
@@ -48,16 +47,15 @@ def is_constant(expression: Expression, value: Any) -> bool:
 
 def apply(name: str, *operands: Operand, exact: bool = False) -> Expression:
     """An operation whose result type follows from its operands. Python numbers take their neighbours' type."""
-    form = OPERATIONS[name].form
-    for typed in operands[1:] if form == "choose" else operands:
+    for typed in reversed(operands):
         if isinstance(typed, Expression):
             break
-    common = typed.type  # type: ignore[union-attr]
+    common, result = typed.type, OPERATIONS[name].form.result  # type: ignore[union-attr]
+    assert result, f"{name} needs its type stated"
     expressions = tuple(
         [item if isinstance(item, Expression) else constant(item, common) for item in operands]
     )
-    result = common.with_scalar(bool_) if form == "compare" else common.scalar if form == "dot" else common
-    return operation(name, result, expressions, exact)
+    return operation(name, result(common), expressions, exact)
 
 
 def operation(name: str, type: Type, operands: tuple[Expression, ...], exact: bool = False) -> Expression:
@@ -88,26 +86,11 @@ def _fold(name: str, type: Type, operands: tuple[Constant, ...]) -> Expression |
 
 
 def _drop_identity(name: str, type: Type, operands: tuple[Expression, ...], exact: bool) -> Expression | None:
-    first, last = operands[0], operands[-1]
-    if name in ("select", "where") and isinstance(first, Constant):
-        return operands[1] if first.value else last
-    if name in ("logical_and", "logical_or"):
-        neutral = name == "logical_and"
-        if isinstance(first, Constant):
-            return last if first.value == neutral else first
-        return first if is_constant(last, neutral) else None
-    if name in ("mul", "div", "floordiv", "quotient") and is_constant(last, 1):
-        return None if name == "floordiv" and type.is_float else first
-    if name == "mul" and is_constant(first, 1):
-        return last
-    if not type.is_integer:
-        return None  # x + 0.0 and x * 0.0 depend on signed zeros and NaN
-    if name in ("add", "sub", "or", "xor", "lshift", "rshift", "shl", "shr") and is_constant(last, 0):
-        return first
-    if name in ("add", "or", "xor") and is_constant(first, 0):
-        return last
-    if name == "mul" and exact and (is_constant(first, 0) or is_constant(last, 0)):
-        return constant(0, type)
+    for at, value, keeps, kinds, needs_exact in IDENTITIES.get(name, ()):
+        operand = operands[at]
+        applies = isinstance(operand, Constant) and operand.value == value
+        if applies and type.kind in kinds and exact >= needs_exact:
+            return operands[keeps]
     return None
 
 

@@ -1,4 +1,4 @@
-"""The operations, and their meaning in NumPy. The interpreter and the constant folder both use this table.
+"""The operations: their types and their meaning, for the verifier, the constant folder and the interpreter.
 
 - Integers wrap at their width. `floordiv` and `mod` floor, and give 0 for an integer divisor of 0.
 - A shift by the width or more, or by a negative count, shifts every bit out.
@@ -12,25 +12,50 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pykern.ir.types import Type
+from pykern.ir.types import BY_DTYPE, Type, bool_
+
+
+class Form(NamedTuple):
+    """How the types of an operation relate."""
+
+    # The result's type, from the last operand's. None if each use states it.
+    result: Callable[[Type], Type] | None
+    # Whether operands of these types can give this result.
+    fits: Callable[[Sequence[Type], Type], bool]
+
+
+def _alike(operands: Sequence[Type], result: Type) -> bool:
+    return len(set(operands)) == 1
+
+
+SAME = Form(lambda last: last, _alike)
+LOGICAL = Form(lambda last: last, lambda operands, result: set(operands) == {bool_})
+COMPARE = Form(lambda last: last.with_scalar(bool_), _alike)
+DOT = Form(lambda last: last.scalar, _alike)
+SELECT = Form(lambda last: last, lambda operands, result: [*operands] == [bool_, result, result])
+WHERE = Form(
+    lambda last: last, lambda operands, result: [*operands] == [result.with_scalar(bool_), result, result]
+)
+CAST = Form(None, lambda operands, result: result.lanes == operands[0].lanes and not result.fields)
+BITCAST = Form(
+    None,
+    lambda operands, result: result.kind in "iuf" and result.unsigned is operands[0].unsigned,
+)
+# Scalars, one a lane or one for all.
+VECTOR = Form(
+    None, lambda operands, result: len(operands) in (1, result.lanes) and set(operands) == {result.scalar}
+)
 
 
 class Row(NamedTuple):
-    """`form` says how types relate, lane counts being equal unless noted.
-
-    same: operands and result share a type. compare: operands share a type, the result is bool.
-    choose: a bool, then two of the result's type. convert: one operand of any type.
-    vector: scalars, one a lane or one for all. dot: two vectors of the result's scalar type.
-    """
-
     arity: int | None
-    form: str
-    # NumPy's kind letters for the operands that it takes.
+    form: Form
+    # The kinds that its last operand may have, as in `pykern.ir.scalars`.
     kinds: str
     evaluate: Callable[..., Any] | None = None
 
@@ -78,65 +103,78 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 OPERATIONS: dict[str, Row] = {
-    "add": Row(2, "same", "iuf", np.add),
-    "sub": Row(2, "same", "iuf", np.subtract),
-    "mul": Row(2, "same", "iuf", np.multiply),
-    "div": Row(2, "same", "f", np.divide),
-    "neg": Row(1, "same", "iuf", np.negative),
-    "abs": Row(1, "same", "if", np.abs),
-    "floordiv": Row(2, "same", "iuf", np.floor_divide),
-    "mod": Row(2, "same", "iuf", np.mod),
+    "add": Row(2, SAME, "iuf", np.add),
+    "sub": Row(2, SAME, "iuf", np.subtract),
+    "mul": Row(2, SAME, "iuf", np.multiply),
+    "div": Row(2, SAME, "f", np.divide),
+    "neg": Row(1, SAME, "iuf", np.negative),
+    "abs": Row(1, SAME, "if", np.abs),
+    "floordiv": Row(2, SAME, "iuf", np.floor_divide),
+    "mod": Row(2, SAME, "iuf", np.mod),
     # C's / and %, for a divisor that is not 0 and a quotient that fits.
-    "quotient": Row(2, "same", "iu", _quotient),
-    "remainder": Row(2, "same", "iu", np.fmod),
-    "lshift": Row(2, "same", "iu", np.left_shift),
-    "rshift": Row(2, "same", "iu", np.right_shift),
+    "quotient": Row(2, SAME, "iu", _quotient),
+    "remainder": Row(2, SAME, "iu", np.fmod),
+    "lshift": Row(2, SAME, "iu", np.left_shift),
+    "rshift": Row(2, SAME, "iu", np.right_shift),
     # The hardware's shifts, for a count from 0 to the width less one.
-    "shl": Row(2, "same", "iu", np.left_shift),
-    "shr": Row(2, "same", "iu", np.right_shift),
-    "and": Row(2, "same", "biu", np.bitwise_and),
-    "or": Row(2, "same", "biu", np.bitwise_or),
-    "xor": Row(2, "same", "biu", np.bitwise_xor),
+    "shl": Row(2, SAME, "iu", np.left_shift),
+    "shr": Row(2, SAME, "iu", np.right_shift),
+    "and": Row(2, SAME, "biu", np.bitwise_and),
+    "or": Row(2, SAME, "biu", np.bitwise_or),
+    "xor": Row(2, SAME, "biu", np.bitwise_xor),
     # Every bit of an integer, or the truth of a bool.
-    "not": Row(1, "same", "biu", np.invert),
+    "not": Row(1, SAME, "biu", np.invert),
     # Scalars only. The second operand is evaluated only if it decides the result.
-    "logical_and": Row(2, "same", "b", np.logical_and),
-    "logical_or": Row(2, "same", "b", np.logical_or),
-    "min": Row(2, "same", "iuf", lambda left, right: np.where(right < left, right, left)),
-    "max": Row(2, "same", "iuf", lambda left, right: np.where(right > left, right, left)),
-    "fmin": Row(2, "same", "f", np.fmin),
-    "fmax": Row(2, "same", "f", np.fmax),
+    "logical_and": Row(2, LOGICAL, "b", np.logical_and),
+    "logical_or": Row(2, LOGICAL, "b", np.logical_or),
+    "min": Row(2, SAME, "iuf", lambda left, right: np.where(right < left, right, left)),
+    "max": Row(2, SAME, "iuf", lambda left, right: np.where(right > left, right, left)),
+    "fmin": Row(2, SAME, "f", np.fmin),
+    "fmax": Row(2, SAME, "f", np.fmax),
     # (index, length): Python's negative indices.
-    "from_end": Row(2, "same", "i", lambda index, length: np.where(index < 0, index + length, index)),
-    "lt": Row(2, "compare", "iuf", np.less),
-    "le": Row(2, "compare", "iuf", np.less_equal),
-    "gt": Row(2, "compare", "iuf", np.greater),
-    "ge": Row(2, "compare", "iuf", np.greater_equal),
-    "eq": Row(2, "compare", "biuf", np.equal),
-    "ne": Row(2, "compare", "biuf", np.not_equal),
+    "from_end": Row(2, SAME, "i", lambda index, length: np.where(index < 0, index + length, index)),
+    "lt": Row(2, COMPARE, "iuf", np.less),
+    "le": Row(2, COMPARE, "iuf", np.less_equal),
+    "gt": Row(2, COMPARE, "iuf", np.greater),
+    "ge": Row(2, COMPARE, "iuf", np.greater_equal),
+    "eq": Row(2, COMPARE, "biuf", np.equal),
+    "ne": Row(2, COMPARE, "biuf", np.not_equal),
     # A scalar condition, and only the chosen operand is evaluated.
-    "select": Row(3, "choose", "biuf", np.where),
+    "select": Row(3, SELECT, "biuf", np.where),
     # Lane by lane, all three evaluated.
-    "where": Row(3, "choose", "biuf", np.where),
-    "cast": Row(1, "convert", "biuf"),
+    "where": Row(3, WHERE, "biuf", np.where),
+    "cast": Row(1, CAST, "biuf"),
     # The same bits as a type of the same width, never bool or half.
-    "bitcast": Row(1, "convert", "iuf"),
-    "vector": Row(None, "vector", "biuf"),
-    "dot": Row(2, "dot", "f"),
-    "fma": Row(3, "same", "f", _precise(lambda left, right, addend: left * right + addend)),
-    "pow": Row(2, "same", "f", _precise(np.power)),
-    "atan2": Row(2, "same", "f", _precise(np.arctan2)),
-    "hypot": Row(2, "same", "f", _precise(np.hypot)),
-    "fmod": Row(2, "same", "f", np.fmod),
-    "copysign": Row(2, "same", "f", np.copysign),
-    "erf": Row(1, "same", "f", _from_math(math.erf)),
-    "erfc": Row(1, "same", "f", _from_math(math.erfc)),
-    **{name: Row(1, "same", "f", _precise(function)) for name, function in _FLOAT_FUNCTIONS.items()},
+    "bitcast": Row(1, BITCAST, "iuf"),
+    "vector": Row(None, VECTOR, "biuf"),
+    "dot": Row(2, DOT, "f"),
+    "fma": Row(3, SAME, "f", _precise(lambda left, right, addend: left * right + addend)),
+    "pow": Row(2, SAME, "f", _precise(np.power)),
+    "atan2": Row(2, SAME, "f", _precise(np.arctan2)),
+    "hypot": Row(2, SAME, "f", _precise(np.hypot)),
+    "fmod": Row(2, SAME, "f", np.fmod),
+    "copysign": Row(2, SAME, "f", np.copysign),
+    "erf": Row(1, SAME, "f", _from_math(math.erf)),
+    "erfc": Row(1, SAME, "f", _from_math(math.erfc)),
+    **{name: Row(1, SAME, "f", _precise(function)) for name, function in _FLOAT_FUNCTIONS.items()},
 }
 
 # The operations that sum: they make a carried half an accumulator, and are done at its width.
 ADDITIONS = frozenset({"add", "sub", "fma", "dot"})
 LAZY = frozenset({"select", "logical_and", "logical_or"})
+
+
+def result_type(name: str, operands: Sequence[Type], stated: Type | None = None) -> Type | None:
+    """What the operation gives for operands of these types, or None if it does not take them.
+
+    `stated` is the type that a cast, a bitcast or a vector asks for. So a node is well typed if this gives
+    back its own type.
+    """
+    arity, form, kinds, _ = OPERATIONS[name]
+    if not operands or arity not in (None, len(operands)) or operands[-1].kind not in kinds:
+        return None
+    result = form.result(operands[-1]) if form.result else stated
+    return result if result and form.fits(operands, result) else None
 
 
 def evaluate(name: str, result: Type, *operands: np.ndarray) -> np.ndarray:
@@ -163,9 +201,10 @@ def faults(name: str, value: np.ndarray, *operands: np.ndarray) -> np.ndarray | 
 
     Both have a defined result, but the interpreter reports them, so the folder leaves them alone.
     """
-    if value.dtype.kind not in "iu":
+    type = BY_DTYPE[value.dtype]
+    if not type.is_integer:
         return None
-    lowest = np.iinfo(value.dtype).min
+    lowest = type.minimum
     if name in ("floordiv", "mod"):
         zero = operands[1] == 0
         return zero | (operands[0] == lowest) & (operands[1] == -1) if lowest and name == "floordiv" else zero
@@ -185,7 +224,7 @@ def faults(name: str, value: np.ndarray, *operands: np.ndarray) -> np.ndarray | 
 
 
 def _cast(value: np.ndarray, result: Type) -> np.ndarray:
-    if value.dtype.kind != "f" or not result.is_integer:
+    if not (result.is_integer and BY_DTYPE[value.dtype].is_float):
         return value.astype(result.dtype)
     wide = value.astype(np.float64)
     above, below = wide >= float(result.maximum + 1), wide <= float(result.minimum)

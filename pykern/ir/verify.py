@@ -28,7 +28,7 @@ from pykern.ir.nodes import (
     Variable,
     While,
 )
-from pykern.ir.operations import OPERATIONS
+from pykern.ir.operations import result_type
 from pykern.ir.printer import show_expression
 from pykern.ir.types import Type, bool_, float32
 
@@ -87,15 +87,4 @@ def _is_well_typed(expression: Expression) -> bool:
         return types == [parameter.type for parameter in expression.function.parameters]
     if not isinstance(expression, Operation):
         return True
-    row, last = OPERATIONS[expression.name], types[-1]
-    if row.arity not in (None, len(types)) or last.dtype.kind not in row.kinds:
-        return False
-    if row.form == "choose":
-        condition = bool_ if expression.name == "select" else result.with_scalar(bool_)
-        return types == [condition, result, result]
-    if row.form == "vector":
-        return len(types) in (1, result.lanes) and set(types) == {result.scalar}
-    if row.form == "convert":
-        return result.lanes == last.lanes
-    expected = {"same": last, "compare": last.with_scalar(bool_), "dot": last.scalar}[row.form]
-    return len(set(types)) == 1 and result is expected
+    return result_type(expression.name, types, result) is result
