@@ -14,10 +14,10 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pykern.errors import Error
 from pykern.version import __version__
@@ -32,6 +32,8 @@ _ABANDONED_SECONDS = 3600
 _BLOCK_BYTES = 4096
 # This file gains a byte for each block written, so that all processes know when to look at the total.
 _GROWTH_FILE = ".growth"
+# How many compiled variants, and how many prepared launches, one kernel keeps in memory.
+_KEPT = 256
 
 
 class Entry(NamedTuple):
@@ -137,6 +139,13 @@ def remember(name: str, produce: Callable[[], bytes]) -> bytes:
     if data is None:
         write(name, data := produce())
     return data
+
+
+def keep(table: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+    """Adds to a table in memory, which threads may share, and drops its oldest entries."""
+    for oldest in list(table)[: max(0, len(table) + 1 - _KEPT)]:
+        table.pop(oldest, None)
+    table[key] = value
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -1,4 +1,4 @@
-"""From a kernel and a signature to target text, through the disk cache."""
+"""From a variant to target text, through the caches in memory and on disk."""
 
 from __future__ import annotations
 
@@ -7,20 +7,18 @@ import gc
 import json
 import os
 import threading
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from pykern import codegen
 from pykern.compiler import cache
+from pykern.compiler.specialisation import Variant
 from pykern.errors import CompileError
 from pykern.frontend.dependencies import Dependencies
+from pykern.ir import nodes
 from pykern.ir.interface import Interface
 from pykern.ir.signature import ConstType, Signature
-from pykern.runtime.driver import Code
 from pykern.targets.description import DeviceDescription
-
-if TYPE_CHECKING:
-    from pykern.runtime.kernel import Kernel
 
 # One kernel may read different things as its constants change. This many such lists are tried.
 _KEPT_RECORDS = 8
@@ -32,29 +30,65 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: globals().update(_turn=threading.RLock()))
 
 
-def compile_kernel(
-    kernel: Kernel, signature: Signature, constants: Sequence[Any], language: str, device: DeviceDescription
-) -> tuple[Code, Dependencies]:
+class Code(NamedTuple):
+    """A compiled kernel, ready for its driver."""
+
+    interface: Interface
+    text: str
+    # The lowered IR; None when the code came from the disk cache.
+    kernel: nodes.Kernel | None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Compiled:
+    """A variant's code for a device, which need not be present. Launches that can share one do."""
+
+    signature: Signature
+    language: str
+    device: DeviceDescription
+    code: Code
+    # Whether the globals and helpers that it was compiled from are unchanged.
+    is_current: Callable[[], bool]
+
+
+def compiled(variant: Variant, language: str, device: DeviceDescription) -> Compiled:
+    """`compile_kernel`, unless this process or another has done the same."""
+    known, key = variant.definition.compiled, (variant.signature, language, device)
+    if (found := known.get(key)) and found.is_current():
+        return found
+    # Beside a thread that traces, each of the cache's system calls would wait milliseconds for the interpreter.
+    with _turn:
+        if not ((found := known.get(key)) and found.is_current()):
+            # What runs "ir" needs the nodes, which the disk does not keep.
+            compile = compile_kernel if language == "ir" else _compile_through_disk
+            code, dependencies = compile(variant, language, device)
+            found = Compiled(variant.signature, language, device, code, dependencies.guard())
+            cache.keep(known, key, found)
+        return found
+
+
+def compile_kernel(variant: Variant, language: str, device: DeviceDescription) -> tuple[Code, Dependencies]:
     from pykern.compiler import pipeline
 
-    back_end, dependencies = codegen.back_end(language), Dependencies([*kernel.roots, *constants])
+    back_end = codegen.back_end(language)
 
-    def translate() -> Code:
-        traced = kernel.trace(signature, constants, dependencies)
+    def translate() -> tuple[Code, Dependencies]:
+        traced, dependencies = variant.trace()
         usage = pipeline.lower(traced, back_end.target(device))
         entry_point, text = back_end.emit(traced, device)
-        return Code(pipeline.interface_of(traced, usage, entry_point), text, traced)
+        return Code(pipeline.interface_of(traced, usage, entry_point), text, traced), dependencies
 
     try:
-        return _undisturbed(translate), dependencies
+        return _undisturbed(translate)
     except RecursionError:
         raise CompileError(
-            f"{kernel.__name__!r} nests its expressions, branches or helpers too deeply for Python's recursion limit",
+            f"{variant.definition.name!r} nests its expressions, branches or helpers too deeply "
+            "for Python's recursion limit",
             "Split long expressions into statements.",
         ) from None
 
 
-def _undisturbed(work: Callable[[], Code]) -> Code:
+def _undisturbed(work: Callable[[], Any]) -> Any:
     """Runs `work` with the cycle collector off, which would search the growing IR again and again."""
     if not gc.isenabled():  # another thread may be about to turn it back on
         return work()
@@ -70,36 +104,26 @@ def _undisturbed(work: Callable[[], Code]) -> Code:
 _undisturbed.__code__ = _undisturbed.__code__.replace(co_stacksize=1 << 15)
 
 
-def compile_cached(
-    kernel: Kernel, signature: Signature, constants: Sequence[Any], language: str, device: DeviceDescription
+def _compile_through_disk(
+    variant: Variant, language: str, device: DeviceDescription
 ) -> tuple[Code, Dependencies]:
-    """`compile_kernel`, through the disk cache."""
-
     def produce() -> tuple[Any, Dependencies]:
-        code, dependencies = compile_kernel(kernel, signature, constants, language, device)
+        code, dependencies = compile_kernel(variant, language, device)
         return [code.interface.to_json(), code.text], dependencies
 
     described = dataclasses.replace(device, extensions=sorted(device.extensions))  # type: ignore[arg-type]
-    # Beside a thread that traces, each of the cache's system calls would wait milliseconds for the interpreter.
-    with _turn:
-        (interface, text), dependencies = remembered(
-            kernel, signature, constants, (language, described), produce
-        )
+    (interface, text), dependencies = remembered(variant, (language, described), produce)
     return Code(Interface.from_json(interface), text, None), dependencies
 
 
 def remembered(
-    kernel: Kernel,
-    signature: Signature,
-    constants: Sequence[Any],
-    purpose: object,
-    produce: Callable[[], tuple[Any, Dependencies]],
+    variant: Variant, purpose: object, produce: Callable[[], tuple[Any, Dependencies]]
 ) -> tuple[Any, Dependencies]:
     """What `produce` makes of a trace, as JSON, skipped if an earlier run read the same things and values.
 
     The first entry lists what the front end read. Reading that again gives the key of the second.
     """
-    roots = [*kernel.roots, *constants]
+    roots, signature = variant.roots, variant.signature
     types: Any = tuple(None if isinstance(type, ConstType) else type for type in signature.arguments)
     first_key = cache.key(
         cache.compiler_version(), purpose, signature._replace(arguments=types), Dependencies(roots).root_key

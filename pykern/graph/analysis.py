@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pykern.compiler.arguments import triple
 from pykern.compiler.compilation import remembered
+from pykern.compiler.definition import Definition
+from pykern.compiler.specialisation import specialise
 from pykern.frontend.dependencies import Dependencies
 from pykern.ir.signature import Signature
 from pykern.ops.plan import Step, Value, Weights
-from pykern.runtime.arguments import triple
 from pykern.transforms import fuse
-
-if TYPE_CHECKING:
-    from pykern.runtime.kernel import Kernel
 
 
 def accesses(step: Step) -> fuse.Accesses:
@@ -23,18 +22,17 @@ def accesses(step: Step) -> fuse.Accesses:
 
 def examine(step: Step) -> tuple[Callable[[], bool], fuse.Accesses]:
     """A test of whether the kernel's globals and closure values are still as they are now, and its accesses."""
-    kernel, values = step.kernel, [_stand_in(item) for item in step.arguments]
-    signature = kernel._signature(
-        values, triple(step.grid, "grid", 0), step.group, step.precision, False, False
-    )
-    constants, slot = kernel._constants(values), _slot(kernel, signature)
+    definition, values = step.kernel.definition, [_stand_in(item) for item in step.arguments]
+    grid = triple(step.grid, "grid", 0)
+    variant = specialise(definition, values, grid=grid, group=step.group, precision=step.precision)
+    slot = _slot(definition, variant.signature)
 
     def produce() -> tuple[fuse.Accesses, Dependencies]:
-        dependencies = Dependencies([*kernel.roots, *constants])
-        return fuse.accesses(kernel.trace(signature, constants, dependencies)), dependencies
+        traced, dependencies = variant.trace()
+        return fuse.accesses(traced), dependencies
 
     if not slot or not slot[0][0]():
-        found, dependencies = remembered(kernel, signature, constants, "accesses", produce)
+        found, dependencies = remembered(variant, "accesses", produce)
         slot[:] = [(dependencies.guard(), fuse.Accesses(*found))]
     return slot[0]
 
@@ -45,7 +43,7 @@ def tensors_at(step: Step, positions: Iterable[int]) -> tuple[Value, ...]:
 
 
 @lru_cache(1024)
-def _slot(kernel: Kernel, signature: Signature) -> list[tuple[Callable[[], bool], fuse.Accesses]]:
+def _slot(definition: Definition, signature: Signature) -> list[tuple[Callable[[], bool], fuse.Accesses]]:
     """Room for an answer, and for the test of whether the globals that it rests on are unchanged."""
     return []
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pykern.compiler.arguments import triple
 from pykern.errors import LaunchError, ModelError
 from pykern.graph import limits, registry
 from pykern.graph.analysis import examine
@@ -17,7 +18,6 @@ from pykern.ir.precision import Precision
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.op import Op, Symbol, is_array_like
 from pykern.ops.plan import Step, Value, Weights
-from pykern.runtime.arguments import triple
 from pykern.runtime.driver import Device
 from pykern.runtime.kernel import Kernel
 from pykern.runtime.memory import Array, Placeholder, Tensor, host_array

@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
+from pykern.compiler.definition import Declared, Definition
 from pykern.frontend.dependencies import Dependencies
 from pykern.ir import nodes
 from pykern.ir.precision import Precision
 from pykern.ir.signature import Alias, ConstType, Signature
 from pykern.language.types import PrecisionType
 from pykern.ops.plan import Step, Value
-from pykern.runtime.arguments import Declared
 from pykern.runtime.kernel import Kernel
 from pykern.transforms import fuse
 
@@ -25,21 +25,20 @@ class _Texel(NamedTuple):
     stored: bool
 
 
-class FusedKernel(Kernel):
+class FusedDefinition(Definition):
     """`parts[main]` gives the launch its grid. Those before it run in its Read, and those after in its Write."""
 
     def __init__(
-        self, parts: tuple[tuple[Kernel, Precision], ...], texels: tuple[_Texel, ...], main: int
+        self, parts: tuple[tuple[Definition, Precision], ...], texels: tuple[_Texel, ...], main: int
     ) -> None:
         kernel = parts[main][0]
-        super().__init__(kernel.function, kernel.group, kernel.simd)
-        self.__name__ = "_".join(kernel.__name__ for kernel, _ in parts)
+        super().__init__("_".join(part.name for part, _ in parts), kernel.group, kernel.simd)
         self._parts, self._texels, self._main = parts, texels, main
 
     @property
     def roots(self) -> list[Any]:
         recipe = tuple(precision for _, precision in self._parts), self._texels, self._main
-        return [FusedKernel.trace, recipe, *(root for kernel, _ in self._parts for root in kernel.roots)]
+        return [FusedDefinition.trace, recipe, *(root for kernel, _ in self._parts for root in kernel.roots)]
 
     @cached_property
     def parameters(self) -> list[Declared]:
@@ -85,7 +84,11 @@ class FusedKernel(Kernel):
         return main.kernel
 
 
-_shared_kernel = lru_cache(512)(FusedKernel)
+@lru_cache(512)
+def _shared_kernel(
+    parts: tuple[tuple[Definition, Precision], ...], texels: tuple[_Texel, ...], main: int
+) -> Kernel:
+    return Kernel(FusedDefinition(parts, texels, main))
 
 
 def fused_step(
@@ -95,7 +98,7 @@ def fused_step(
     arguments = tuple(item for step in steps for item in step.arguments)
     positions = {item: at for at, item in reversed(list(enumerate(arguments))) if isinstance(item, Value)}
     kernel = _shared_kernel(
-        tuple((step.kernel, step.precision) for step in steps),
+        tuple((step.kernel.definition, step.precision) for step in steps),
         tuple(_Texel(positions[value], value not in unstored) for value in texels),
         main,
     )

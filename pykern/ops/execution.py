@@ -7,10 +7,11 @@ from itertools import combinations, starmap
 from typing import Any
 
 import pykern as pk
+from pykern.compiler.arguments import is_same_memory
 from pykern.ops.plan import Plan, Value, Weights
-from pykern.runtime import storage
-from pykern.runtime.arguments import argument_key, is_same_memory
+from pykern.runtime import launcher, storage
 from pykern.runtime.driver import Device
+from pykern.runtime.memory import argument_key
 
 
 def upload(weights: Weights, device: Device) -> pk.Tensor | pk.Array:
@@ -44,7 +45,7 @@ class Executable:
         self.nbytes = sum(item.data.nbytes for item in weights)
         self._uploaded = {item: upload(item, device) for item in weights}
         self._produced = [value for value in values if value not in inputs]
-        self._arguments = [step.kernel.match(step.arguments, {}) for step in plan.steps]
+        self._arguments = [step.kernel.definition.match(step.arguments, {}) for step in plan.steps]
         self._replays: dict[Hashable, list[Callable[..., bool]]] = {}
 
     def run(self, tensors: Sequence[pk.Tensor]) -> tuple[pk.Tensor, ...]:
@@ -54,8 +55,14 @@ class Executable:
         key = *map(argument_key, tensors), *starmap(is_same_memory, combinations(tensors, 2))
         if key not in self._replays:
             self._replays[key] = [
-                step.kernel._launch(
-                    step.grid, values, step.group, step.precision, self.device, self.static_shapes
+                launcher.prepare(
+                    step.kernel.definition,
+                    step.grid,
+                    values,
+                    step.group,
+                    step.precision,
+                    self.device,
+                    self.static_shapes,
                 ).replayer()
                 for step, values in zip(self.plan.steps, calls)
             ]

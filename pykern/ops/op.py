@@ -202,7 +202,7 @@ class _Contents:
 def _key(item: Any, arrays: list[_Contents]) -> Hashable:
     """Equal for two arguments only if a planner cannot tell them apart."""
     if isinstance(item, pk.Tensor):
-        return item._key
+        return item.launch_key
     if isinstance(item, list | tuple):
         return type(item), *[_key(part, arrays) for part in item]
     if isinstance(item, dict):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self, TypeGuard
 
 import numpy as np
@@ -35,7 +35,7 @@ def _plain_entry(at: int, scope: dict[str, Any]) -> list[str]:
 class Borrowed:
     device: Device
     memory: Memory
-    _key: str
+    launch_key: str
     # Writes the lines of a replay that find the address of the argument in its place, or else decline.
     entry: Callable[[int, dict[str, Any]], list[str]]
 
@@ -45,7 +45,11 @@ class Borrowed:
         # The widest of the accesses that a kernel may assume it can make at the first element, in bytes.
         self.widths = sorted({4 * layout.dtype.itemsize, 16})
         self.alignment = max((width for width in self.widths if self.memory.address % width == 0), default=1)
-        self._key = f"{self._key}{layout.strides}{layout.writable}{id(stream)} {self.alignment}"
+        self.launch_key = f"{self.launch_key}{layout.strides}{layout.writable}{id(stream)} {self.alignment}"
+
+    @property
+    def identity(self) -> Hashable:
+        return self.memory.address, self.launch_key
 
     def over(self, memory: Memory) -> Self:
         """Its like over other memory, which is aligned as this is."""

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pykern.ir.interface import Interface
-from pykern.ir.nodes import Kernel
+from pykern.compiler.compilation import Code
 from pykern.ir.types import Type
 from pykern.targets.description import DeviceDescription
 
@@ -49,15 +48,6 @@ class ImageFormat(NamedTuple):
     def nbytes(self) -> int:
         """With no padding after the rows."""
         return math.prod(self.extent) * self.channels * self.scalar.size
-
-
-class Code(NamedTuple):
-    """A compiled kernel, ready for its driver."""
-
-    interface: Interface
-    text: str
-    # The lowered IR; None when the code came from the disk cache.
-    kernel: Kernel | None
 
 
 class Program(ABC):

@@ -13,7 +13,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from pykern.compiler.arguments import Group
 from pykern.compiler.cache import write_atomically
+from pykern.compiler.specialisation import specialise
 from pykern.errors import LaunchError
 from pykern.ir.interface import Interface, Slot
 from pykern.ir.precision import Precision
@@ -23,7 +25,7 @@ from pykern.ir.types import Type, int32
 from pykern.runtime import devices, foreign
 from pykern.runtime.borrowed import BorrowedArray
 from pykern.runtime.driver import Device
-from pykern.runtime.kernel import Group, Kernel, _Method
+from pykern.runtime.kernel import Kernel, KernelMethod
 from pykern.targets.description import DeviceDescription
 
 SUFFIXES = {"opencl": ".cl", "msl": ".metal"}
@@ -31,7 +33,7 @@ _AXIS_SIZES = {"b": "batch", "y": "height", "x": "width", "z": "depth", "s": "sl
 
 
 def export(
-    kernel: Kernel | _Method,
+    kernel: Kernel | KernelMethod,
     folder: str | os.PathLike[str],
     /,
     *values: Any,
@@ -46,8 +48,8 @@ def export(
     The arguments are as for `Kernel.source`. `device` names a GPU, such as "Adreno 640" or "Apple A14", and
     `language` keeps only "opencl" or "msl". The same call always gives the same bytes.
     """
-    if isinstance(kernel, _Method):
-        values, kernel = (kernel._instance, *values), kernel._kernel
+    if isinstance(kernel, KernelMethod):
+        values, kernel = (kernel.instance, *values), kernel.kernel
     if not isinstance(folder, str | os.PathLike) or "\0" in str(folder):
         raise LaunchError(f"{folder!r} is not a folder's path", "Write pk.export(kernel, folder, ...).")
     if not isinstance(kernel, Kernel):
@@ -60,9 +62,9 @@ def export(
     # A host's arrays are in C order, whatever the strides of these examples.
     matched = [
         value.numpy() if isinstance(value, BorrowedArray) else value
-        for value in foreign.adopt(kernel.parameters, kernel.match(values, keywords), None)[0]
+        for value in foreign.adopt(kernel.parameters, kernel.definition.match(values, keywords), None)[0]
     ]
-    signature = kernel._signature(matched, (1, 1, 1), group, precision, False, False)
+    signature = specialise(kernel.definition, matched, group=group, precision=precision).signature
     names = [parameter.name for parameter in kernel.parameters]
     # Everything is compiled before anything is written.
     files: dict[str, str] = {}

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from pykern.compiler.arguments import ArrayArgument, TensorArgument
+from pykern.compiler.definition import Declared
 from pykern.errors import LaunchError
 from pykern.ir.types import BY_NAME
 from pykern.runtime import devices, dlpack
-from pykern.runtime.arguments import Declared, argument_key
 from pykern.runtime.borrowed import (
     Borrowed,
     BorrowedArray,
@@ -25,7 +26,7 @@ from pykern.runtime.borrowed import (
 )
 from pykern.runtime.dlpack import Layout
 from pykern.runtime.driver import Device, Memory
-from pykern.runtime.memory import Array, Tensor
+from pykern.runtime.memory import Array, Tensor, argument_key
 
 _KEPT = 1024
 
@@ -186,7 +187,7 @@ def positions(parameters: Sequence[Declared], values: Sequence[Any]) -> list[int
     return [
         at
         for at, (parameter, value) in enumerate(zip(parameters, values))
-        if is_foreign(value) and parameter.kind in (None, Tensor, Array)
+        if is_foreign(value) and parameter.kind in (None, TensorArgument, ArrayArgument)
     ]
 
 
@@ -197,7 +198,9 @@ def adopt(parameters: Sequence[Declared], values: Sequence[Any], device: Any) ->
         homes = [device, *(value.device for value in values if isinstance(value, Tensor | Array))]
         wanted = next((devices.device(home) for home in homes if home is not None), None)
         parameter = parameters[at]
-        adopted[at], device = borrow(values[at], repr(parameter.name), parameter.kind is Tensor, wanted)
+        adopted[at], device = borrow(
+            values[at], repr(parameter.name), parameter.kind is TensorArgument, wanted
+        )
     return adopted, device
 
 

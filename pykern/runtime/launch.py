@@ -1,102 +1,82 @@
-"""One launch, checked and worked out to the point where only memory and scalars are left to fill in."""
+"""One launch on a device, worked out to the point where only memory and scalars are left to fill in."""
 
 from __future__ import annotations
 
 import itertools
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import os
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from pykern.compiler.arguments import MemoryArgument, is_same_memory, is_usable_in_place
+from pykern.compiler.compilation import Compiled
+from pykern.compiler.launch import CompiledLaunch, check_group
 from pykern.errors import LaunchError
-from pykern.ir.interface import Interface, Slot
-from pykern.ir.signature import Alias, ArrayType, Signature, TensorType
+from pykern.ir.interface import Slot
+from pykern.ir.signature import Alias
+from pykern.ir.tensor import TensorDescriptor
 from pykern.runtime import borrowed, generated
-from pykern.runtime.arguments import is_same_memory, is_usable_in_place, scalar_value
 from pykern.runtime.borrowed import Borrowed, BorrowedArray, is_borrowed_on_gpu
 from pykern.runtime.driver import Device, Memory, Program, Triple
-from pykern.runtime.memory import Array, Tensor, host_array, uploaded
-from pykern.targets.description import DeviceDescription
+from pykern.runtime.memory import Array, host_array, uploaded
+
+_programs: weakref.WeakKeyDictionary[Compiled, dict[Device, Program]] = weakref.WeakKeyDictionary()
+_building: dict[Hashable, threading.Lock] = {}
 
 
-@dataclass(frozen=True)
-class Compiled:
-    signature: Signature
-    interface: Interface
-    program: Program
-    # Whether the globals and helpers that it was compiled from are unchanged.
-    is_current: Callable[[], bool]
+def bind(launch: CompiledLaunch, device: Device, values: Sequence[Any]) -> Callable[[], None]:
+    """A function that queues a launch which was compiled ahead, on tensors and arrays of `device`.
 
-
-def check_group(group: Triple, device: DeviceDescription, limit: int) -> None:
-    if math.prod(group) > limit or any(size > most for size, most in zip(group, device.max_group_shape)):
+    Nothing is traced again, so it keeps the values that globals had then.
+    """
+    if (launch.compiled.language, launch.compiled.device) != (device.language, device.build_description):
         raise LaunchError(
-            f"the group {group} is too large: {device.name} runs this kernel with at most {limit} work items "
-            f"a group, and {device.max_group_shape} along the axes",
-            "Use a smaller group.",
+            f"{launch.interface.name} was compiled to {launch.compiled.language} for "
+            f"{launch.compiled.device.name}, and cannot run on {device!r}"
         )
+    for name, value in zip(launch.names, values):
+        if (
+            isinstance(value, MemoryArgument | TensorDescriptor)
+            and getattr(value, "device", None) is not device
+        ):
+            raise LaunchError(f"{name!r} is not on {device.name!r}")
+    return Launch(launch.over(values), device).bound()
+
+
+def _program(compiled: Compiled, device: Device) -> Program:
+    """Threads that want one program wait for each other. A forked child must not wait for its parent's."""
+    built, key = _programs.setdefault(compiled, {}), (os.getpid(), compiled, device)
+    with _building.setdefault(key, threading.Lock()):
+        try:
+            if device not in built:
+                built[device] = device.build(compiled.code)
+            return built[device]
+        finally:
+            _building.pop(key, None)
 
 
 class Launch:
-    """Everything here follows from the arguments' shapes, so it serves any others of the same shapes."""
+    """A compiled launch on a device, with arguments that have memory."""
 
-    def __init__(
-        self, compiled: Compiled, device: Device, names: Sequence[str], values: Sequence[Any], grid: Triple
-    ) -> None:
-        self.compiled, self.device, self.names, self.values, self.grid = compiled, device, names, values, grid
-        self.usage = compiled.interface.usage
-        self.types = compiled.signature.arguments
-        self.memories = [at for at, type in enumerate(self.types) if isinstance(type, TensorType | ArrayType)]
-        self.batch = self._batch()
-        self.is_empty = 0 in (*grid, self.batch)
-        self._check_grid()
+    def __init__(self, launch: CompiledLaunch, device: Device) -> None:
+        self.plan, self.device, self.compiled = launch, device, launch.compiled
+        self.names, self.values, self.types, self.memories = (
+            launch.names,
+            launch.values,
+            launch.types,
+            launch.memories,
+        )
+        self.interface, self.usage = launch.interface, launch.usage
         self._check_memories()
-
-    def _batch(self) -> int:
-        batches = {
-            at: self.values[at].descriptor.batch for at in (*self.usage.batch_reads, *self.usage.batch_writes)
-        }
-        several = {batch: self.names[at] for at, batch in batches.items() if batch != 1}
-        if len(several) > 1:
-            listed = " and ".join(f"{name!r} has {batch}" for batch, name in several.items())
-            raise LaunchError(
-                f"the tensors' batches differ: {listed}", "Make them equal or 1, or pass b= to each access."
-            )
-        batch = next(iter(several), 1)
-        if batch > 1 and self.usage.repeated_writes:
-            raise LaunchError(
-                f"the kernel runs once for each of {batch} batch elements, and every run would store to the same "
-                f"places in {self.names[self.usage.repeated_writes[0]]!r}",
-                "Give it the same batch, index it with pk.batch_id(), or use an atomic.",
-            )
-        return batch
-
-    def _check_grid(self) -> None:
-        for axis, length in enumerate(self.grid):
-            if length > 1 and axis not in self.usage.axes and not self.is_empty:
-                raise LaunchError(
-                    f"the grid has {length} work items along axis {axis}, which the kernel never asks about",
-                    "The grid counts work items, not blocks: write kernel[blocks * threads](..., group=threads).",
-                )
-        group = self.compiled.interface.group
-        if group and not self.is_empty and any(length % size for length, size in zip(self.grid, group)):
-            raise LaunchError(
-                f"the group {group} does not divide the grid {self.grid}, and this kernel depends on its group",
-                "Round the grid up, and guard the loads and stores.",
-            )
+        self.program = _program(launch.compiled, device)
 
     def _check_memories(self) -> None:
         for at in self.memories:
             name, value = self.names[at], self.values[at]
-            if isinstance(value, Tensor) and not value.descriptor.nbytes and not self.is_empty:
-                raise LaunchError(f"{name!r} is empty, with shape {value.shape}, and the grid is not")
-            if at in self.usage.flat and value.descriptor.depth > 1:
-                raise LaunchError(
-                    f"{name!r} has a depth of {value.descriptor.depth}", "Pass z= to each access."
-                )
             if at in self.usage.written and isinstance(value, np.ndarray | Borrowed):
                 aliases = [other for other, type in enumerate(self.types) if type == Alias(at)]
                 if not all(_is_writable(self.values[other]) for other in (at, *aliases)):
@@ -107,20 +87,14 @@ class Launch:
                     raise LaunchError(
                         f"the kernel writes {name!r}, whose elements overlap in memory", "Pass a copy."
                     )
-        constant = [at for at in self.memories if getattr(self.values[at], "space", None) == "constant"]
-        if sum(self.values[at].memory.nbytes for at in constant) > self.device.description.constant_memory:
-            raise LaunchError(
-                f"{' and '.join(repr(self.names[at]) for at in constant)} together exceed the "
-                f"{self.device.description.constant_memory} bytes of constant memory on {self.device!r}"
-            )
-        for first, second in self._rivals():
+        for first, second in self.rivals():
             if borrowed.overlap(self.values[first], self.values[second]):
                 raise LaunchError(
                     f"{self.names[first]!r} and {self.names[second]!r} overlap in memory, and the kernel writes one",
                     "Pass the very same array for both, or copy one.",
                 )
 
-    def _rivals(self) -> list[tuple[int, int]]:
+    def rivals(self) -> list[tuple[int, int]]:
         """The pairs of arguments that must not share memory."""
         return [
             (first, second)
@@ -129,47 +103,32 @@ class Launch:
         ]
 
     def _geometry(self) -> tuple[Triple, Triple]:
-        compiled, (x, y, z) = self.compiled, self.grid
-        grid, group = (x * self.batch, y, z), compiled.signature.group
+        x, y, z = self.plan.grid
+        grid, group = (x * self.plan.batch, y, z), self.compiled.signature.group
         if group is None:
-            group = self.device.choose_group(grid, compiled.program.max_group_size)
+            group = self.device.choose_group(grid, self.program.max_group_size)
         else:
-            check_group(group, self.device.description, compiled.program.max_group_size)
+            check_group(group, self.device.description, self.program.max_group_size)
         # The kernel does not guard an axis that it never asks about.
         group = group[0], min(group[1], y), min(group[2], z)
         return (-(-grid[0] // group[0]), -(-y // group[1]), -(-z // group[2])), group
 
-    def _fixed(self, slot: Slot) -> int | None:
-        """A slot's value, if the shapes decide it."""
-        argument, field, axis = slot.source
-        if argument is None:
-            return self.batch if field == "batch" else self.grid[axis]
-        value = self.values[argument]
-        if field in ("data", "value"):
-            return None
-        if field == "shape":
-            return value.shape[axis]
-        if field == "stride":
-            return value.strides[axis] // value.itemsize if value.shape[axis] > 1 else 0
-        return value.size if field == "size" else getattr(value.descriptor, field)
-
     def bound(self) -> Callable[[], Any]:
         """A function that repeats this launch, on these very arguments."""
-        if self.is_empty or any(isinstance(self.values[at], np.ndarray | Borrowed) for at in self.memories):
+        if self.plan.is_empty or any(
+            isinstance(self.values[at], np.ndarray | Borrowed) for at in self.memories
+        ):
             return partial(self.replayer(), *self.values, False)
         values = []
-        for slot in self.compiled.interface.slots:
-            at, fixed = slot.source.argument or 0, self._fixed(slot)
+        for slot in self.interface.slots:
+            at, fixed = slot.source.argument or 0, self.plan.size_in(slot)
             if fixed is not None:
                 values.append(fixed)
             elif slot.kind == "scalar":
-                values.append(self._converter(slot)(self.values[at]))
+                values.append(self.plan.converter(slot)(self.values[at]))
             else:
                 values.append(self.values[at].memory)
-        return self.compiled.program.launcher(*self._geometry(), values)
-
-    def _converter(self, slot: Slot) -> Callable[[Any], Any]:
-        return partial(scalar_value, self.names[slot.source.argument or 0], slot.type)
+        return self.program.launcher(*self._geometry(), values)
 
     def replayer(self, still_applies: Callable[[], bool] | None = None) -> Callable[..., bool]:
         """`replay(*arguments, verify=True)`, which launches and gives True, or declines with False.
@@ -194,17 +153,17 @@ class Launch:
             for at, type in enumerate(self.types)
             if isinstance(type, Alias)
         ]
-        stale += [borrowed.may_overlap_text(self.values, *pair, scope) for pair in self._rivals()]
+        stale += [borrowed.may_overlap_text(self.values, *pair, scope) for pair in self.rivals()]
         before, passed = [f"if verify and ({' or '.join(stale)}): return False"], []
         after: list[str] = []
-        fixed: list[Any] = [self._fixed(slot) for slot in self.compiled.interface.slots]
-        for place, slot in enumerate(self.compiled.interface.slots):
+        fixed: list[Any] = [self.plan.size_in(slot) for slot in self.interface.slots]
+        for place, slot in enumerate(self.interface.slots):
             if fixed[place] is not None:
                 continue
             at = slot.source.argument
             value = self.values[at or 0]
             if slot.kind == "scalar":
-                scope[f"convert{at}"] = self._converter(slot)
+                scope[f"convert{at}"] = self.plan.converter(slot)
                 passed.append(_scalar_text(f"a{at}", f"convert{at}", slot, value))
             elif is_borrowed_on_gpu(value):
                 passed.append(f"address{at}")
@@ -219,8 +178,8 @@ class Launch:
                 passed.append(f"staged{at}")
                 after += [f"unstage(a{at}, device, staged{at})"] * slot.written
         lines = before[:1]
-        if not self.is_empty:
-            scope["queue"] = self.compiled.program.launcher(*self._geometry(), fixed)
+        if not self.plan.is_empty:
+            scope["queue"] = self.program.launcher(*self._geometry(), fixed)
             memories = [self.values[at] for at in self.memories]
             written = [
                 at

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
+from pykern.compiler.arguments import ArrayArgument, MemoryArgument, TensorArgument, integer_type
 from pykern.errors import LaunchError
 from pykern.ir.precision import Precision
 from pykern.ir.tensor import TensorDescriptor
@@ -18,13 +18,25 @@ from pykern.runtime import devices, dlpack, storage
 from pykern.runtime.driver import Device, Memory
 
 
-class Tensor(TensorAccessors):
+class _Resident(MemoryArgument):
+    """What tensors and arrays that have memory share."""
+
+    device: Device
+    memory: Memory
+    # All that a launch depends on but the memory itself. A string remembers its hash.
+    launch_key: str
+
+    @property
+    def identity(self) -> Hashable:
+        return self.memory, self.launch_key
+
+
+class Tensor(_Resident, TensorArgument, TensorAccessors):
     """A tensor on a device, made by `pk.tensor`, `pk.empty` or `pk.empty_like`."""
 
     def __init__(self, descriptor: TensorDescriptor, device: Device, memory: Memory) -> None:
         self.descriptor, self.device, self.memory = descriptor, device, memory
-        # All that a launch depends on but the memory itself. A string remembers its hash.
-        self._key = (
+        self.launch_key = (
             f"{id(device)}{descriptor.shape}{descriptor.precision or descriptor.dtype}{descriptor.storage}"
         )
 
@@ -71,7 +83,7 @@ class Tensor(TensorAccessors):
         return f"<Tensor {self.shape} {self.precision or self.dtype} {self.storage} on {self.device.name}>"
 
 
-class Array:
+class Array(_Resident, ArrayArgument):
     """An array on a device, made by `pk.array`. As an annotation it stands for NumPy arrays too."""
 
     def __init__(
@@ -83,15 +95,7 @@ class Array:
         space: str = "global",
     ) -> None:
         self.shape, self.dtype, self.device, self.memory, self.space = shape, dtype, device, memory, space
-        self._key = f"{id(device)}{shape}{dtype.char}{space}"
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
+        self.launch_key = f"{id(device)}{shape}{dtype.char}{space}"
 
     def __len__(self) -> int:
         if not self.shape:
@@ -135,6 +139,16 @@ class Placeholder(ABC):
     def record_launch(
         self, kernel: Any, grid: Any, values: Sequence[Any], group: Any, precision: Any
     ) -> None: ...
+
+
+def argument_key(value: Any) -> object:
+    """Equal for run-time arguments that one prepared launch can serve."""
+    if isinstance(value, np.ndarray):
+        flags = value.flags
+        return type(value), value.shape, value.strides, value.dtype, flags.writeable, flags.aligned
+    if isinstance(value, int | np.integer):
+        return type(value), integer_type(int(value))
+    return value.launch_key if isinstance(value, _Resident) else type(value)
 
 
 def host_array(data: Any, what: str) -> np.ndarray:

@@ -29,6 +29,8 @@ def reduced(kernel: Kernel) -> str | tuple[Any, ...]:
 
 
 def _is_importable(kernel: Kernel) -> bool:
+    if not hasattr(kernel, "function"):
+        return False
     found: Any = sys.modules.get(kernel.__module__)
     # A script, a notebook and a module that was loaded by its path are not there for another process.
     name = getattr(getattr(found, "__spec__", None), "name", None)
@@ -52,9 +54,11 @@ class _Pickler(cloudpickle.Pickler):
         self._texts: dict[str, str] = {}
 
     def reducer_override(self, item: Any) -> Any:
+        if isinstance(item, Kernel) and not hasattr(item, "function"):
+            return Kernel, (item.definition,)
         if isinstance(item, Kernel) and not _is_importable(item):
             # Annotations may be text that names globals which the function itself does not use.
-            return Kernel, (item.function, item.group, item.simd), {"parameters": item.parameters}
+            return Kernel, (item.function, item.group, item.definition.simd), {"parameters": item.parameters}
         if item is types.Const:  # it is told by its identity
             return getattr, (types, "Const")
         if isinstance(item, CodeType):

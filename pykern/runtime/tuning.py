@@ -14,10 +14,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from pykern.compiler import cache
+from pykern.compiler.arguments import is_same_memory
 from pykern.errors import CompileError, LaunchError
 from pykern.frontend.dependencies import Dependencies, constant_key
 from pykern.language.types import Const
-from pykern.runtime import arguments, foreign, memory, storage
+from pykern.runtime import foreign, launcher, memory, storage
 from pykern.runtime.driver import Device
 from pykern.runtime.kernel import Kernel
 from pykern.runtime.memory import Array, Tensor
@@ -124,7 +125,7 @@ class TunedKernel:
                 f"{kernel.__name__} has no pk.Const parameter {unknown[0]!r} to tune",
                 f"It can tune {', '.join(['group', *constants])}.",
             )
-        functools.update_wrapper(self, kernel.function, updated=())  # type: ignore[arg-type]
+        functools.update_wrapper(self, getattr(kernel, "function", kernel), updated=())  # type: ignore[arg-type]
         self.kernel, self._options = kernel, options
         self._chosen: dict[Hashable, dict[str, Any]] = {}
         self._lock = threading.Lock()
@@ -138,7 +139,7 @@ class TunedKernel:
         self.kernel[sizes](*values, **keywords | choice)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return _TunedMethod(self, instance) if self.kernel._binds(instance) else self
+        return _TunedMethod(self, instance) if self.kernel.binds(instance) else self
 
     def __call__(self, *values: Any, **keywords: Any) -> None:
         self.kernel()
@@ -159,16 +160,16 @@ class TunedKernel:
             return _grid_for(grid, stated | choice)
 
         matched, asked = foreign.adopt(
-            self.kernel.parameters, self.kernel.match(values, keywords), launch["device"]
+            self.kernel.parameters, self.kernel.definition.match(values, keywords), launch["device"]
         )
-        device = launch["device"] = self.kernel._device(matched, asked)
+        device = launch["device"] = launcher.device_for(self.kernel.definition, matched, asked)
         key = (
             # Equal arguments may come with another grid, which the last choice need not even fit.
             repr(grid_of(first)),
             repr(launch),
             frozenset(stated),
             *(
-                constant_key(value) if parameter.kind is Const else arguments.argument_key(value)
+                constant_key(value) if parameter.kind is Const else memory.argument_key(value)
                 for parameter, value in zip(self.kernel.parameters, matched)
             ),
         )
@@ -199,14 +200,16 @@ class TunedKernel:
         def scratch() -> list[Any]:
             copies: list[Any] = []
             for value in values:
-                same = [copy for other, copy in zip(values, copies) if arguments.is_same_memory(value, other)]
+                same = [copy for other, copy in zip(values, copies) if is_same_memory(value, other)]
                 copies.append(same[0] if same else _copy(value, device))
             return copies
 
         def prepare(choice: dict[str, Any]) -> Trial:
             filled = [choice.get(name, copy) for name, copy in zip(names, scratch())]
             group = choice.get("group", launch["group"])
-            ready = kernel._launch(grid_of(choice), filled, group, launch["precision"], device, False)
+            ready = launcher.prepare(
+                kernel.definition, grid_of(choice), filled, group, launch["precision"], device
+            )
 
             def reset() -> None:
                 for at in ready.usage.written:
@@ -220,7 +223,7 @@ class TunedKernel:
         ]
         grids = [grid_of(choice) for choice in choices]
         key = (
-            Dependencies(kernel.roots).root_key,
+            Dependencies(kernel.definition.roots).root_key,
             shapes,
             grids,
             launch["group"],

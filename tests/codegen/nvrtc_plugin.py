@@ -5,7 +5,6 @@ import pytest
 import pykern as pk
 from pykern.compiler import compilation
 from pykern.runtime.drivers.cuda.compiler import compiled
-from pykern.runtime.kernel import Kernel
 from pykern.targets import catalogue
 
 _H100, _texts = catalogue.describe("NVIDIA H100"), set()
@@ -13,19 +12,19 @@ _H100, _texts = catalogue.describe("NVIDIA H100"), set()
 
 @pytest.fixture(autouse=True)
 def also_as_cuda(monkeypatch):
-    original = Kernel._compile
+    original = compilation.compiled
 
-    def compile_both(kernel, signature, constants, device):
-        result = original(kernel, signature, constants, device)
+    def compile_both(variant, language, device):
+        result = original(variant, language, device)
         try:
-            code = compilation.compile_kernel(kernel, signature, constants, "cuda", _H100)[0]
+            code = compilation.compile_kernel(variant, "cuda", _H100)[0]
             compiled(code.text, code.interface.name, _H100.generation)
         except pk.Error as error:  # which a test that expects an error must not take for its own
             pytest.fail(f"{error}\n{error.__cause__}")
         _texts.add(code.text)
         return result
 
-    monkeypatch.setattr(Kernel, "_compile", compile_both)
+    monkeypatch.setattr(compilation, "compiled", compile_both)
 
 
 def pytest_terminal_summary(terminalreporter):

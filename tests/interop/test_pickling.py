@@ -117,7 +117,7 @@ def test_tensors_and_arrays_are_copied_to_the_device_of_the_same_name(device):
     data = np.arange(30.0).reshape(2, 3, 5)
     tensor, array = pk.tensor(data, precision="f16", storage="texture_2d"), pk.array(data, memory="constant")
     for original, arrived in zip((tensor, array), pickle.loads(pickle.dumps((tensor, array)))):
-        assert arrived._key == original._key and arrived.memory is not original.memory
+        assert arrived.launch_key == original.launch_key and arrived.memory is not original.memory
         np.testing.assert_array_equal(arrived.numpy(), data)
 
 

@@ -157,7 +157,7 @@ def test_a_half_array_is_compiled_again_when_it_loses_its_16_byte_alignment(torc
     kernel, data = pk.kernel(scale.function), torch.ones(40, device="cuda", dtype=torch.half)
     for start in (0, 4):
         kernel[8, 4](*[data[start : start + 32].view(4, 8)] * 2)
-    assert [signature.arguments[0].wide for _, signature in kernel._compiled] == [True, False]
+    assert [signature.arguments[0].wide for signature, *_ in kernel.definition.compiled] == [True, False]
 
 
 def test_pytorch_can_capture_a_launch(torch, cuda):

@@ -11,8 +11,7 @@ from pathlib import Path
 import pytest
 
 import pykern as pk
-from pykern.compiler.compilation import compile_kernel
-from pykern.runtime.kernel import Kernel
+from pykern.compiler import compilation
 from pykern.targets.catalogue import describe
 from pykern.targets.description import DeviceDescription
 
@@ -23,19 +22,19 @@ GPUS["plain"] = DeviceDescription(extensions=frozenset({"cl_khr_fp64", "cl_khr_3
 
 @pytest.fixture(autouse=True)
 def write_sources(monkeypatch):
-    compile_here = Kernel._compile
+    compile_here = compilation.compiled
 
-    def compile_everywhere(kernel, signature, constants, device):
-        compiled = compile_here(kernel, signature, constants, device)
-        for name, gpu in GPUS.items() if (kernel, signature) not in seen else ():
+    def compile_everywhere(variant, language, device):
+        compiled = compile_here(variant, language, device)
+        for name, gpu in GPUS.items() if (variant.definition, variant.signature) not in seen else ():
             # A GPU may lack float64, or the local memory.
             with contextlib.suppress(pk.CompileError, pk.LaunchError):
-                text = compile_kernel(kernel, signature, constants, "opencl", gpu)[0].text
+                text = compilation.compile_kernel(variant, "opencl", gpu)[0].text
                 folder = Path(os.environ["PYKERN_TEST_SOURCES"], name)
                 folder.mkdir(exist_ok=True)
                 (folder / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.cl").write_text(text)
-        seen.add((kernel, signature))
+        seen.add((variant.definition, variant.signature))
         return compiled
 
     seen = set()
-    monkeypatch.setattr(Kernel, "_compile", compile_everywhere)
+    monkeypatch.setattr(compilation, "compiled", compile_everywhere)

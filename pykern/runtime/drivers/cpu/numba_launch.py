@@ -37,6 +37,7 @@ from pykern.runtime import generated
 from pykern.runtime.drivers.cpu.program import CHUNK_COST, CpuProgram
 from pykern.runtime.kernel import Kernel
 from pykern.runtime.launch import Launch
+from pykern.runtime.launcher import prepare
 
 # Well below where a launch starts to compute in 64 bits.
 _SMALL = NARROW_SIZE_LIMIT - (1 << 20)
@@ -210,7 +211,7 @@ def _word(slot: Slot) -> str:
 
 def _conditions(launch: Launch, arguments: tuple[Any, ...], kernel: Kernel) -> list[str]:
     """What must hold for the compiled kernel to do what a launch from Python would."""
-    interface = launch.compiled.interface
+    interface = launch.interface
     conditions = ["float(grid[0]) * grid[1] * grid[2] < 1e12"]
     for axis in range(3):
         conditions.append(f"0 <= grid[{axis}] <= {_SMALL if axis in interface.usage.axes else 1}")
@@ -230,7 +231,7 @@ def _conditions(launch: Launch, arguments: tuple[Any, ...], kernel: Kernel) -> l
             low, high = max(slot.type.minimum, -(1 << 62)), min(slot.type.maximum, 1 << 62)
             conditions.append(f"{low} <= a{slot.source.argument} <= {high}")
     return conditions + [
-        f"(span{a}[1] <= span{b}[0] or span{b}[1] <= span{a}[0])" for a, b in launch._rivals()
+        f"(span{a}[1] <= span{b}[0] or span{b}[1] <= span{a}[0])" for a, b in launch.rivals()
     ]
 
 
@@ -244,8 +245,8 @@ def _caller(kernel: Kernel, arguments: tuple[Any, ...]) -> Callable[..., None]:
 
 def _new_caller(kernel: Kernel, arguments: tuple[Any, ...]) -> tuple[Launch, Callable[..., None]]:
     samples = [_sample(kernel, position, type) for position, type in enumerate(arguments)]
-    launch = kernel._launch(0, kernel.match(samples, {}), None, None, "cpu", False)
-    program, group = launch.compiled.program, launch.compiled.interface.group or (1, 1, 1)
+    launch = prepare(kernel.definition, 0, kernel.definition.match(samples, {}), device="cpu")
+    program, group = launch.program, launch.interface.group or (1, 1, 1)
     assert isinstance(program, CpuProgram)
     if any(isinstance(value, np.ndarray) for value in launch.values[len(arguments) :]):
         raise LaunchError("an array cannot be left to its default inside @njit code", "Pass it.")
@@ -262,7 +263,7 @@ def _new_caller(kernel: Kernel, arguments: tuple[Any, ...]) -> tuple[Launch, Cal
         f"    x, y, z = grid[0] // {group[0]}, grid[1] // {group[1]}, grid[2] // {group[2]}",
         f"    units = (x + {width - 1}) // {width} * y * z",
         f"    shares = min(grid[0] * grid[1] * grid[2] * {program.cost} // {CHUNK_COST}, units)",
-        f"    words = ({program.entry}, units, shares, x, y, z, {', '.join(map(_word, launch.compiled.interface.slots))})",
+        f"    words = ({program.entry}, units, shares, x, y, z, {', '.join(map(_word, launch.interface.slots))})",
         f"    if run({program.pool.symbols['run']}, words):",
         '        raise MemoryError("there was no memory for the kernel\'s local and private arrays")',
         "else:",

@@ -208,11 +208,11 @@ def test_a_warm_launch_sees_all_that_can_change_in_a_pytorch_tensor(stand_in, mo
         assert addresses(src, dst) == [src.data_ptr(), dst.data_ptr()]
         assert addresses(src, resident) == [src.data_ptr(), resident.memory.address]
         assert addresses(np.ones((4, 8), np.float32), dst)[1] == dst.data_ptr()
-    assert len(kernel._compiled) == 1
+    assert len(kernel.definition.compiled) == 1
     src, dst = data[:4], data[4:8]
     for other in (src.double(), data[8::2], torch.ones(33)[1:].view(4, 8), dst):
-        count = len(kernel._compiled)
-        assert addresses(other, dst)[0] == other.data_ptr() and len(kernel._compiled) == count + 1
+        count = len(kernel.definition.compiled)
+        assert addresses(other, dst)[0] == other.data_ptr() and len(kernel.definition.compiled) == count + 1
         addresses(src, dst)
     for other, message in [
         (data[3:7], "overlap"),

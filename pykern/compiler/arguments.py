@@ -1,0 +1,107 @@
+"""What the compiler sees of a launch's arguments, none of which needs a device."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pykern.errors import LaunchError
+from pykern.ir.signature import ArrayType
+from pykern.ir.tensor import TensorDescriptor
+from pykern.ir.types import BY_DTYPE, Type, int32, int64, uint64
+
+Triple = tuple[int, int, int]
+Group = int | Sequence[int] | None
+
+
+class MemoryArgument:
+    """A tensor or an array. One with no memory stands for some, and passed twice for the same twice."""
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for arguments that are one and the same tensor or array."""
+        return id(self)
+
+
+class TensorArgument(MemoryArgument):
+    def __init__(self, descriptor: TensorDescriptor) -> None:
+        self.descriptor = descriptor
+
+
+class ArrayArgument(MemoryArgument):
+    """An array in C order, in the `space` "global" or "constant"."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], space: str = "global") -> None:
+        self.shape, self.dtype, self.space = shape, dtype, space
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def array_type(self, static_shape: bool) -> ArrayType:
+        element, shape = BY_DTYPE[self.dtype], self.shape if static_shape else None
+        aligned = self.ndim < 2 or self.shape[-1] % 4 == 0
+        wide = element.is_half and self.ndim > 1 and self.shape[-1] % 8 == 0
+        return ArrayType(element, self.ndim, "contiguous", aligned, self.space, shape, wide)
+
+
+def descriptor_of(value: TensorArgument | TensorDescriptor) -> TensorDescriptor:
+    return value.descriptor if isinstance(value, TensorArgument) else value
+
+
+def integer_type(value: int) -> Type | None:
+    return next((type for type in (int32, int64, uint64) if type.minimum <= value <= type.maximum), None)
+
+
+def is_usable_in_place(array: np.ndarray) -> bool:
+    return (
+        array.flags.aligned
+        and array.dtype.isnative
+        and not any(stride % array.itemsize for stride in array.strides)
+    )
+
+
+def is_same_memory(first: Any, second: Any) -> bool:
+    """Whether two arguments are one tensor or array."""
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return first is second or _view(first) == _view(second)
+    is_memory = isinstance(first, MemoryArgument) and isinstance(second, MemoryArgument)
+    return is_memory and (first is second or first.identity == second.identity)
+
+
+def _view(array: np.ndarray) -> Any:
+    return array.ctypes.data, array.shape, array.strides, array.dtype
+
+
+def scalar_value(name: str, type: Type, value: Any) -> Any:
+    """`value` as a Python number that `type` can hold."""
+    if type.is_float:
+        with np.errstate(over="ignore"):
+            return float(type.dtype.type(value))
+    if not type.minimum <= int(value) <= type.maximum:
+        raise LaunchError(
+            f"{name!r} is {value}, which does not fit in {type}", "Annotate it with a wider type."
+        )
+    return bool(value) if type.is_bool else int(value)
+
+
+def triple(sizes: Any, what: str, least: int) -> Triple:
+    """A grid or a group, padded to three axes."""
+    listed = tuple(sizes) if isinstance(sizes, tuple | list) else (sizes,)
+    is_whole = all(isinstance(size, int | np.integer) and not isinstance(size, bool) for size in listed)
+    if not (
+        1 <= len(listed) <= 3 and is_whole and least <= min(listed) and math.prod(map(int, listed)) < 1 << 62
+    ):
+        raise LaunchError(
+            f"a {what} is one to three integers of at least {least}, not {sizes!r}",
+            "The grid counts work items, as in kernel[width, height](..., group=(16, 16)).",
+        )
+    x, y, z = (*map(int, listed), 1, 1)[:3]
+    return x, y, z

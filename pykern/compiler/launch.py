@@ -1,0 +1,189 @@
+"""A launch, compiled and checked as far as that needs no device. `pykern.runtime.launch.bind` puts it on one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from pykern.compiler import compilation
+from pykern.compiler.arguments import Group, Triple, descriptor_of, scalar_value, triple
+from pykern.compiler.compilation import Code, Compiled
+from pykern.compiler.definition import Definition
+from pykern.compiler.specialisation import Variant, specialise
+from pykern.errors import LaunchError
+from pykern.ir.interface import Slot
+from pykern.ir.precision import Precision
+from pykern.ir.signature import ArrayType, TensorType
+from pykern.targets.description import DeviceDescription
+
+
+def compile_launch(
+    definition: Definition,
+    grid: Any,
+    values: Sequence[Any],
+    language: str,
+    device: DeviceDescription,
+    *,
+    group: Group = None,
+    precision: Precision | str | None = None,
+    static_shapes: bool = False,
+) -> CompiledLaunch:
+    """`values` has one for each parameter. A `TensorArgument` or an `ArrayArgument` may stand for memory."""
+    sizes = triple(grid, "grid", 0)
+    variant_for = partial(
+        _variant,
+        definition,
+        device,
+        grid=sizes,
+        group=group,
+        precision=precision,
+        static_shapes=static_shapes,
+    )
+    compiled = compilation.compiled(variant_for(values), language, device)
+    return CompiledLaunch(
+        compiled, [parameter.name for parameter in definition.parameters], values, sizes, variant_for
+    )
+
+
+def compile_source(
+    definition: Definition,
+    values: Sequence[Any],
+    language: str,
+    device: DeviceDescription,
+    *,
+    group: Group = None,
+    precision: Precision | str | None = None,
+) -> Code:
+    """The code for such arguments and any grid, compiled afresh so that it has its IR."""
+    variant = _variant(definition, device, values, group=group, precision=precision)
+    return compilation.compile_kernel(variant, language, device)[0]
+
+
+def _variant(
+    definition: Definition, device: DeviceDescription, values: Sequence[Any], **options: Any
+) -> Variant:
+    variant = specialise(definition, values, in_place=device.api == "cpu", **options)
+    if variant.signature.group:
+        check_group(variant.signature.group, device, device.max_group_size)
+    return variant
+
+
+def check_group(group: Triple, device: DeviceDescription, limit: int) -> None:
+    if math.prod(group) > limit or any(size > most for size, most in zip(group, device.max_group_shape)):
+        raise LaunchError(
+            f"the group {group} is too large: {device.name} runs this kernel with at most {limit} work items "
+            f"a group, and {device.max_group_shape} along the axes",
+            "Use a smaller group.",
+        )
+
+
+class CompiledLaunch:
+    """Everything here follows from the arguments' shapes, so it serves any others of the same shapes."""
+
+    def __init__(
+        self,
+        compiled: Compiled,
+        names: Sequence[str],
+        values: Sequence[Any],
+        grid: Triple,
+        variant_for: Callable[[Sequence[Any]], Variant],
+    ) -> None:
+        self.compiled, self.names, self.values, self.grid = compiled, names, values, grid
+        self._variant_for = variant_for
+        self.interface = compiled.code.interface
+        self.usage = self.interface.usage
+        self.types = compiled.signature.arguments
+        # The positions of the tensors and arrays, each the first time that it is passed.
+        self.memories = [at for at, type in enumerate(self.types) if isinstance(type, TensorType | ArrayType)]
+        self.batch = self._batch()
+        self.is_empty = 0 in (*grid, self.batch)
+        self._check_grid()
+        self._check_memories()
+
+    def over(self, values: Sequence[Any]) -> CompiledLaunch:
+        """The same code and grid, for other arguments of the same kinds."""
+        if len(values) != len(self.values):
+            raise LaunchError(f"{self.interface.name} takes {len(self.values)} arguments, not {len(values)}")
+        signature = self._variant_for(values).signature
+        if signature != self.compiled.signature:
+            differing = (
+                name for name, old, new in zip(self.names, self.types, signature.arguments) if old != new
+            )
+            raise LaunchError(
+                f"{self.interface.name} was compiled for another kind of {next(differing, 'launch')}"
+            )
+        return CompiledLaunch(self.compiled, self.names, values, self.grid, self._variant_for)
+
+    def size_in(self, slot: Slot) -> int | None:
+        """A slot's value, if the shapes decide it."""
+        argument, field, axis = slot.source
+        if argument is None:
+            return self.batch if field == "batch" else self.grid[axis]
+        value = self.values[argument]
+        if field in ("data", "value"):
+            return None
+        if field == "shape":
+            return value.shape[axis]
+        if field == "stride":
+            return value.strides[axis] // value.itemsize if value.shape[axis] > 1 else 0
+        return value.size if field == "size" else getattr(descriptor_of(value), field)
+
+    def converter(self, slot: Slot) -> Callable[[Any], Any]:
+        """What makes a scalar slot's value of its argument."""
+        return partial(scalar_value, self.names[slot.source.argument or 0], slot.type)
+
+    def _batch(self) -> int:
+        batches = {
+            at: descriptor_of(self.values[at]).batch
+            for at in (*self.usage.batch_reads, *self.usage.batch_writes)
+        }
+        several = {batch: self.names[at] for at, batch in batches.items() if batch != 1}
+        if len(several) > 1:
+            listed = " and ".join(f"{name!r} has {batch}" for batch, name in several.items())
+            raise LaunchError(
+                f"the tensors' batches differ: {listed}", "Make them equal or 1, or pass b= to each access."
+            )
+        batch = next(iter(several), 1)
+        if batch > 1 and self.usage.repeated_writes:
+            raise LaunchError(
+                f"the kernel runs once for each of {batch} batch elements, and every run would store to the same "
+                f"places in {self.names[self.usage.repeated_writes[0]]!r}",
+                "Give it the same batch, index it with pk.batch_id(), or use an atomic.",
+            )
+        return batch
+
+    def _check_grid(self) -> None:
+        for axis, length in enumerate(self.grid):
+            if length > 1 and axis not in self.usage.axes and not self.is_empty:
+                raise LaunchError(
+                    f"the grid has {length} work items along axis {axis}, which the kernel never asks about",
+                    "The grid counts work items, not blocks: write kernel[blocks * threads](..., group=threads).",
+                )
+        group = self.interface.group
+        if group and not self.is_empty and any(length % size for length, size in zip(self.grid, group)):
+            raise LaunchError(
+                f"the group {group} does not divide the grid {self.grid}, and this kernel depends on its group",
+                "Round the grid up, and guard the loads and stores.",
+            )
+
+    def _check_memories(self) -> None:
+        constant: dict[str, int] = {}
+        for at in self.memories:
+            name, value, type = self.names[at], self.values[at], self.types[at]
+            if isinstance(type, ArrayType):
+                if type.space == "constant":
+                    constant[name] = value.size * type.element.size
+                continue
+            descriptor = descriptor_of(value)
+            if not descriptor.nbytes and not self.is_empty:
+                raise LaunchError(f"{name!r} is empty, with shape {descriptor.shape}, and the grid is not")
+            if at in self.usage.flat and descriptor.depth > 1:
+                raise LaunchError(f"{name!r} has a depth of {descriptor.depth}", "Pass z= to each access.")
+        device = self.compiled.device
+        if sum(constant.values()) > device.constant_memory:
+            raise LaunchError(
+                f"{' and '.join(map(repr, constant))} together exceed the "
+                f"{device.constant_memory} bytes of constant memory on {device.name}"
+            )

@@ -1,0 +1,123 @@
+"""Launches one kernel: finds the device, has the code compiled, and keeps each launch ready for the next."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from pykern.compiler import cache
+from pykern.compiler.arguments import Group, MemoryArgument, triple
+from pykern.compiler.definition import OPTIONS, Definition
+from pykern.compiler.launch import compile_launch
+from pykern.errors import LaunchError
+from pykern.frontend.dependencies import constant_key
+from pykern.ir.tensor import TensorDescriptor
+from pykern.language.types import Const
+from pykern.runtime import devices, foreign, generated
+from pykern.runtime.driver import Device
+from pykern.runtime.launch import Launch
+from pykern.runtime.memory import Array, Placeholder, Tensor
+
+# Launches with equal keys differ in how their arguments share memory, or in the globals that they saw.
+_KEPT_PER_KEY = 4
+
+
+def prepare(
+    definition: Definition,
+    grid: Any,
+    values: Sequence[Any],
+    group: Group = None,
+    precision: Any = None,
+    device: Any = None,
+    static_shapes: bool = False,
+) -> Launch:
+    """The launch on these arguments, one for each parameter: compiled, built and checked, but not queued."""
+    sizes = triple(grid, "grid", 0)
+    values, device = foreign.adopt(definition.parameters, values, device)
+    place = device_for(definition, values, device)
+    options = {"group": group, "precision": precision, "static_shapes": static_shapes}
+    return Launch(
+        compile_launch(definition, sizes, values, place.language, place.build_description, **options), place
+    )
+
+
+def device_for(definition: Definition, values: Sequence[Any], asked: Any) -> Device:
+    chosen, reason = (None, "") if asked is None else (devices.device(asked), "the launch asks for")
+    for parameter, value in zip(definition.parameters, values):
+        is_stand_in = isinstance(value, (TensorDescriptor, MemoryArgument)) and not hasattr(value, "memory")
+        if is_stand_in and parameter.kind is not Const:
+            raise LaunchError(f"{parameter.name!r} is only a descriptor", "Allocate it with pk.empty.")
+        if isinstance(value, Tensor | Array) and value.device is not chosen:
+            if chosen:
+                raise LaunchError(
+                    f"{parameter.name!r} is on {value.device.name!r}, and {reason} {chosen.name!r}",
+                    "Make every tensor and array with the same device=.",
+                )
+            chosen, reason = value.device, f"{parameter.name!r} is on"
+    return chosen or devices.device()
+
+
+def binder(definition: Definition, record: Callable[..., None]) -> Callable[..., None]:
+    """The function behind `kernel[grid]`, which finds a prepared launch by one dictionary lookup.
+
+    A launch on a `Placeholder` goes to `record(placeholder, grid, values, group, precision)` instead.
+    """
+    parameters = definition.parameters
+    prepared: dict[Hashable, tuple[Callable[..., bool], ...]] = {}
+
+    def first_launch(key: tuple[Any, ...], values: tuple[Any, ...]) -> None:
+        grid, group, precision, device = key[:4]
+        for value in values:
+            if isinstance(value, Placeholder):
+                return record(value, grid, values, group, precision)
+        replay = foreign.replayer(parameters, values, device, functools.partial(_replayer, definition, key))
+        if not isinstance(grid, list) and not isinstance(group, list):
+            cache.keep(prepared, key, (replay, *prepared.get(key, ()))[:_KEPT_PER_KEY])
+        replay(*values, False)
+
+    keys = []
+    for at, parameter in enumerate(parameters):
+        if parameter.kind is Const:
+            keys.append(f"constant_key(a{at})")
+            continue
+        is_plain = f"kind is float or kind is int and {-(1 << 31)} <= a{at} < {1 << 31}"
+        keys.append(
+            f"a{at}.launch_key if (kind := type(a{at})) is Tensor or kind is Array "
+            f"else kind if {is_plain} else key_makers[kind](a{at})"
+        )
+    values = "".join(f"a{at}, " for at in range(len(keys)))
+    count = -1 if any(parameter.keyword_only for parameter in parameters) else len(keys)
+    lines = [
+        f"({values}) = match(values, keywords) if keywords or len(values) != {count} else values",
+        f"try: key = (grid, group, precision, device, {', '.join(keys)})",
+        # Some of PyTorch's tensors have no shape, and borrowing them says so clearly.
+        "except RuntimeError:",
+        f"    adopt(({values}), device)",
+        "    raise",
+        "try: candidates = prepared[key]",
+        "except (KeyError, TypeError): candidates = ()",
+        "for replay in candidates:",
+        f"    if replay({values}): return",
+        f"first_launch(key, ({values}))",
+    ]
+    scope = {
+        "Tensor": Tensor,
+        "Array": Array,
+        "constant_key": constant_key,
+        "key_makers": foreign.KEY_MAKERS,
+        "adopt": functools.partial(foreign.adopt, parameters),
+    }
+    scope |= {"match": definition.match, "prepared": prepared, "first_launch": first_launch}
+    taken = ["grid", "/", "*values", *(f"{option}=None" for option in OPTIONS), "**keywords"]
+    return generated.function(taken, lines, scope)
+
+
+def _replayer(
+    definition: Definition, key: tuple[Any, ...], values: Sequence[Any], device: Any
+) -> Callable[..., bool]:
+    grid, group, precision = key[:3]
+    launch = prepare(definition, grid, values, group, precision, device)
+    chosen = launch.device
+    follows_default = device is None and not any(isinstance(value, Tensor | Array) for value in values)
+    return launch.replayer((lambda: devices.device() is chosen) if follows_default else None)
