@@ -39,4 +39,4 @@ def main(arguments: argparse.Namespace) -> None:
         )
         for port, array in zip(model.outputs, outputs)
     ]
-    print(tabulate(rows, ("output", "dtype", "shape", "min", "max", "argmax")))
+    print(tabulate(rows, ("output", "dtype", "shape", "min", "max", "argmax"), disable_numparse=[0]))

@@ -57,3 +57,13 @@ def test_errors_are_one_message(model, tmp_path, capsys):
     ):
         assert main(["run", *arguments]) == 1
         assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("names", [["007", "1e5"], ["1.50", "-0"], ["1_000", "Infinity"]])
+def test_names_that_look_like_numbers_are_shown_as_they_are(tmp_path, capsys, names):
+    file = File()
+    outputs = [file.op("NEG", file.input((2,))) for _ in names]
+    for output, name in zip(outputs, names):
+        file.graph.tensors[output.index].name = name
+    assert main(["run", str(file.write(tmp_path / "m.tflite", *outputs)), "--device", "interpret"]) == 0
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[2:]] == names
