@@ -21,6 +21,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     from tabulate import tabulate
 
+    if arguments.output:
+        _check_apart(arguments.output, [arguments.model, *arguments.inputs])
     model, inputs = model_options.load(arguments)
     outputs = model.run(*inputs)
     if arguments.output:
@@ -40,3 +42,11 @@ def main(arguments: argparse.Namespace) -> None:
         for port, array in zip(model.outputs, outputs)
     ]
     print(tabulate(rows, ("output", "dtype", "shape", "min", "max", "argmax"), disable_numparse=[0]))
+
+
+def _check_apart(output: Path, inputs: list[Path]) -> None:
+    for path in inputs:
+        if output.is_file() and output.samefile(path):
+            raise LaunchError(
+                f"the outputs would overwrite {path}, which is an input", "Give -o another file."
+            )

@@ -67,3 +67,16 @@ def test_names_that_look_like_numbers_are_shown_as_they_are(tmp_path, capsys, na
         file.graph.tensors[output.index].name = name
     assert main(["run", str(file.write(tmp_path / "m.tflite", *outputs)), "--device", "interpret"]) == 0
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()[2:]] == names
+
+
+@pytest.mark.parametrize("link", [None, "symlink_to", "hardlink_to"])
+@pytest.mark.parametrize("name", ["exp.tflite", "x.npy"])
+def test_outputs_never_overwrite_an_input(model, tmp_path, capsys, monkeypatch, name, link):
+    np.save(tmp_path / "x.npy", noise(3, 5))
+    before = (tmp_path / name).read_bytes()
+    monkeypatch.chdir(tmp_path)
+    if link:
+        getattr(tmp_path / "link", link)(tmp_path / name)
+    assert main(["run", model, str(tmp_path / "x.npy"), "-o", "link" if link else name]) == 1
+    assert f"would overwrite {tmp_path / name}" in capsys.readouterr().err
+    assert (tmp_path / name).read_bytes() == before
