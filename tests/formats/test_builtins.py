@@ -364,3 +364,11 @@ def test_quantize_then_dequantize(tmp_path):
         "QUANTIZE", file.input(x.shape), out=file.tensor((), np.int8, scale=0.013, zero_point=-20)
     )
     assert_matches_litert(file.write(tmp_path / "op.tflite", steps, file.op("DEQUANTIZE", steps)), [x])
+
+
+@pytest.mark.parametrize(("deprecated", "present"), [("ADD", "MUL"), ("MUL", "ADD"), ("MUL", "SUB")])
+def test_the_larger_op_code_counts(tmp_path, deprecated, present):
+    file = File()
+    y = file.op(present, file.input((2, 3)), real(3))
+    file.model.operatorCodes[0].deprecatedBuiltinCode = getattr(schema.BuiltinOperator, deprecated)
+    assert_matches_litert(file.write(tmp_path / "op.tflite", y), [real(2, 3)], "interpret")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import flatbuffers
 import numpy as np
 import tflite
 
@@ -20,6 +21,8 @@ from pykern.ir.types import SCALARS
 
 _LONGEST_SHAPE = 8
 _LONGEST_NAME = 256
+# Places in their tables' lists of fields: Model.operator_codes, and OperatorCode.builtin_code.
+_OPERATOR_CODES, _BUILTIN_CODE = 6, 10
 _NUMERIC = {scalar.name for scalar in SCALARS}
 
 # What the generated accessors raise when an offset or a length points outside the file.
@@ -109,7 +112,7 @@ def _read_model(model: Any, data: bytes) -> ModelFile:
         )
         limits.check_count("elements of constants", elements, limits.CONSTANT_ELEMENTS)
     operators = tuple(
-        _read_operator(graph.Operators(index), model, tensors)
+        _read_operator(graph.Operators(index), model, tensors, data)
         for index in range(limits.check_count("ops", graph.OperatorsLength(), limits.NODES))
     )
     return ModelFile(_pick(tensors, graph, "Inputs"), _pick(tensors, graph, "Outputs"), operators)
@@ -184,9 +187,12 @@ def _buffer(model: Any, index: int, data: bytes) -> np.ndarray:
     return _vector(buffer, "Data")
 
 
-def _read_operator(operator: Any, model: Any, tensors: list[FileTensor]) -> Operator:
-    code = model.OperatorCodes(_checked_index("op code", operator.OpcodeIndex(), model.OperatorCodesLength()))
-    name = _enum_names(tflite.BuiltinOperator).get(code.BuiltinCode(), f"builtin {code.BuiltinCode()}")
+def _read_operator(operator: Any, model: Any, tensors: list[FileTensor], data: bytes) -> Operator:
+    index = _checked_index("op code", operator.OpcodeIndex(), model.OperatorCodesLength())
+    code = model.OperatorCodes(index)
+    # Old converters set only the first field, and others may set only the second.
+    number = max(code.DeprecatedBuiltinCode(), _builtin_code(data, index))
+    name = _enum_names(tflite.BuiltinOperator).get(number, f"builtin {number}")
     is_custom = name == "CUSTOM"
     options = _union(tflite.BuiltinOptions, operator.BuiltinOptionsType(), operator.BuiltinOptions())
     custom_options = _vector(operator, "CustomOptions")
@@ -199,6 +205,13 @@ def _read_operator(operator: Any, model: Any, tensors: list[FileTensor]) -> Oper
         {} if options is None else _read_options(options),
         custom_options.tobytes(),
     )
+
+
+def _builtin_code(data: bytes, index: int) -> int:
+    """The field itself: below 127, the `tflite` package's accessor gives the deprecated one instead."""
+    model = flatbuffers.Table(data, struct.unpack_from("<I", data)[0])
+    code = flatbuffers.Table(data, model.Indirect(model.Vector(model.Offset(_OPERATOR_CODES)) + 4 * index))
+    return code.GetSlot(_BUILTIN_CODE, 0, flatbuffers.number_types.Int32Flags)
 
 
 def _read_options(options: Any) -> dict[str, Any]:
