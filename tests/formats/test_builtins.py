@@ -372,3 +372,37 @@ def test_the_larger_op_code_counts(tmp_path, deprecated, present):
     y = file.op(present, file.input((2, 3)), real(3))
     file.model.operatorCodes[0].deprecatedBuiltinCode = getattr(schema.BuiltinOperator, deprecated)
     assert_matches_litert(file.write(tmp_path / "op.tflite", y), [real(2, 3)], "interpret")
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "dtype", "zero_point"),
+    [
+        ("FULLY_CONNECTED", "FullyConnected", np.uint8, 0),
+        ("FULLY_CONNECTED", "FullyConnected", np.int8, 0),
+        ("CONV_2D", "Conv2D", np.uint8, 0),
+        ("CONV_2D", "Conv2D", np.uint8, 128),
+        ("CONV_2D", "Conv2D", np.int8, 3),
+    ],
+)
+def test_the_8_bit_weights_of_a_float_layer_are_signed(tmp_path, name, table, dtype, zero_point):
+    # LiteRT rounds the input to 127 steps of its largest value, which leaves these as they are.
+    file, x = File(), np.float32([127, -5, 3, 9]).reshape(1, 1, 1, 4)
+    weights = random.integers(-127, 128, (5, 1, 1, 4) if name == "CONV_2D" else (5, 4), np.int8).view(dtype)
+    y = file.op(
+        name,
+        *(file.input(x.shape), file.constant(weights, scale=0.5, zero_point=zero_point), real(5)),
+        options=(table, strides(1, 1) if name == "CONV_2D" else {}),
+    )
+    assert_matches_litert(file.write(tmp_path / "op.tflite", y), [x], "interpret")
+
+
+def test_weights_quantised_in_blocks_are_not_taken_for_plain_integers(tmp_path):
+    file = File()
+    weights = file.constant(np.ones((2, 32), np.int8))
+    file.graph.tensors[weights.index].quantization = schema.QuantizationParametersT(
+        detailsType=schema.QuantizationDetails.BlockwiseQuantization,
+        details=schema.BlockwiseQuantizationT(file.constant(np.float16([[2], [3]])).index, -1, 32),
+    )
+    y = file.op("FULLY_CONNECTED", file.input((1, 32)), weights, None, options=("FullyConnected", {}))
+    with pytest.raises(pk.ModelError, match="quantised in blocks"):
+        pk.load(file.write(tmp_path / "op.tflite", y), "interpret")

@@ -10,6 +10,7 @@ import inspect
 import math
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -28,6 +29,15 @@ from pykern.graph.network import Network, Port
 
 # Faults in ops that we do support. The names of those that we do not are all given.
 _LISTED = 30
+
+# Each layer's weights are its second input. This has the place of what they apply to.
+_LAYER_INPUTS = {
+    "BATCH_MATMUL": 0,
+    "CONV_2D": 0,
+    "DEPTHWISE_CONV_2D": 0,
+    "FULLY_CONNECTED": 0,
+    "TRANSPOSE_CONV": 2,
+}
 
 _signature = cache(inspect.signature)
 
@@ -70,6 +80,24 @@ def _table(operator: Operator) -> dict[str, Callable[..., Any]]:
     return builtins.CUSTOM if operator.is_custom else builtins.BUILTINS
 
 
+def _operands(operator: Operator) -> list[FileTensor | None]:
+    """LiteRT reads the 8-bit weights of a float layer as signed, whatever their type, and with no zero point."""
+    tensors = list(operator.inputs)
+    place = _LAYER_INPUTS.get(operator.name)
+    if place is not None and len(tensors) > max(place, 1):
+        x, weights = tensors[place], tensors[1]
+        if (
+            x
+            and weights
+            and x.type == "float32"
+            and weights.type in ("int8", "uint8")
+            and weights.stored is not None
+        ):
+            signed = weights.stored.view(np.int8)
+            tensors[1] = replace(weights, type="int8", stored=signed, zero_point=np.zeros(1, np.int64))
+    return tensors
+
+
 class _Importer:
     def __init__(self) -> None:
         self.graph = ImportedGraph()
@@ -98,7 +126,7 @@ class _Importer:
     def add(self, operator: Operator) -> None:
         if not operator.outputs:
             raise ModelError("it has no outputs")
-        inputs = [None if tensor is None else self._operand(tensor) for tensor in operator.inputs]
+        inputs = [None if tensor is None else self._operand(tensor) for tensor in _operands(operator)]
         if operator.name not in ("DENSIFY", "DEQUANTIZE"):
             # Each op gets a copy of its own, however many share a constant in the file.
             self._copied += sum(

@@ -141,6 +141,8 @@ def _read_quantization(
     tensor: Any, name: str, shape: tuple[int, ...], type: str
 ) -> tuple[np.ndarray, np.ndarray, int]:
     quantization = tensor.Quantization() if "int" in type else None
+    if quantization and quantization.DetailsType():
+        raise ModelError(f"tensor {name!r} is quantised in blocks or in a custom way, which is not supported")
     if not quantization or not quantization.ScaleLength():
         return np.empty(0), np.empty(0), 0
     scale, zero_point = _vector(quantization, "Scale"), _vector(quantization, "ZeroPoint")
