@@ -406,3 +406,33 @@ def test_weights_quantised_in_blocks_are_not_taken_for_plain_integers(tmp_path):
     y = file.op("FULLY_CONNECTED", file.input((1, 32)), weights, None, options=("FullyConnected", {}))
     with pytest.raises(pk.ModelError, match="quantised in blocks"):
         pk.load(file.write(tmp_path / "op.tflite", y), "interpret")
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+@pytest.mark.parametrize(
+    ("begin", "end", "steps", "masks"),
+    [
+        ((1, 0, -3), (2, 4, 3), (1, 1, 1), {}),
+        ((-2, -4, -6), (1, 3, 5), (1, 2, 2), {}),
+        ((-1, 3, -2), (-2, -2, -3), (-1, -1, -2), {}),
+        ((2, -9, 4), (2, 2, -2), (1, 1, -1), {"beginMask": 0b101}),
+        ((-1, -2, -3), (1, 2, 3), (1, 1, 1), {"shrinkAxisMask": 0b1}),
+    ],
+)
+def test_a_slice_with_offsets_counts_from_its_real_start(tmp_path, begin, end, steps, masks, is_constant):
+    file, x = File(), real(3, 4, 7)
+    ranges = ints(*begin), ints(*end), ints(*steps)
+    source = x if is_constant else file.input(x.shape)
+    y = file.op("STRIDED_SLICE", source, *ranges, options=("StridedSlice", masks | {"offset": True}))
+    assert_matches_litert(file.write(tmp_path / "op.tflite", y), [] if is_constant else [x], "interpret")
+
+
+def test_offsets_after_a_new_axis_and_an_ellipsis(tmp_path):
+    """LiteRT crashes on these, so NumPy gives the result."""
+    file, x = File(), real(3, 4, 7)
+    options = "StridedSlice", {"newAxisMask": 0b1, "ellipsisMask": 0b10, "offset": True}
+    y = file.op(
+        "STRIDED_SLICE", file.input(x.shape), ints(0, 0, -3), ints(0, 0, 2), ints(1, 1, 1), options=options
+    )
+    (actual,) = pk.load(file.write(tmp_path / "op.tflite", y), "interpret").run(x)
+    np.testing.assert_array_equal(actual, x[None, ..., 4:6], strict=True)

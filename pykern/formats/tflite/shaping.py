@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -115,12 +115,14 @@ def _strided_slice(
         elif shrink_axis_mask >> bit & 1:
             index.append(0 if begin_mask >> bit & 1 else start)
         else:
-            stop += start if offset else 0
             index.append(
                 slice(None if begin_mask >> bit & 1 else start, None if end_mask >> bit & 1 else stop, step)
             )
     try:
         shape = np.broadcast_to(False, x.shape)[tuple(index)].shape
+        if offset:
+            index = list(_from_offsets(index, x.shape))
+            shape = np.broadcast_to(False, x.shape)[tuple(index)].shape
     except (IndexError, ValueError) as error:
         raise ModelError(f"its ranges do not suit the shape {x.shape}: {error}") from None
     if isinstance(x.content, np.ndarray):
@@ -134,6 +136,17 @@ def _strided_slice(
     before, after = parts[:gap], parts[gap + 1 :]
     whole = [slice(None, None, 1)] * (x.rank - len(before) - len(after))
     return _sliced(x, before + whole + after).reshaped(shape)
+
+
+def _from_offsets(index: list[Any], shape: tuple[int, ...]) -> Iterator[Any]:
+    """`index`, whose slices each count their end from where they really start."""
+    named, axis = sum(isinstance(item, int | slice) for item in index), 0
+    for item in index:
+        if isinstance(item, slice) and item.stop is not None:
+            yield slice(item.start, item.indices(shape[axis])[0] + item.stop, item.step)
+        else:
+            yield item
+        axis += len(shape) - named if item is ... else item is not None
 
 
 def _padded(x: Operand, paddings: Operand, **how: Any) -> Operand:
