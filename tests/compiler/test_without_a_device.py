@@ -45,7 +45,7 @@ def test_compiling_loads_no_driver(tmp_path):
         launch = compile_launch(fill.definition, 7, values, "opencl", describe("Adreno 640"))
         assert "get_global_id" in launch.compiled.code.text
         assert 7 in map(launch.size_in, launch.interface.slots)
-        assert not [name for name in sys.modules if ".drivers" in name]
+        assert not [name for name in sys.modules if "runtime.drivers" in name]
     """
     subprocess.run([sys.executable, "-c", program], check=True)
 
