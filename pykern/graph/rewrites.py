@@ -104,6 +104,9 @@ class _Context:
             is_idle = [axis % rank for axis in arguments["axes"]] == list(range(rank))
         elif node.op is ops.strided_slice:
             is_idle = arguments["strides"] is None or min(arguments["strides"]) > 0
+        elif node.op is ops.resize:
+            # Together they move every sample on by one.
+            is_idle = not (arguments["align_corners"] and arguments["half_pixel_centers"])
         elif affine := self._affine(node):
             is_idle = bool(np.all(affine[1] == 1) and np.all(affine[2] == 0))
         else:
@@ -241,7 +244,6 @@ _IDLE_IF_SHAPE_IS_KEPT = (
     ops.depth_to_space,
     ops.pad,
     ops.reshape,
-    ops.resize,
     ops.space_to_depth,
     ops.split,
     ops.tile,

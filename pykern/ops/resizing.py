@@ -81,8 +81,9 @@ def resize(
 ) -> Plan:
     """`x` at a new (height, width), by "bilinear" or "nearest" sampling."""
     option("mode", mode, ("bilinear", "nearest"))
-    if flag("align_corners", align_corners) & flag("half_pixel_centers", half_pixel_centers):
-        raise LaunchError("align_corners and half_pixel_centers exclude each other")
+    has_both = flag("align_corners", align_corners) & flag("half_pixel_centers", half_pixel_centers)
+    if has_both and mode == "bilinear":
+        raise LaunchError("in bilinear sampling, align_corners and half_pixel_centers exclude each other")
     src, sizes = described(x, FLOATS if mode == "bilinear" else ANY), pair("size", size)
     if not src.height or not src.width:
         raise LaunchError(f"shape {src.shape} has nothing to sample for a size of {sizes}")

@@ -80,6 +80,7 @@ CASES = [
     case("MUL", fed(1, 10, 1), fed(1, 10, 3), table="Mul", **activated("RELU")),
     case("MUL", fed(), fed(3)),
     case("DIV", real(), fed(4, 3, low=0.5)),
+    case("DIV", fed_ints(4, 6), ints(2, -2, 3, -3, 1, -7), out=np.int32),
     case("FLOOR_DIV", fed_ints(3, 5), fed_ints(5, high=-1), out=np.int32),
     case("FLOOR_MOD", fed_ints(3, 5), fed_ints(5, low=1), out=np.int32),
     case("POW", fed(3, 5, low=0.1), fed(5)),
@@ -436,3 +437,25 @@ def test_offsets_after_a_new_axis_and_an_ellipsis(tmp_path):
     )
     (actual,) = pk.load(file.write(tmp_path / "op.tflite", y), "interpret").run(x)
     np.testing.assert_array_equal(actual, x[None, ..., 4:6], strict=True)
+
+
+@pytest.mark.parametrize("source", ["input", "constant", "computed"])
+@pytest.mark.parametrize("target", [np.float32, np.int32, "scaled"])
+def test_a_cast_ignores_scales(tmp_path, source, target):
+    file, x, steps = File(), np.uint8([[0, 1, 17, 100, 127]]), {"scale": 0.1, "zero_point": 7}
+    given = file.constant(x, **steps) if source == "constant" else file.input(x.shape, np.uint8, **steps)
+    if source == "computed":
+        given = file.op("TRANSPOSE", given, ints(1, 0), out=file.tensor((), np.uint8, **steps))
+    out = file.tensor((), np.int8, scale=0.25, zero_point=-3) if target == "scaled" else target
+    outputs = [file.op("CAST", given, out=out)]
+    if target == "scaled":
+        outputs.append(file.op("DEQUANTIZE", outputs[0]))
+    path = file.write(tmp_path / "op.tflite", *outputs)
+    assert_matches_litert(path, [] if source == "constant" else [x], "interpret")
+
+
+@pytest.mark.parametrize("size", [(7, 6), (2, 3), (1, 9), (5, 4)])
+def test_nearest_with_aligned_corners_and_half_pixel_centres(tmp_path, size):
+    options = "ResizeNearestNeighbor", {"alignCorners": True, "halfPixelCenters": True}
+    inputs = fed(1, 5, 4, 2), ints(*size)
+    check_case(tmp_path / "op.tflite", "RESIZE_NEAREST_NEIGHBOR", inputs, options, np.float32, "cpu")

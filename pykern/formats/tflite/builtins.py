@@ -29,6 +29,15 @@ def _binary(op: Callable[..., Any], a: Operand, b: Operand, /) -> Operand:
     return a.result(op(*broadcastable(a, b)), max(a.rank, b.rank))
 
 
+def _div(a: Operand, b: Operand) -> Operand:
+    """A quotient of integers is rounded toward zero."""
+    if a.dtype.kind == "f":
+        return _binary(ops.div, a, b)
+    floor, rest = _binary(ops.floor_div, a, b), _binary(ops.floor_mod, a, b)
+    went_down = ops.logical_and(ops.less(floor.value, 0), ops.not_equal(rest.value, 0))
+    return floor.result(ops.add(floor.value, ops.cast(went_down, floor.dtype)))
+
+
 def _unchanged(x: Operand) -> Operand:
     """Constants are dense and real once read, and the importer rounds whatever the file quantises."""
     return x
@@ -47,8 +56,6 @@ def _softmax(x: Operand, *, beta: float = 0.0) -> Operand:
 
 
 def _cast(x: Operand, *, declared: FileTensor) -> Operand:
-    if declared.is_quantized:
-        raise ModelError("it cannot cast to a quantised type")
     if isinstance(x.content, np.ndarray) and x.dtype.kind != "f" and declared.dtype.kind != "f":
         return x.result(x.content.astype(declared.dtype))
     value = ops.cast(x.value, declared.dtype)
@@ -269,7 +276,6 @@ _UNARY: dict[str, Callable[..., Any]] = ACTIVATIONS | {
 
 _BINARY = {
     "ADD": ops.add,
-    "DIV": ops.div,
     "EQUAL": ops.equal,
     "FLOOR_DIV": ops.floor_div,
     "FLOOR_MOD": ops.floor_mod,
@@ -312,6 +318,7 @@ BUILTINS: dict[str, Callable[..., Operand | list[Operand]]] = {
     "DEPTHWISE_CONV_2D": _depthwise_conv_2d,
     "DEPTH_TO_SPACE": partial(_move_blocks, ops.depth_to_space),
     "DEQUANTIZE": _unchanged,
+    "DIV": _div,
     "FULLY_CONNECTED": _fully_connected,
     "GELU": _gelu,
     "LEAKY_RELU": _leaky_relu,

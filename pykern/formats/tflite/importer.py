@@ -104,29 +104,29 @@ class _Importer:
         # The inputs, and the outputs of ops, that could not be added.
         self.failed: set[FileTensor | None] = set()
         self._operands: dict[FileTensor, Operand] = {}
+        # The integers of those quantised tensors that came as integers.
+        self._integers: dict[FileTensor, Operand] = {}
         self._copied = 0
 
     def input(self, tensor: FileTensor) -> tuple[Port, GraphValue]:
         port = _port(tensor, tensor.shape)
-        raw = value = self.graph.input(bhwc(tensor.shape), port.dtype)
-        if port.scale is not None or port.dtype == np.float16:
-            value = ops.cast(raw, np.float32)
-        if port.scale is not None:
-            value = ops.mul(ops.sub(value, port.zero_point), port.scale)
-        self._operands[tensor] = Operand(self.graph, value, len(tensor.shape))
+        raw = self.graph.input(bhwc(tensor.shape), port.dtype)
+        value = ops.cast(raw, np.float32) if port.dtype == np.float16 else raw
+        self._set_stored(tensor, Operand(self.graph, value, len(tensor.shape)))
         return port, raw
 
     def output(self, tensor: FileTensor) -> tuple[Port, GraphValue]:
-        operand = self._operand(tensor)
+        operand = self._as_stored(tensor)
         port, value = _port(tensor, operand.shape), operand.value
-        if port.scale is not None:
-            value = ops.floor(ops.add(ops.div(value, port.scale), port.zero_point + 0.5))
         return port, value if value.dtype == port.dtype else ops.cast(value, port.dtype)
 
     def add(self, operator: Operator) -> None:
         if not operator.outputs:
             raise ModelError("it has no outputs")
-        inputs = [None if tensor is None else self._operand(tensor) for tensor in _operands(operator)]
+        # A cast pays no heed to scales.
+        is_cast = operator.name == "CAST" and operator.name not in registry.REGISTERED
+        read = self._as_stored if is_cast else self._operand
+        inputs = [None if tensor is None else read(tensor) for tensor in _operands(operator)]
         if operator.name not in ("DENSIFY", "DEQUANTIZE"):
             # Each op gets a copy of its own, however many share a constant in the file.
             self._copied += sum(
@@ -144,7 +144,28 @@ class _Importer:
         for tensor, result in zip(operator.outputs, results):
             if activation != "NONE":
                 result = result.result(builtins.ACTIVATIONS[activation](result.value))
-            self._operands[tensor] = _as_declared(result, tensor, operator)
+            if is_cast and tensor.is_quantized:
+                self._set_stored(tensor, result)
+            else:
+                self._operands[tensor] = _as_declared(result, tensor, operator)
+
+    def _set_stored(self, tensor: FileTensor, stored: Operand) -> None:
+        if tensor.is_quantized:
+            scale, zero_point = _quantization(tensor)
+            self._integers[tensor] = stored
+            stored = stored.result(ops.mul(ops.sub(ops.cast(stored.value, np.float32), zero_point), scale))
+        self._operands[tensor] = stored
+
+    def _as_stored(self, tensor: FileTensor) -> Operand:
+        """A quantised tensor's integers, in place of the real values that they stand for."""
+        operand = self._operand(tensor)
+        if tensor in self._integers or not tensor.is_quantized:
+            return self._integers.get(tensor, operand)
+        if tensor.stored is not None:
+            return operand.result(replace(tensor, scale=np.empty(0)).real_values())
+        scale, zero_point = _quantization(tensor)
+        steps = ops.floor(ops.add(ops.div(operand.value, scale), zero_point + 0.5))
+        return operand.result(ops.cast(steps, tensor.dtype))
 
     def _operand(self, tensor: FileTensor) -> Operand:
         if tensor not in self._operands:
@@ -162,8 +183,6 @@ class _Importer:
     ) -> list[Operand]:
         function = _table(operator)[operator.name]
         signature = _signature(function)
-        if operator.name == "CAST" and any(tensor and tensor.is_quantized for tensor in operator.inputs):
-            raise ModelError("it cannot cast from a quantised type")
         while inputs and inputs[-1] is None:
             inputs.pop()
         if None in inputs:
