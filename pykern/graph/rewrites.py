@@ -1,4 +1,4 @@
-"""Rewrites that give a network fewer ops and the same results, but for rounding.
+"""Rewrites that give a network fewer ops and the same results, as accurately.
 
 A rule looks at one node and returns a node to take its place, a value that equals its output, or None.
 Nodes that it made needless are pruned afterwards.
@@ -22,8 +22,10 @@ from pykern.runtime.memory import Tensor, tensor
 
 # A folded constant may outgrow its inputs up to this many elements; past it, computing is cheaper than loading.
 _SMALL_CONSTANT = 1 << 16
-# Scales and shifts beyond this could push half weights out of range, or cancel the digits of a sum.
-_TAME = 256.0
+# A scale may cost a subnormal weight this factor in precision: two bits.
+_SLACK = 0.25
+# Weights of so few bits, a half's, can give exact products.
+_SHORT_BITS = 11
 
 
 def rewrite(network: Network, precision: Precision) -> Network:
@@ -182,56 +184,57 @@ class _Context:
         channels = node.outputs[0].descriptor.channels
         return np.asarray(node.arguments["weights"]), np.broadcast_to(0.0 if bias is None else bias, channels)
 
-    def _with_weights(
-        self, node: OpNode, weights: np.ndarray, bias: np.ndarray, **changes: Any
+    def _scaled(
+        self, node: OpNode, weights: np.ndarray, factor: np.ndarray, bias: np.ndarray, **changes: Any
     ) -> OpNode | None:
+        """The layer with `weights * factor`, unless their stored type would overflow or lose their digits."""
         is_half = self.precision.flt.is_half or node.outputs[0].descriptor.dtype == np.float16
-        largest = np.finfo(np.float16 if is_half else np.float32).max
-        if not max(np.abs(weights).max(initial=0), np.abs(bias).max(initial=0)) <= float(largest):
+        stored, scaled = np.finfo(np.float16 if is_half else np.float32), weights * factor
+        sizes = np.abs(scaled)
+        if not max(sizes.max(initial=0), np.abs(bias).max(initial=0)) <= float(stored.max):
             return None
-        return node.changed(weights=weights.astype(np.float32), bias=bias.astype(np.float32), **changes)
-
-    def _is_tame(self, scale: np.ndarray) -> bool:
-        return not self.precision.flt.is_half or bool(np.all((np.abs(scale) >= 1 / _TAME) | (scale == 0)))
+        is_shrunk = np.abs(factor) < _SLACK
+        if is_shrunk.any() and np.any(is_shrunk & (sizes > 0) & (sizes < _SLACK * float(stored.tiny))):
+            return None
+        return node.changed(weights=scaled.astype(np.float32), bias=bias.astype(np.float32), **changes)
 
     def _scale_after_weights(self, node: OpNode) -> OpNode | None:
         if not (affine := self._affine(node)):
             return None
         x, scale, shift = affine
         producer = self._producer(x, *_LAYERS)
-        if (
-            not producer
-            or self.uses[x] != 1
-            or not (layer := self._layer(producer))
-            or not self._is_tame(scale)
-        ):
+        if not producer or self.uses[x] != 1 or not (layer := self._layer(producer)):
             return None
         weights, bias = layer
         if producer.op is ops.depthwise_conv2d:
             factor = scale.reshape(-1, len(weights)).T[:, None, None, :]
+            rows = weights.transpose(3, 0, 1, 2).reshape(len(scale), -1)
         else:
             factor = scale.reshape(-1, *[1] * (weights.ndim - 1))
-        return self._with_weights(producer, weights * factor, bias * scale + shift, outputs=node.outputs)
+            rows = weights.reshape(len(scale), -1)
+        # New weights round, which is no loss only where the layer's own products did. Those of a difference
+        # or an integer filter may be exact, and then leave the few digits in which large values differ.
+        rounds = ~_is_short(scale, 1) | (shift != 0) & (bias != 0)
+        # A row's first weights mostly settle it.
+        suspects = rows[rounds & _is_short(rows[:, :4], _SHORT_BITS).all(axis=1)]
+        if np.any(_is_short(suspects, _SHORT_BITS).all(axis=1) & suspects.any(axis=1)):
+            return None
+        return self._scaled(producer, weights, factor, bias * scale + shift, outputs=node.outputs)
 
     def _scale_before_weights(self, node: OpNode) -> OpNode | None:
+        """A shift stays: the layer would sum large products, only for the bias to cancel their digits."""
         if not (layer := self._layer(node)) or self.uses[node.arguments["x"]] != 1:
             return None
         affine = self._affine(self._producer(node.arguments["x"], *_AFFINE))
-        if not affine or node.arguments.get("groups", 1) != 1 or not self._is_tame(affine[1]):
+        if not affine or affine[2].any() or node.arguments.get("groups", 1) != 1:
             return None
-        (x, scale, shift), (weights, bias) = affine, layer
-        if shift.any():
-            # A shift reaches every output alike only where no tap falls on padding.
-            is_even = node.op is ops.fully_connected or (
-                node.op is not ops.transposed_conv2d and not window_of(node).border
-            )
-            if not is_even or self.precision.flt.is_half or np.abs(shift).max() > _TAME:
-                return None
-            if node.op is ops.depthwise_conv2d:
-                bias = bias + (weights * shift).sum(axis=(1, 2)).T.ravel()
-            else:
-                bias = bias + (weights * shift).reshape(len(weights), -1).sum(axis=1)
-        return self._with_weights(node, weights * scale, bias, x=x)
+        return self._scaled(node, layer[0], affine[1], layer[1], x=affine[0])
+
+
+def _is_short(numbers: np.ndarray, bits: int) -> np.ndarray:
+    """Whether each has at most that many significant bits."""
+    digits = np.frexp(numbers.astype(np.float64))[0] * 2**bits
+    return digits == np.rint(digits)
 
 
 _AFFINE = (ops.add, ops.sub, ops.mul, ops.div)

@@ -36,13 +36,47 @@ def test_scale_and_shift_after_a_layer(name):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-def test_scale_and_shift_before_a_layer(name):
-    left = stages(lambda x: LAYERS[name](ops.mul(ops.sub(x, ROW), ROW)))
-    assert left == (["sub", name] if name == "transposed_conv2d" else [name])
+def test_a_scale_before_a_layer_folds_and_a_shift_stays(name):
+    assert stages(lambda x: LAYERS[name](ops.mul(ops.sub(x, ROW), ROW))) == ["sub", name]
 
 
-def test_a_shift_does_not_pass_padding():
-    assert stages(lambda x: LAYERS["conv2d"](ops.add(x, ROW), padding="same")) == ["add", "conv2d"]
+def compiled_result(build, x, precision="f32"):
+    graph = pk.Graph()
+    return graph.compile(build(graph.input(x.shape)), "interpret", precision).run(x)[0]
+
+
+LATITUDE = np.float32(48.85)
+NEAR = LATITUDE + X / 1000
+
+
+def test_centring_before_a_layer_keeps_its_digits():
+    weights = noise(6, 3)
+    actual = compiled_result(
+        lambda x: ops.fully_connected(ops.mul(ops.sub(x, LATITUDE), 1000), weights), NEAR
+    )
+    assert_near(actual, (NEAR.astype(np.float64) - LATITUDE) * 1000 @ weights.T, 2e-7)
+
+
+@pytest.mark.parametrize(
+    ("weights", "bias", "shift"),
+    [(np.eye(3), 0, LATITUDE), (np.eye(3), -48.75, np.float32(0.1)), ([[1, -1, 0], [0, 2, -2]], 0, 0)],
+)
+def test_centring_after_an_exact_layer_keeps_its_digits(weights, bias, shift):
+    weights, bias = np.float32(weights), np.full(len(weights), bias, np.float32)
+    actual = compiled_result(
+        lambda x: ops.mul(ops.sub(ops.fully_connected(x, weights, bias), shift), 1000), NEAR
+    )
+    assert_near(actual, (NEAR.astype(np.float64) @ weights.T + bias - shift) * 1000, 2e-7)
+
+
+@pytest.mark.parametrize(
+    ("precision", "size", "scale", "tolerance"),
+    [("f32", 1e-20, 1e-24, 1e-6), ("f32_f16", 2e-5, 1 / 200, 2e-3)],
+)
+def test_scaled_weights_do_not_sink_among_the_subnormals(precision, size, scale, tolerance):
+    weights, x = (noise(6, 3) + 5) * size, (X + 2) * np.float32(100 / scale)
+    actual = compiled_result(lambda x: ops.fully_connected(ops.mul(x, scale), weights), x, precision)
+    assert_near(actual, x.astype(np.float64) * scale @ weights.T, tolerance)
 
 
 def test_only_constants_for_each_channel_fold():
