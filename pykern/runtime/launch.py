@@ -47,7 +47,21 @@ def bind(launch: CompiledLaunch, device: Device, values: Sequence[Any]) -> Calla
     return Launch(launch.over(values), device).bound()
 
 
-def _program(compiled: Compiled, device: Device) -> Program:
+def queuer(
+    compiled: Compiled, device: Device, grid: Triple, group: Triple | None, values: Sequence[Any]
+) -> Callable[..., None]:
+    """`Program.launcher` for at least `grid` work items, batch included. With no `group`, the device picks one."""
+    program, (x, y, z) = build(compiled, device), grid
+    if group is None:
+        group = device.choose_group(grid, program.max_group_size)
+    else:
+        check_group(group, device.description, program.max_group_size)
+    # The kernel does not guard an axis that it never asks about.
+    group = group[0], min(group[1], y), min(group[2], z)
+    return program.launcher((-(-x // group[0]), -(-y // group[1]), -(-z // group[2])), group, values)
+
+
+def build(compiled: Compiled, device: Device) -> Program:
     """Threads that want one program wait for each other. A forked child must not wait for its parent's."""
     built, key = _programs.setdefault(compiled, {}), (os.getpid(), compiled, device)
     with _building.setdefault(key, threading.Lock()):
@@ -72,7 +86,7 @@ class Launch:
         )
         self.interface, self.usage = launch.interface, launch.usage
         self._check_memories()
-        self.program = _program(launch.compiled, device)
+        self.program = build(launch.compiled, device)
 
     def _check_memories(self) -> None:
         for at in self.memories:
@@ -102,16 +116,10 @@ class Launch:
             if {first, second} & set(self.usage.written)
         ]
 
-    def _geometry(self) -> tuple[Triple, Triple]:
+    def _queuer(self, values: Sequence[Any]) -> Callable[..., None]:
         x, y, z = self.plan.grid
-        grid, group = (x * self.plan.batch, y, z), self.compiled.signature.group
-        if group is None:
-            group = self.device.choose_group(grid, self.program.max_group_size)
-        else:
-            check_group(group, self.device.description, self.program.max_group_size)
-        # The kernel does not guard an axis that it never asks about.
-        group = group[0], min(group[1], y), min(group[2], z)
-        return (-(-grid[0] // group[0]), -(-y // group[1]), -(-z // group[2])), group
+        grid = x * self.plan.batch, y, z
+        return queuer(self.compiled, self.device, grid, self.compiled.signature.group, values)
 
     def bound(self) -> Callable[[], Any]:
         """A function that repeats this launch, on these very arguments."""
@@ -128,7 +136,7 @@ class Launch:
                 values.append(self.plan.converter(slot)(self.values[at]))
             else:
                 values.append(self.values[at].memory)
-        return self.program.launcher(*self._geometry(), values)
+        return self._queuer(values)
 
     def replayer(self, still_applies: Callable[[], bool] | None = None) -> Callable[..., bool]:
         """`replay(*arguments, verify=True)`, which launches and gives True, or declines with False.
@@ -179,7 +187,7 @@ class Launch:
                 after += [f"unstage(a{at}, device, staged{at})"] * slot.written
         lines = before[:1]
         if not self.plan.is_empty:
-            scope["queue"] = self.program.launcher(*self._geometry(), fixed)
+            scope["queue"] = self._queuer(fixed)
             memories = [self.values[at] for at in self.memories]
             written = [
                 at

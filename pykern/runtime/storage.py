@@ -110,20 +110,25 @@ def allocate(descriptor: TensorDescriptor, device: Device, over: Memory | None =
     return device.view(over, 0, descriptor.nbytes) if over else device.allocate(descriptor.nbytes)
 
 
-def _stored_channels(descriptor: TensorDescriptor, device: Device) -> int:
-    return image_format(descriptor, device.description).channels if descriptor.storage in IMAGE_KINDS else 4
+def _stored_channels(descriptor: TensorDescriptor, device: DeviceDescription) -> int:
+    return image_format(descriptor, device).channels if descriptor.storage in IMAGE_KINDS else 4
+
+
+def pack(descriptor: TensorDescriptor, device: DeviceDescription, array: np.ndarray) -> np.ndarray:
+    """`array`, which has some elements, as that device's memory holds it."""
+    packed, channels = descriptor.pack(array), _stored_channels(descriptor, device)
+    return packed if channels == 4 else np.ascontiguousarray(packed[..., :channels])
 
 
 def upload(descriptor: TensorDescriptor, device: Device, memory: Memory, array: np.ndarray) -> None:
     if descriptor.nbytes:
-        packed, channels = descriptor.pack(array), _stored_channels(descriptor, device)
-        device.upload(memory, packed if channels == 4 else np.ascontiguousarray(packed[..., :channels]))
+        device.upload(memory, pack(descriptor, device.description, array))
 
 
 def download(descriptor: TensorDescriptor, device: Device, memory: Memory) -> np.ndarray:
     if not descriptor.nbytes:
         return np.empty(descriptor.shape, descriptor.dtype)
-    channels = _stored_channels(descriptor, device)
+    channels = _stored_channels(descriptor, device.description)
     shape = descriptor.shape if descriptor.storage == "dense" else (*descriptor.extent[::-1], channels)
     packed = np.empty(shape, descriptor.dtype)
     device.download(memory, packed)
