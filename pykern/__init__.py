@@ -1,129 +1,40 @@
 """Write a GPU kernel once, in Python. Run it on any GPU or CPU. Ship it as readable OpenCL C or MSL."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
-from pykern.errors import CheckError, CompileError, Error, LaunchError, ModelError
-from pykern.ir.precision import Precision
-from pykern.ir.tensor import TensorDescriptor
-from pykern.ir.types import (
-    bool_,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
-from pykern.language import tile
-from pykern.language.intrinsics import (
-    atomic_add,
-    atomic_and,
-    atomic_cas,
-    atomic_exchange,
-    atomic_max,
-    atomic_min,
-    atomic_or,
-    atomic_xor,
-    barrier,
-    batch_id,
-    global_id,
-    grid_size,
-    group_id,
-    group_max,
-    group_min,
-    group_size,
-    group_sum,
-    local_array,
-    local_id,
-    private_array,
-    simd_broadcast,
-    simd_lane,
-    simd_max,
-    simd_min,
-    simd_shuffle,
-    simd_sum,
-    unroll,
-)
-from pykern.language.maths import (
-    abs,
-    acos,
-    acosh,
-    asin,
-    asinh,
-    atan,
-    atan2,
-    atanh,
-    bitcast,
-    cbrt,
-    ceil,
-    clamp,
-    copysign,
-    cos,
-    cosh,
-    dot,
-    erf,
-    erfc,
-    exp,
-    exp2,
-    expm1,
-    floor,
-    fma,
-    fmax,
-    fmin,
-    fmod,
-    hypot,
-    isfinite,
-    isinf,
-    isnan,
-    log,
-    log1p,
-    log2,
-    log10,
-    max,
-    min,
-    pow,
-    round,
-    rsqrt,
-    sin,
-    sinh,
-    sqrt,
-    tan,
-    tanh,
-    trunc,
-    where,
-)
-from pykern.language.types import Const, accum, accum4, float2, float4, flt, flt4, half2, half4, int2, int4
-from pykern.runtime.devices import device, devices
-from pykern.runtime.kernel import Kernel, from_source, kernel
-from pykern.runtime.memory import Array, Tensor, array, empty, empty_like, tensor
-from pykern.version import __version__
+from pykern import core
+from pykern.core import *  # noqa: F403
+from pykern.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from pykern import ops, testing
-    from pykern.formats.loading import load
-    from pykern.graph.builder import Graph
-    from pykern.graph.model import Model
-    from pykern.graph.registry import register_op
-    from pykern.runtime.export import export
-    from pykern.runtime.tuning import autotune
+    from pykern import ops as ops
+    from pykern import testing as testing
+    from pykern.export.kernels import export as export
+    from pykern.formats.loading import load as load
+    from pykern.graph.builder import Graph as Graph
+    from pykern.graph.model import Model as Model
+    from pykern.graph.registry import register_op as register_op
+    from pykern.runtime.tuning import autotune as autotune
 
 # Loaded on first use, to keep `import pykern` quick: each name's module, or None if it is one itself.
 _LAZY: dict[str, str | None] = {
     "ops": None,
     "testing": None,
-    "export": "pykern.runtime.export",
+    "export": None,
     "Graph": "pykern.graph.builder",
     "Model": "pykern.graph.model",
     "load": "pykern.formats.loading",
     "register_op": "pykern.graph.registry",
     "autotune": "pykern.runtime.tuning",
 }
+_PUBLIC = [*core.__all__, "__version__", *_LAZY]
+if not TYPE_CHECKING:  # a checker cannot read a computed list, and goes by the imports above
+    __all__ = _PUBLIC
+
+# The pickles of version 0.1.0 look for a device's description under this name.
+sys.modules["pykern.ir.device"] = sys.modules["pykern.targets.description"]
 
 
 def __getattr__(name: str) -> Any:
@@ -135,132 +46,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted(__all__)
-
-
-__all__ = [
-    "Array",
-    "CheckError",
-    "CompileError",
-    "Const",
-    "Error",
-    "Graph",
-    "Kernel",
-    "LaunchError",
-    "Model",
-    "ModelError",
-    "Precision",
-    "Tensor",
-    "TensorDescriptor",
-    "__version__",
-    "abs",
-    "accum",
-    "accum4",
-    "acos",
-    "acosh",
-    "array",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "atomic_add",
-    "atomic_and",
-    "atomic_cas",
-    "atomic_exchange",
-    "atomic_max",
-    "atomic_min",
-    "atomic_or",
-    "atomic_xor",
-    "autotune",
-    "barrier",
-    "batch_id",
-    "bitcast",
-    "bool_",
-    "cbrt",
-    "ceil",
-    "clamp",
-    "copysign",
-    "cos",
-    "cosh",
-    "device",
-    "devices",
-    "dot",
-    "empty",
-    "empty_like",
-    "erf",
-    "erfc",
-    "exp",
-    "exp2",
-    "expm1",
-    "export",
-    "float16",
-    "float2",
-    "float32",
-    "float4",
-    "float64",
-    "floor",
-    "flt",
-    "flt4",
-    "fma",
-    "fmax",
-    "fmin",
-    "fmod",
-    "from_source",
-    "global_id",
-    "grid_size",
-    "group_id",
-    "group_max",
-    "group_min",
-    "group_size",
-    "group_sum",
-    "half2",
-    "half4",
-    "hypot",
-    "int16",
-    "int2",
-    "int32",
-    "int4",
-    "int64",
-    "int8",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "kernel",
-    "load",
-    "local_array",
-    "local_id",
-    "log",
-    "log10",
-    "log1p",
-    "log2",
-    "max",
-    "min",
-    "ops",
-    "pow",
-    "private_array",
-    "register_op",
-    "round",
-    "rsqrt",
-    "simd_broadcast",
-    "simd_lane",
-    "simd_max",
-    "simd_min",
-    "simd_shuffle",
-    "simd_sum",
-    "sin",
-    "sinh",
-    "sqrt",
-    "tan",
-    "tanh",
-    "tensor",
-    "testing",
-    "tile",
-    "trunc",
-    "uint16",
-    "uint32",
-    "uint64",
-    "uint8",
-    "unroll",
-    "where",
-]
+    return sorted(_PUBLIC)

@@ -19,7 +19,7 @@ import numpy as np
 
 import pykern
 from pykern.errors import CompileError, Error, LaunchError, Span
-from pykern.runtime.export import SUFFIXES, export
+from pykern.export.kernels import SUFFIXES, export
 from pykern.runtime.kernel import Kernel
 
 

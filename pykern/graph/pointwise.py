@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-import pykern as pk
+from pykern import core as pk
 from pykern import ops
 from pykern.graph.network import OpNode, window_of
 from pykern.ops.convolution.filters import at_full_width, padded

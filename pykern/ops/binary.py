@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import pykern as pk
+from pykern import core as pk
 from pykern.ops.elementwise import broadcast, broadcast_shape, read_broadcast
 from pykern.ops.op import op
 from pykern.ops.operands import ANY, BOOLS, FLOATS, NUMBERS, Operand, common, converted, result

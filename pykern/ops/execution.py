@@ -6,19 +6,18 @@ from collections.abc import Callable, Hashable, Sequence
 from itertools import combinations, starmap
 from typing import Any
 
-import pykern as pk
 from pykern.compiler.arguments import is_same_memory
 from pykern.ops.plan import Plan, Value, Weights
 from pykern.runtime import launcher, storage
 from pykern.runtime.driver import Device
-from pykern.runtime.memory import argument_key
+from pykern.runtime.memory import Array, Tensor, argument_key, array, tensor
 
 
-def upload(weights: Weights, device: Device) -> pk.Tensor | pk.Array:
+def upload(weights: Weights, device: Device) -> Tensor | Array:
     descriptor = weights.descriptor
     if descriptor is None:
-        return pk.array(weights.data, device=device, memory=weights.memory)
-    return pk.tensor(
+        return array(weights.data, device=device, memory=weights.memory)
+    return tensor(
         weights.data.reshape(descriptor.shape),
         precision=descriptor.precision,
         dtype=descriptor.dtype,
@@ -27,8 +26,8 @@ def upload(weights: Weights, device: Device) -> pk.Tensor | pk.Array:
     )
 
 
-def allocate(value: Value, device: Device) -> pk.Tensor:
-    return pk.Tensor(value.descriptor, device, storage.allocate(value.descriptor, device))
+def allocate(value: Value, device: Device) -> Tensor:
+    return Tensor(value.descriptor, device, storage.allocate(value.descriptor, device))
 
 
 class Executable:
@@ -48,7 +47,7 @@ class Executable:
         self._arguments = [step.kernel.definition.match(step.arguments, {}) for step in plan.steps]
         self._replays: dict[Hashable, list[Callable[..., bool]]] = {}
 
-    def run(self, tensors: Sequence[pk.Tensor]) -> tuple[pk.Tensor, ...]:
+    def run(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
         memory = self._memory(tensors)
         calls = [_resolved(arguments, memory) for arguments in self._arguments]
         # A plan's constants never change, and comparing them at each launch would cost more than the launch.
@@ -71,24 +70,25 @@ class Executable:
         return tuple(memory[value] for value in self.plan.outputs)
 
     def bind(
-        self, tensors: Sequence[pk.Tensor], static_shapes: bool = True
-    ) -> tuple[list[Callable[[], None]], tuple[pk.Tensor, ...]]:
+        self, tensors: Sequence[Tensor], static_shapes: bool = True
+    ) -> tuple[list[Callable[[], None]], tuple[Tensor, ...]]:
         """Prebound launches, as a graph would make them, and the tensors they fill."""
         memory = self._memory(tensors)
         launches = [
-            step.kernel.bind(
+            launcher.prepare(
+                step.kernel.definition,
                 step.grid,
-                *_resolved(step.arguments, memory),
-                group=step.group,
-                precision=step.precision,
-                device=self.device,
-                static_shapes=static_shapes,
-            )
-            for step in self.plan.steps
+                _resolved(arguments, memory),
+                step.group,
+                step.precision,
+                self.device,
+                static_shapes,
+            ).bound()
+            for step, arguments in zip(self.plan.steps, self._arguments)
         ]
         return launches, tuple(memory[value] for value in self.plan.outputs)
 
-    def _memory(self, tensors: Sequence[pk.Tensor]) -> dict[Value | Weights, Any]:
+    def _memory(self, tensors: Sequence[Tensor]) -> dict[Value | Weights, Any]:
         produced = {value: allocate(value, self.device) for value in self._produced}
         return dict([*self._uploaded.items(), *produced.items(), *zip(self.inputs, tensors)])
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-import pykern as pk
+from pykern import core as pk
 from pykern.errors import LaunchError
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.op import op, tuple_op

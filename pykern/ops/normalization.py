@@ -6,7 +6,7 @@ import math
 import operator
 from typing import Any
 
-import pykern as pk
+from pykern import core as pk
 from pykern.errors import LaunchError
 from pykern.ops.op import op
 from pykern.ops.operands import FLOATS, described, real, result

@@ -12,18 +12,15 @@ from typing import Any
 
 import numpy as np
 
-import pykern as pk
 from pykern.errors import LaunchError
 from pykern.ops.execution import Executable
-from pykern.ops.plan import Plan, Value
+from pykern.ops.plan import Choice, Plan, Value
 from pykern.runtime.borrowed import is_foreign
 from pykern.runtime.driver import Device
 from pykern.runtime.foreign import borrow_tensor
-from pykern.runtime.memory import host_array
+from pykern.runtime.memory import Tensor, host_array
 from pykern.targets.description import DeviceDescription
 
-# What a tunable planner takes as `parameters=`: plain data that JSON can hold.
-Choice = dict[str, Any]
 Candidates = Callable[..., Iterable[Choice]]
 
 # Eager calls keep this many plans, and this many bytes of weights, before the least recently used go.
@@ -106,7 +103,9 @@ class Op:
             return None
         from pykern.ops.search import search
 
-        return search(self, device, arguments, keywords)
+        self.plan(device.description, *arguments, **keywords)  # bad arguments are reported as in any call
+        listed = self.choices(device.description, *arguments, **keywords)
+        return search(self.name, self.plan, listed, device, arguments, keywords)
 
     def _bound(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> inspect.BoundArguments:
         try:
@@ -120,7 +119,7 @@ class Op:
         inputs: list[Value] = []
 
         def stand_in(item: Any) -> Any:
-            if isinstance(item, pk.Tensor):
+            if isinstance(item, Tensor):
                 inputs.append(Value(item.descriptor))
                 return inputs[-1]
             return type(item)(map(stand_in, item)) if type(item) in (list, tuple) else item
@@ -139,7 +138,7 @@ class Op:
         if type(item) in (list, tuple):
             return type(item)([self._borrowed(part, found) for part in item])
         item = borrow_tensor(item, f"an argument of {self.name}") if is_foreign(item) else item
-        if isinstance(item, pk.Tensor):
+        if isinstance(item, Tensor):
             found.append(item)
         return item
 
@@ -172,7 +171,7 @@ def _operands(items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
         if type(item) in (list, tuple):
             yield from _operands(item)
-        elif isinstance(item, pk.Tensor | Symbol) or is_foreign(item):
+        elif isinstance(item, Tensor | Symbol) or is_foreign(item):
             yield item
 
 
@@ -201,7 +200,7 @@ class _Contents:
 
 def _key(item: Any, arrays: list[_Contents]) -> Hashable:
     """Equal for two arguments only if a planner cannot tell them apart."""
-    if isinstance(item, pk.Tensor):
+    if isinstance(item, Tensor):
         return item.launch_key
     if isinstance(item, list | tuple):
         return type(item), *[_key(part, arrays) for part in item]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import pykern as pk
+from pykern import core as pk
 
 BATCH, HEIGHT, WIDTH, CHANNELS = range(4)
 Place = tuple[Any, ...]

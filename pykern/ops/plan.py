@@ -7,15 +7,16 @@ It checks shapes, picks kernels and packs weights, and touches no device.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from pykern.ir.precision import Precision
 from pykern.ir.tensor import TensorDescriptor
+from pykern.runtime.kernel import Kernel
 
-if TYPE_CHECKING:
-    from pykern.runtime.kernel import Kernel
+# What a tunable planner takes as `parameters=`: plain data that JSON can hold.
+Choice = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import pykern as pk
+from pykern import core as pk
 from pykern.errors import LaunchError
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.elementwise import filled

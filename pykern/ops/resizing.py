@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import pykern as pk
+from pykern import core as pk
 from pykern.errors import LaunchError
 from pykern.ops.op import op
 from pykern.ops.operands import ANY, FLOATS, described, flag, option, result

@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-import pykern as pk
 from pykern.ops.execution import Executable
-from pykern.ops.op import Choice, Op
-from pykern.ops.plan import Value
+from pykern.ops.plan import Choice, Plan, Value
 from pykern.runtime import tuning
 from pykern.runtime.driver import Device
+from pykern.runtime.memory import Tensor, tensor
 
 
-def search(op: Op, device: Device, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Choice:
+def search(
+    name: str,
+    planner: Callable[..., Plan],
+    listed: list[Choice],
+    device: Device,
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+) -> Choice:
     inputs = [item for item in (*arguments, *keywords.values()) if isinstance(item, Value)]
 
     @functools.cache
-    def scratch() -> list[pk.Tensor]:
+    def scratch() -> list[Tensor]:
         # Not zeros, on which a GPU draws less power and runs faster, nor whatever denormals memory held.
         return [
-            pk.tensor(
+            tensor(
                 np.resize(np.arange(1, 254, dtype=np.float32) / 254, d.shape),
                 d.precision,
                 d.dtype,
@@ -33,12 +40,10 @@ def search(op: Op, device: Device, arguments: tuple[Any, ...], keywords: dict[st
         ]
 
     def prepare(choice: Choice, static_shapes: bool = False) -> tuning.Trial:
-        plan = op.plan(device.description, *arguments, **keywords | {"parameters": choice})
+        plan = planner(device.description, *arguments, **keywords | {"parameters": choice})
         launches, _ = Executable(plan, inputs, device).bind(scratch(), static_shapes)
         return tuning.Trial(device.sequence(launches))
 
-    op.plan(device.description, *arguments, **keywords)  # bad arguments are reported as in any call
-    listed = op.choices(device.description, *arguments, **keywords)
     work = (
         [_summary(item) for item in arguments],
         {name: _summary(keywords[name]) for name in sorted(keywords)},
@@ -46,7 +51,7 @@ def search(op: Op, device: Device, arguments: tuple[Any, ...], keywords: dict[st
     # With sizes left to run time, the layers of a network share their candidates' compilations. The
     # finalists are timed as they will be used.
     finalist = functools.partial(prepare, static_shapes=True)
-    return tuning.fastest(device, op.name, (op.name, work, listed), listed, prepare, finalist)
+    return tuning.fastest(device, name, (name, work, listed), listed, prepare, finalist)
 
 
 def _summary(item: Any) -> object:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import pykern as pk
+from pykern import core as pk
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.places import position, replaced
 from pykern.ops.plan import Plan, Step, Value

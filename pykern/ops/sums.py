@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import pykern as pk
+from pykern import core as pk
 
 # A chain of more additions than this is summed in runs of `RUN` terms.
 LONGEST_CHAIN, RUN = 2048, 512

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import pykern as pk
+from pykern import core as pk
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.places import BATCH, CHANNELS, HEIGHT, WIDTH
 from pykern.targets.description import DeviceDescription

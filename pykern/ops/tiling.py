@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import pykern as pk
+from pykern import core as pk
 from pykern import tile as tl
 from pykern.errors import LaunchError
 from pykern.ir.tensor import TensorDescriptor

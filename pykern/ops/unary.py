@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import pykern as pk
+from pykern import core as pk
 from pykern.errors import LaunchError
 from pykern.ops.op import op
 from pykern.ops.operands import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import pykern as pk
+from pykern import core as pk
 from pykern.ops.places import Place, texel_type
 from pykern.ops.plan import Plan, Step, Value
 from pykern.ops.spreads import Spread, choose_spread

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import math
-import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self, TypeGuard
 
 import numpy as np
 
+from pykern.interop import dlpack, pytorch
+from pykern.interop.arrays import Stream
+from pykern.interop.dlpack import Layout
 from pykern.ir.signature import ArrayType
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ir.types import BY_DTYPE
-from pykern.runtime import dlpack
-from pykern.runtime.dlpack import Layout
+from pykern.runtime import lending
 from pykern.runtime.driver import Device, Memory
 from pykern.runtime.memory import Array, Tensor
-
-# Gives the CUDA stream that a library's caller is now using.
-Stream = Callable[[], int]
 
 # How hard NumPy may search for a shared element before two views are taken to overlap.
 _OVERLAP_EFFORT = 1_000_000
@@ -104,7 +102,7 @@ def _footprint(value: Any) -> np.ndarray:
     """One address space covers the host and every GPU, so NumPy can tell whether any two overlap."""
     if isinstance(value, np.ndarray):
         return value
-    return dlpack.array_at(dlpack.address_of(value.memory), _layout(value))
+    return dlpack.array_at(lending.address_of(value.memory), _layout(value))
 
 
 def overlap(first: Any, second: Any) -> bool:
@@ -138,15 +136,14 @@ def _lender(value: Any) -> Any:
 
 def announcement_text(values: Sequence[Any], written: Sequence[int], scope: dict[str, Any]) -> list[str]:
     """Python that tells autograd which tensors change, or it would work out gradients from the new values."""
-    torch: Any = sys.modules.get("torch")
     changed = [
         f"lender(a{at}), " if getattr(values[at], "entry", _plain_entry) is _plain_entry else f"a{at}, "
         for at in written
-        if isinstance(_lender(values[at]), getattr(torch, "Tensor", ()))
+        if pytorch.is_tensor(type(_lender(values[at])))
     ]
     if not changed:
         return []
-    scope |= {"lender": _lender, "increment_version": torch._C._increment_version}
+    scope |= {"lender": _lender, "increment_version": pytorch.version_counter()}
     return [f"increment_version(({''.join(changed)}))"]
 
 

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import ast
 import functools
-import math
 from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
 from typing import Any, overload
-
-import numpy as np
 
 from pykern.compiler.arguments import Group, Triple
 from pykern.compiler.compilation import Code
@@ -24,6 +21,9 @@ from pykern.runtime.driver import Device
 from pykern.runtime.listing import Listing
 from pykern.runtime.memory import Placeholder
 from pykern.targets.description import DeviceDescription
+
+# What the text given to `from_source` need not say itself.
+_PRELUDE = "import math, numpy as np, pykern as pk"
 
 
 class Kernel:
@@ -54,9 +54,9 @@ class Kernel:
     @functools.cached_property
     def _numba_type_(self) -> Any:
         """Numba asks for this, which lets @njit code launch the kernel."""
-        from pykern.runtime.drivers.cpu.numba_launch import KernelType
+        from pykern.runtime.drivers.cpu.numba_launch import kernel_type
 
-        return KernelType(self)
+        return kernel_type(self.definition, self._binder)
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         # A bound method is the cheapest way to attach the grid.
@@ -68,7 +68,7 @@ class Kernel:
         )
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return KernelMethod(self, instance) if self.binds(instance) else self
+        return _Method(self, instance) if self.binds(instance) else self
 
     def binds(self, instance: Any) -> bool:
         """Whether, as an attribute of `instance`, it is a method."""
@@ -78,7 +78,7 @@ class Kernel:
     def __reduce__(self) -> str | tuple[Any, ...]:
         from pykern.runtime.pickling import reduced
 
-        return reduced(self)
+        return reduced(self, Kernel)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         parameters = [
@@ -151,23 +151,28 @@ class Kernel:
         placeholder.record_launch(self, *launch)
 
 
-class KernelMethod:
+class _Method:
     """A kernel that was defined in a class, with its `self`: a constant whose attributes are tracked."""
 
     def __init__(self, kernel: Kernel, instance: Any) -> None:
-        self.kernel, self.instance = kernel, instance
+        self._kernel, self._instance = kernel, instance
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
-        return functools.partial(self.kernel[grid], self.instance)
+        return functools.partial(self._kernel[grid], self._instance)
 
     def __call__(self, *values: Any, **keywords: Any) -> None:
-        self.kernel()
+        self._kernel()
 
     def bind(self, grid: Any, /, *values: Any, **keywords: Any) -> Callable[[], None]:
-        return self.kernel.bind(grid, self.instance, *values, **keywords)
+        return self._kernel.bind(grid, self._instance, *values, **keywords)
 
     def source(self, language: str, /, *values: Any, **keywords: Any) -> Listing:
-        return self.kernel.source(language, self.instance, *values, **keywords)
+        return self._kernel.source(language, self._instance, *values, **keywords)
+
+
+def unbound(kernel: Any, values: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+    """A kernel and its arguments, with `self` among them if it is an instance's method."""
+    return (kernel._kernel, (kernel._instance, *values)) if isinstance(kernel, _Method) else (kernel, values)
 
 
 @overload
@@ -189,11 +194,10 @@ def from_source(text: str, name: str | None = None) -> Kernel:
     It starts with `pk`, `np` and `math` imported. The kernel is the function called `name`, else the
     last one marked with `@pk.kernel`, else the last one defined.
     """
-    import pykern
-
     if not isinstance(text, str):
         raise CompileError(f"pk.from_source takes a string, not {type(text).__name__}", "Decode bytes first.")
-    namespace: dict[str, Any] = {"__name__": "pykern_source", "pk": pykern, "np": np, "math": math}
+    namespace: dict[str, Any] = {"__name__": "pykern_source"}
+    exec(_PRELUDE, namespace)
     defined = [
         node.name for node in source.execute(text, namespace).body if isinstance(node, ast.FunctionDef)
     ]

@@ -10,11 +10,12 @@ import numpy as np
 
 from pykern.compiler.arguments import ArrayArgument, MemoryArgument, TensorArgument, integer_type
 from pykern.errors import LaunchError
+from pykern.interop.dlpack import NotShareable
 from pykern.ir.precision import Precision
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ir.types import BY_DTYPE
 from pykern.language.accessors import TensorAccessors
-from pykern.runtime import devices, dlpack, storage
+from pykern.runtime import devices, lending, storage
 from pykern.runtime.driver import Device, Memory
 
 
@@ -68,13 +69,13 @@ class Tensor(_Resident, TensorArgument, TensorAccessors):
 
     def __dlpack__(self, **options: Any) -> object:
         if self.storage != "dense":
-            raise dlpack.NotShareable(
+            raise NotShareable(
                 f"other libraries cannot read {self.storage} storage", "Use storage='dense', or .numpy()."
             )
-        return dlpack.export(self.device, self.memory, self.shape, self.dtype, **options)
+        return lending.lend(self.device, self.memory, self.shape, self.dtype, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.device_of(self.device)
+        return lending.device_of(self.device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tensor, (self.numpy(), self.precision, self.dtype, self.storage, self.device)
@@ -117,10 +118,10 @@ class Array(_Resident, ArrayArgument):
         return result
 
     def __dlpack__(self, **options: Any) -> object:
-        return dlpack.export(self.device, self.memory, self.shape, self.dtype, **options)
+        return lending.lend(self.device, self.memory, self.shape, self.dtype, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.device_of(self.device)
+        return lending.device_of(self.device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return array, (self.numpy(), self.device, self.space)

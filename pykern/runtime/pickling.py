@@ -1,83 +1,60 @@
-"""Kernels travel as Python, and are compiled again where they land."""
+"""Kernels travel as Python, and are compiled again where they land.
+
+Saved pickles name `_loaded` in this module, so it stays here.
+"""
 
 from __future__ import annotations
 
 import functools
-import hashlib
 import io
-import linecache
-import marshal
 import pickle
-import sys
-from types import CodeType
 from typing import Any
 
-import cloudpickle
+from pykern.compiler.from_function import FunctionDefinition
+from pykern.interop.pickling import SourcePickler, is_importable
 
-from pykern.frontend.source import remembered_text
-from pykern.language import types
-from pykern.runtime.kernel import Kernel
+# What version 0.1.0 named inside a kernel's pickle, and where that is now.
+_MOVED = {
+    ("pykern.runtime.arguments", "Declared"): ("pykern.compiler.definition", "Declared"),
+    ("pykern.runtime.pickling", "_code_with_source"): ("pykern.interop.pickling", "code_with_source"),
+}
 
 
-def reduced(kernel: Kernel) -> str | tuple[Any, ...]:
-    """By name if it can be imported; else with its function, the values that it uses, and their source."""
-    if _is_importable(kernel):
-        return kernel.function.__qualname__
+def reduced(kernel: Any, kind: type) -> str | tuple[Any, ...]:
+    """By name if it can be imported; else with its function, the values that it uses, and their source.
+
+    `kind` is the class of kernels.
+    """
+    definition = kernel.definition
+    if not isinstance(definition, FunctionDefinition):
+        return kind, (definition,)
+    if is_importable(kernel, definition.function):
+        return definition.function.__qualname__
     stream = io.BytesIO()
-    _Pickler(stream).dump(kernel)
+    _Pickler(stream, kind).dump(kernel)
     return _loaded, (stream.getvalue(),)
-
-
-def _is_importable(kernel: Kernel) -> bool:
-    if not hasattr(kernel, "function"):
-        return False
-    found: Any = sys.modules.get(kernel.__module__)
-    # A script, a notebook and a module that was loaded by its path are not there for another process.
-    name = getattr(getattr(found, "__spec__", None), "name", None)
-    by_value = cloudpickle.list_registry_pickle_by_value()
-    if name != kernel.__module__ or any(f"{name}.".startswith(f"{package}.") for package in by_value):
-        return False
-    for part in kernel.function.__qualname__.split("."):
-        found = getattr(found, part, None)
-    return found is kernel and name != "__main__"
 
 
 # A worker is sent the same kernel with each task, and should compile it once.
 @functools.lru_cache(maxsize=64)
-def _loaded(data: bytes) -> Kernel:
-    return pickle.loads(data)
+def _loaded(data: bytes) -> Any:
+    return _Unpickler(io.BytesIO(data)).load()
 
 
-class _Pickler(cloudpickle.Pickler):
-    def __init__(self, stream: io.BytesIO) -> None:
+class _Pickler(SourcePickler):
+    def __init__(self, stream: io.BytesIO, kind: type) -> None:
         super().__init__(stream)
-        self._texts: dict[str, str] = {}
+        self._kind = kind
 
     def reducer_override(self, item: Any) -> Any:
-        if isinstance(item, Kernel) and not hasattr(item, "function"):
-            return Kernel, (item.definition,)
-        if isinstance(item, Kernel) and not _is_importable(item):
+        definition = getattr(item, "definition", None) if isinstance(item, self._kind) else None
+        if isinstance(definition, FunctionDefinition) and not is_importable(item, definition.function):
             # Annotations may be text that names globals which the function itself does not use.
-            return Kernel, (item.function, item.group, item.definition.simd), {"parameters": item.parameters}
-        if item is types.Const:  # it is told by its identity
-            return getattr, (types, "Const")
-        if isinstance(item, CodeType):
-            text = remembered_text(item) or "".join(linecache.getlines(item.co_filename))
-            # Pickle writes one object once, however many functions share the file.
-            return _code_with_source, (marshal.dumps(item), self._texts.setdefault(text, text))
+            state = {"parameters": definition.parameters}
+            return self._kind, (definition.function, definition.group, definition.simd), state
         return super().reducer_override(item)
 
 
-def _code_with_source(data: bytes, text: str) -> CodeType:
-    code = marshal.loads(data)
-    if not text or "".join(linecache.getlines(code.co_filename)) == text:
-        return code
-    # This process has no such file, or another of that name.
-    file = f"<{code.co_filename} {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}>"
-    linecache.cache[file] = (len(text), None, io.StringIO(text).readlines(), file)
-    return _moved(code, file)
-
-
-def _moved(code: CodeType, file: str) -> CodeType:
-    constants = tuple(_moved(item, file) if isinstance(item, CodeType) else item for item in code.co_consts)
-    return code.replace(co_filename=file, co_consts=constants)
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(*_MOVED.get((module, name), (module, name)))

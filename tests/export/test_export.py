@@ -151,3 +151,19 @@ def test_a_notebook_shows_source_highlighted(language):
     assert shown["text/plain"] == listing
     assert len(set(re.findall(r'<span style="color: (#\w+)', shown["text/html"]))) > 2
     assert pickle.loads(pickle.dumps(listing))._repr_html_() == shown["text/html"]
+
+
+@pytest.mark.parametrize(
+    "first",
+    ["import pykern.export.manifest", "import pykern.cli.emit", "from pykern import export", "pk.export"],
+)
+def test_export_is_callable_whatever_is_imported_first(first, tmp_path):
+    program = f"""if True:
+        import pickle, sys, numpy as np, pykern as pk
+        {first}
+        import pykern.export.kernels as module
+        assert pickle.loads(pickle.dumps(pk.export)) is pk.export and pk.export.__doc__ == module.export.__doc__
+        pk.export(pk.from_source("def one(a): a[0] = 1"), sys.argv[1], np.zeros(1, np.int32), language="opencl")
+    """
+    subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
+    assert (tmp_path / "one.cl").exists()

@@ -3,11 +3,13 @@
 import gc
 import importlib
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import pykern as pk
+from pykern.interop import pytorch
 from pykern.testing import assert_close
 from tests.interop.kernels import add_position, scale, scale_by_four
 
@@ -199,3 +201,19 @@ def test_a_reference_may_need_gradients(torch, place):
     assert_close(np.ones(3, np.float32), torch.ones(3, device=place, requires_grad=True))
     with pytest.raises(AssertionError):
         assert_close(np.zeros(3, np.float32), torch.ones(3, device=place, requires_grad=True))
+
+
+def test_the_private_calls_do_what_the_public_ones_do(torch):
+    ours, theirs = torch.ones(2), torch.ones(2)
+    pytorch.version_counter()((ours,))
+    torch.autograd.graph.increment_version(theirs)
+    assert ours._version == theirs._version == 1
+    # A build without CUDA lacks the call for streams, and still declares it.
+    declarations = (Path(torch.__file__).parent / "_C/__init__.pyi").read_text()
+    assert "def _cuda_getCurrentRawStream(device: _int) -> _int" in declarations
+
+
+def test_the_private_call_gives_the_current_stream(torch, cuda):
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        assert pytorch.current_stream(0)() == side.cuda_stream
+    assert pytorch.current_stream(0)() == torch.cuda.current_stream(0).cuda_stream

@@ -22,9 +22,9 @@ from pykern.ops.convolution.filters import (
     forced_fields,
 )
 from pykern.ops.convolution.problem import Problem
-from pykern.ops.op import Choice, op
+from pykern.ops.op import op
 from pykern.ops.operands import FLOATS, described, result
-from pykern.ops.plan import Plan, Value
+from pykern.ops.plan import Choice, Plan, Value
 from pykern.ops.tiling import Tiling
 from pykern.ops.window import Padding, Pair, sliding_window
 from pykern.targets.convolution import Parameters

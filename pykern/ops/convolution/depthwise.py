@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-import pykern as pk
+from pykern import core as pk
 from pykern.errors import LaunchError
 from pykern.ops.convolution.filters import (
     as_choice,
@@ -21,9 +21,9 @@ from pykern.ops.convolution.filters import (
 )
 from pykern.ops.convolution.kernel import divide, vector
 from pykern.ops.convolution.problem import Problem, slices_abreast
-from pykern.ops.op import Choice, op
+from pykern.ops.op import op
 from pykern.ops.operands import FLOATS, described, result
-from pykern.ops.plan import Plan, Step, Value
+from pykern.ops.plan import Choice, Plan, Step, Value
 from pykern.ops.window import Axis, Padding, Pair, sliding_window
 from pykern.targets.convolution import LARGEST_BLOCK, ceil_div
 from pykern.targets.description import DeviceDescription

@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import pykern as pk
+from pykern import core as pk
 from pykern.ops.window import Window
 from pykern.targets.convolution import Parameters, ceil_div
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-import pykern as pk
+from pykern import core as pk
 from pykern import tile as tl
 from pykern.errors import LaunchError
 from pykern.ops.convolution.filters import padded

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from numpy.typing import ArrayLike
 
-import pykern as pk
+from pykern import core as pk
 from pykern.errors import LaunchError
 from pykern.ops.convolution.direct import pack_weights
 from pykern.ops.convolution.filters import (
@@ -23,9 +23,9 @@ from pykern.ops.convolution.filters import (
     padded,
 )
 from pykern.ops.convolution.kernel import multiply_add, vector
-from pykern.ops.op import Choice, op
+from pykern.ops.op import op
 from pykern.ops.operands import FLOATS, described, result
-from pykern.ops.plan import Plan, Step, Value, Weights
+from pykern.ops.plan import Choice, Plan, Step, Value, Weights
 from pykern.ops.window import Padding, Pair, pair, resized, spreading_window
 from pykern.targets.convolution import LARGEST_BLOCK, ceil_div
 from pykern.targets.description import DeviceDescription

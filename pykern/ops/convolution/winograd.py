@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-import pykern as pk
+from pykern import core as pk
 from pykern.ops.convolution.direct import convolution_step, resolve
 from pykern.ops.convolution.filters import at_full_width, padded
 from pykern.ops.convolution.kernel import vector

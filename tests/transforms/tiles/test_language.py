@@ -11,8 +11,8 @@ import pykern as pk
 from examples.tile_layer_norm import layer_norm
 from examples.tile_matmul import matmul_kernel
 from pykern import tile as tl
+from pykern.interop.dlpack import Layout
 from pykern.runtime.borrowed import BorrowedArray
-from pykern.runtime.dlpack import Layout
 from pykern.runtime.driver import Memory
 from pykern.testing import assert_close
 from tests.transforms.tiles import cases

@@ -13,7 +13,8 @@ import pytest
 from cuda.bindings import driver
 
 import pykern as pk
-from pykern.runtime import devices, foreign
+from pykern.interop import arrays
+from pykern.runtime import devices
 from pykern.runtime.drivers.cuda import device as device_module
 from pykern.runtime.drivers.cuda import pool, program
 from tests.interop.kernels import Foreign, add_position, scale
@@ -172,7 +173,7 @@ def test_a_library_with_no_stream_is_awaited(stand_in):
 def test_launches_follow_the_callers_stream(stand_in, monkeypatch):
     current = [0]
     ask = lambda: current[0]  # noqa: E731
-    monkeypatch.setattr(foreign, "_stream", lambda library, number: ask)
+    monkeypatch.setattr(arrays, "stream_of", lambda library, number: ask)
     src, dst, resident = Foreign(ones()), Foreign(ones()), ones()
     bound = scale.bind((6, 4), src, resident)
     for current[0] in (40, 50):
@@ -191,8 +192,8 @@ def test_launches_follow_the_callers_stream(stand_in, monkeypatch):
 def test_a_warm_launch_sees_all_that_can_change_in_a_pytorch_tensor(stand_in, monkeypatch):
     """The host's tensors pass for the GPU's."""
     torch = pytest.importorskip("torch")
-    monkeypatch.setattr(foreign, "_home", lambda value, name: (2, 0))
-    monkeypatch.setattr(foreign, "_stream", lambda library, number: int)
+    monkeypatch.setattr(arrays, "home", lambda value, name: (2, 0))
+    monkeypatch.setattr(arrays, "stream_of", lambda library, number: int)
     kernel, data, resident = (
         pk.kernel(scale.function),
         torch.ones(16, 8),
@@ -228,7 +229,7 @@ def test_a_warm_launch_sees_all_that_can_change_in_a_pytorch_tensor(stand_in, mo
 
 
 def test_our_own_memory_is_kept_out_of_another_librarys_graph(stand_in, monkeypatch):
-    monkeypatch.setattr(foreign, "_stream", lambda library, number: (40).__int__)
+    monkeypatch.setattr(arrays, "stream_of", lambda library, number: (40).__int__)
     monkeypatch.setitem(ANSWERS, "cuStreamIsCapturing", 1)
     with pytest.raises(pk.LaunchError, match="being captured"):
         scale[6, 4](Foreign(ones()), ones())

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pykern.errors import LaunchError
-from pykern.runtime.driver import Device, Memory
 
 HOST, CUDA = 1, 2
 # Pinned and managed memory count as the host's and as the GPU's.
@@ -128,35 +127,11 @@ def read(value: Any, stream: int | None) -> tuple[int, Layout, object]:
     return tensor.data + tensor.byte_offset, Layout(shape, strides, dtype, writable), capsule
 
 
-def device_of(device: Device) -> tuple[int, int]:
-    if device.description.api == "cuda":
-        return CUDA, device.number  # type: ignore[attr-defined]
-    if device.description.api not in ("cpu", "interpret"):
-        raise NotShareable(
-            f"memory on {device.name!r} cannot be shared with other libraries",
-            "Copy it with .numpy(), or use the device 'cuda' or 'cpu'.",
-        )
-    return HOST, 0
-
-
-def export(
-    device: Device, memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any], **options: Any
-) -> object:
-    """`__dlpack__` for `memory`. NumPy makes the capsule, so that no Python code has to run to free it."""
-    place, stream = device_of(device), options.pop("stream", None)
-    if options.pop("dl_device", None) not in (None, place) or (place[0] == CUDA and options.get("copy")):
-        raise NotShareable(f"an array on {device.name!r} is shared only as it is", "Copy it with .numpy().")
-    memory.is_lent = True
-    if place[0] == CUDA and stream not in (None, -1, 0, DEFAULT_STREAM):
-        device.lend(memory, stream)  # type: ignore[attr-defined]
-    capsule = array_at(address_of(memory), Layout.contiguous(shape, dtype), memory).__dlpack__(**options)
-    tensor = _open(capsule)[0]
+def capsule(address: int, layout: Layout, owner: object, place: tuple[int, int], **options: Any) -> object:
+    """`__dlpack__` for memory at `place`. NumPy makes the capsule, so that no Python code has to run to free it."""
+    made = array_at(address, layout, owner).__dlpack__(**options)
+    tensor = _open(made)[0]
     tensor.device_type, tensor.device_id = place
     if place[0] == CUDA:  # an empty array was made on the host
-        tensor.data = memory.address
-    return capsule
-
-
-def address_of(memory: Memory) -> int:
-    """The interpreter's memory is a NumPy array, and records no address."""
-    return memory.address or (memory.handle.ctypes.data if isinstance(memory.handle, np.ndarray) else 0)
+        tensor.data = address
+    return made

@@ -1,97 +1,25 @@
-"""Kernels as plain source, each with a JSON manifest that tells a host program how to launch it.
+"""The JSON that tells a host program how to launch a kernel.
 
-docs/export.md defines the manifest. Its formulas are C expressions over `args` and `launch`.
+docs/export.md defines it. Its formulas are C expressions over `args` and `launch`.
 """
 
 from __future__ import annotations
 
 import collections
-import json
 import math
-import os
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
-from pykern.compiler.arguments import Group
-from pykern.compiler.cache import write_atomically
-from pykern.compiler.specialisation import specialise
-from pykern.errors import LaunchError
 from pykern.ir.interface import Interface, Slot
-from pykern.ir.precision import Precision
 from pykern.ir.signature import NARROW_SIZE_LIMIT, Alias, ArgumentType, ArrayType, Signature, TensorType
 from pykern.ir.tensor import AXES, IMAGE_KINDS
 from pykern.ir.types import Type, int32
-from pykern.runtime import devices, foreign
-from pykern.runtime.borrowed import BorrowedArray
-from pykern.runtime.driver import Device
-from pykern.runtime.kernel import Kernel, KernelMethod
 from pykern.targets.description import DeviceDescription
 
-SUFFIXES = {"opencl": ".cl", "msl": ".metal"}
 _AXIS_SIZES = {"b": "batch", "y": "height", "x": "width", "z": "depth", "s": "slices"}
 
 
-def export(
-    kernel: Kernel | KernelMethod,
-    folder: str | os.PathLike[str],
-    /,
-    *values: Any,
-    device: Device | str | None = None,
-    language: str | None = None,
-    group: Group = None,
-    precision: Precision | str | None = None,
-    **keywords: Any,
-) -> list[Path]:
-    """Writes `kernel` into `folder` as OpenCL C and as MSL, each with a manifest, and returns the paths.
-
-    The arguments are as for `Kernel.source`. `device` names a GPU, such as "Adreno 640" or "Apple A14", and
-    `language` keeps only "opencl" or "msl". The same call always gives the same bytes.
-    """
-    if isinstance(kernel, KernelMethod):
-        values, kernel = (kernel.instance, *values), kernel.kernel
-    if not isinstance(folder, str | os.PathLike) or "\0" in str(folder):
-        raise LaunchError(f"{folder!r} is not a folder's path", "Write pk.export(kernel, folder, ...).")
-    if not isinstance(kernel, Kernel):
-        raise LaunchError(
-            f"pk.export takes a kernel, not {type(kernel).__name__}",
-            "Mark the function with @pk.kernel. For a tuned one, pass its .kernel and the chosen values.",
-        )
-    if language not in (None, *SUFFIXES):
-        raise LaunchError(f"{language!r} is not a language that can be exported", "Use 'opencl' or 'msl'.")
-    # A host's arrays are in C order, whatever the strides of these examples.
-    matched = [
-        value.numpy() if isinstance(value, BorrowedArray) else value
-        for value in foreign.adopt(kernel.parameters, kernel.definition.match(values, keywords), None)[0]
-    ]
-    signature = specialise(kernel.definition, matched, group=group, precision=precision).signature
-    names = [parameter.name for parameter in kernel.parameters]
-    # Everything is compiled before anything is written.
-    files: dict[str, str] = {}
-    for chosen in [language] if language else SUFFIXES:
-        description = devices.describe_for(chosen, device)
-        if description.api == "cpu":
-            raise LaunchError(
-                "the device 'cpu' runs neither OpenCL C nor MSL", "Name a GPU, or leave device= out."
-            )
-        code = kernel.code(chosen, matched, group, precision, description)
-        file = (kernel.__name__ if kernel.__name__.isidentifier() else code.interface.name) + SUFFIXES[chosen]
-        manifest = _Manifest(chosen, description, names, signature, code.interface).document(file)
-        files |= {file: code.text, f"{file}.json": _spelled(manifest)}
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        for file, text in files.items():
-            write_atomically(Path(folder, file), text.encode())
-    except OSError as error:
-        raise LaunchError(f"cannot write to the folder {os.fspath(folder)!r}: {error.strerror}") from error
-    return [Path(folder, file) for file in files]
-
-
-def _spelled(manifest: dict[str, Any]) -> str:
-    return json.dumps(manifest, indent=2, ensure_ascii=False) + "\n"
-
-
-class _Manifest:
+class Manifest:
     def __init__(
         self,
         language: str,

@@ -1,0 +1,86 @@
+"""PyTorch's tensors, streams and autograd. PyTorch is never imported here: whoever has a tensor has done that."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from pykern.errors import LaunchError
+from pykern.interop import dlpack
+from pykern.interop.dlpack import Layout
+from pykern.ir.types import BY_NAME
+
+
+def is_tensor(kind: type) -> bool:
+    return issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def is_plain(kind: type) -> bool:
+    """Other subclasses may only stand for data, as those that torch.compile traces with do."""
+    return is_tensor(kind) and kind in (sys.modules["torch"].Tensor, sys.modules["torch"].nn.Parameter)
+
+
+def current_stream(number: int) -> Callable[[], int]:
+    """A function that gives `torch.cuda.current_stream(number).cuda_stream`."""
+    # That public call builds a Stream object, which takes longer than a whole launch. The code that
+    # torch.compile generates makes this private one too.
+    return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, number)
+
+
+def version_counter() -> Callable[[Sequence[Any]], None]:
+    """A function that tells autograd that some tensors have changed in place."""
+    # torch.autograd.graph.increment_version only wraps this, and would add 0.3 us to a launch.
+    return sys.modules["torch"]._C._increment_version
+
+
+def home(value: Any) -> tuple[int, int]:
+    """As `__dlpack_device__`, with 0 for a kind of device that pykern cannot use."""
+    return {"cpu": dlpack.HOST, "cuda": dlpack.CUDA}.get(value.device.type, 0), value.get_device()
+
+
+def read(value: Any, name: str) -> tuple[int, Layout, object]:
+    """PyTorch's own `__dlpack__` is slow, and refuses the tensors that a backward kernel is given."""
+    if value.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise LaunchError(
+            f"{name} needs gradients, and autograd cannot see into a kernel",
+            "Pass .detach(), or wrap the kernel in torch.library.custom_op with a backward kernel.",
+        )
+    scalar = BY_NAME.get(str(value.dtype).removeprefix("torch."))
+    if scalar is None or scalar.lanes > 1:  # PyTorch's int4 has four bits, not four lanes
+        raise BufferError(f"a kernel cannot take the dtype {value.dtype}")
+    if value.is_neg():
+        raise BufferError("its negation is still pending, which .resolve_neg() carries out")
+    layout = Layout(tuple(value.shape), tuple(step * scalar.size for step in value.stride()), scalar.dtype)
+    if value.numel() and not value.data_ptr():
+        raise BufferError("it has no memory of its own")
+    return value.data_ptr(), layout, value
+
+
+def entry_lines(
+    value: Any, widths: Sequence[int], alignment: int, is_dense: bool, at: int, scope: dict[str, Any]
+) -> list[str]:
+    """Lines that take a PyTorch tensor itself, if it differs from `value` in its address alone.
+
+    That must be a multiple of those `widths` that `alignment` reaches, and of no other.
+    """
+    scope |= {f"dtype{at}": value.dtype, f"device{at}": value.device}
+    scope["is_recording"] = sys.modules["torch"].is_grad_enabled
+    # Where a flag says as much, PyTorch gives it in half the time of a tuple of strides or a device.
+    is_only_gpu = value.is_cuda and sys.modules["torch"].cuda.device_count() == 1
+    differences = [
+        f"not a{at}.is_contiguous()" if value.is_contiguous() else f"a{at}.stride() != {value.stride()}",
+        f"not a{at}.is_cuda" if is_only_gpu else f"a{at}.device != device{at}",
+        f"a{at}.dtype is not dtype{at}",
+        f"a{at}.requires_grad and is_recording()",
+        *(f"{'not ' * (width > alignment)}address{at} % {width}" for width in widths),
+    ]
+    # A pending negation comes from the imaginary part of a conjugate, whose elements are never neighbours.
+    differences += [f"a{at}.is_neg()"] * (not is_dense or value.numel() < 2)
+    return [
+        "try:",
+        f"    address{at} = a{at}.data_ptr()",
+        f"    if {' or '.join(differences)}: return False",
+        "except RuntimeError: return False",
+    ]
