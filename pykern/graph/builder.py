@@ -190,7 +190,7 @@ class Graph:
     ) -> Any:
         keywords = dict(keywords)
         tune = bool(keywords.pop("tune", False))
-        call = op._bound(arguments, keywords)
+        call = op.bound(arguments, keywords)
         call.apply_defaults()
         frozen = self._frozen(dict(call.arguments), is_library=True)
         # Shapes are the same on every device, but forced parameters may suit only one.

@@ -73,7 +73,7 @@ class Op:
 
     def plan(self, device: DeviceDescription, /, *arguments: Any, **keywords: Any) -> Plan:
         """The plan for `Value`s in place of tensors. Its errors name the op."""
-        self._bound(arguments, keywords)
+        self.bound(arguments, keywords)
         try:
             return self.planner(device, *arguments, **keywords)
         except LaunchError as error:
@@ -107,7 +107,7 @@ class Op:
         listed = self.choices(device.description, *arguments, **keywords)
         return search(self.name, self.plan, listed, device, arguments, keywords)
 
-    def _bound(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> inspect.BoundArguments:
+    def bound(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> inspect.BoundArguments:
         try:
             return self.__signature__.bind(*arguments, **keywords)
         except TypeError as error:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from pykern import core as pk
-from pykern import tile as tl
 from pykern.errors import LaunchError
 from pykern.ir.tensor import TensorDescriptor
+from pykern.language import tile as tl
 from pykern.ops.plan import Step, Value
 from pykern.targets.description import DeviceDescription
 from pykern.targets.vendors import vendor_of

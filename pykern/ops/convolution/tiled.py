@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from pykern import core as pk
-from pykern import tile as tl
 from pykern.errors import LaunchError
+from pykern.language import tile as tl
 from pykern.ops.convolution.filters import padded
 from pykern.ops.convolution.problem import Problem
 from pykern.ops.plan import Step, Value, Weights

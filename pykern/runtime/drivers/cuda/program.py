@@ -7,7 +7,7 @@ import itertools
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from cuda.bindings import driver
 
@@ -17,12 +17,15 @@ from pykern.runtime import generated
 from pykern.runtime.driver import Program, Triple
 from pykern.runtime.drivers.cuda.status import checked
 
-if TYPE_CHECKING:
-    from pykern.runtime.drivers.cuda.device import CudaDevice
-
 _MOST_GROUPS = ((1 << 31) - 1, 65535, 65535)
 # Each parameter has a cell of this many bytes. The last one, the first group, takes two.
 _CELL = 16
+
+
+class Owner(Protocol):
+    """What a program needs of its device."""
+
+    def retry(self, call: Callable[..., tuple[Any, ...]], *operands: Any) -> None: ...
 
 
 def _format(slot: Slot) -> str:
@@ -38,7 +41,7 @@ def _fields(slot: Slot) -> tuple[str, ...]:
 
 
 class CudaProgram(Program):
-    def __init__(self, device: CudaDevice, module: Any, interface: Interface) -> None:
+    def __init__(self, device: Owner, module: Any, interface: Interface) -> None:
         self._device, self._slots, attributes = device, interface.slots, driver.CUfunction_attribute
         self._function = checked("load a kernel", driver.cuModuleGetFunction(module, interface.name.encode()))
         self._dynamic_bytes = interface.local_bytes if interface.local_bytes > STATIC_LOCAL_BYTES else 0
