@@ -1,10 +1,10 @@
-"""List the devices that this machine can run."""
+"""List the devices that this machine can run, and what it has or lacks that cannot be used."""
 
 from __future__ import annotations
 
 import argparse
 
-from pykern.runtime.devices import device, devices
+from pykern.runtime.devices import device, devices, unused
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> None:
     from tabulate import tabulate
 
-    default = device()
+    default, faults = device(), {found: found.diagnose() for found in devices()}
     rows = [
         (
             found.name + " (default)" * (found is default),
@@ -24,6 +24,18 @@ def main(arguments: argparse.Namespace) -> None:
             found.description.local_memory // 1024,
             "yes" if found.description.half_arithmetic else "no",
         )
-        for found in devices()
+        for found, fault in faults.items()
+        if not fault
     ]
     print(tabulate(rows, ("device", "name", "kind", "units", "local KiB", "half arithmetic")))
+    reasons: list[tuple[str, str, str | None]] = [
+        (f"{found.name}: {found.description.name}", fault, None) for found, fault in faults.items() if fault
+    ]
+    for driver, entry in unused():
+        reasons.append(
+            (driver if entry.name == driver else f"{driver}: {entry.name}", entry.reason, entry.remedy)
+        )
+    if reasons:
+        print("\nNot used:")
+    for name, reason, remedy in reasons:
+        print(f"  {name}: {reason}" + (f"\n    {remedy}" if remedy else ""))

@@ -14,6 +14,9 @@ from pykern.errors import LaunchError
 
 _BACK_ENDS = {"opencl": "opencl", "msl": "msl", "cuda": "cuda", "llvm": "llvm", "ir": "reference"}
 
+# A driver that cannot build this is at fault itself.
+EMPTY_OPENCL_KERNEL = "__kernel void empty(void) {}"
+
 
 class Emitted(NamedTuple):
     entry_point: str

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from pykern.codegen import Emitted, ptx
-from pykern.codegen.c_family import INDENT, PREFIX, Printer, Text, call
+import math
+from collections.abc import Iterable
+
+from pykern.codegen import Emitted, opencl_limits, ptx
+from pykern.codegen.c_family import INDENT, PREFIX, SUM, Printer, Text, call
 from pykern.ir import build, nodes, walk
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel
 from pykern.ir.types import Type, float64, int32, uint32
@@ -36,6 +39,12 @@ _COMBINE = {
     "max": "fmax(as_float(expected), value)",
 }
 
+_ITEM = """\
+// OpenCL does not say which local ids make up a sub-group, so the ids follow from the sub-groups instead.
+static inline uint pk_item(void) {{
+    return get_sub_group_id() * {width}u + get_sub_group_local_id();
+}}"""
+
 _NAN_TO_ZERO = """\
 static inline {type} {name}({type} value) {{
     return isnan(value) ? ({type})(0) : value;
@@ -51,11 +60,13 @@ def target(device: DeviceDescription) -> Target:
         can_print=True,
         forgets_nan=vendor.forgets_nan,
         merges_barriers=not device.is_gpu and not driver_of(device).keeps_barriers_apart,
+        has_ordered_lanes=vendor.has_ordered_lanes,
         matrices=vendor.matrices,
     )
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:
+    opencl_limits.check(kernel, device)
     return OpenCL(kernel, device).emit()
 
 
@@ -64,7 +75,14 @@ class OpenCL(Printer):
 
     def __init__(self, kernel: Kernel, device: DeviceDescription) -> None:
         super().__init__(kernel, device)
+        self.driver = driver_of(device)
         self.extensions: set[str] = set()
+
+    def statement(self, statement: nodes.Statement, declares: nodes.Variable | None) -> Iterable[str]:
+        lines = super().statement(statement, declares)
+        if self.driver.miscompiles_vector_loops and isinstance(statement, nodes.For | nodes.While):
+            return ["#pragma clang loop vectorize(disable)", *lines]
+        return lines
 
     def preamble(self) -> list[str]:
         types = {part.type.scalar for part in walk.expressions(self.kernel.body)}
@@ -144,6 +162,8 @@ class OpenCL(Printer):
     def convert(self, value: Expression, type: Type) -> Text:
         text = self.text(value)
         if value.type.is_float and type.is_integer:
+            if self.kernel.subgroup_size > self.driver.widest_saturation:
+                return call(self._saturation(value.type, type), text.code)
             # The standard says to turn NaN into 0. PoCL does not, nor does NVIDIA with 64 bits on either side.
             if (
                 not self.device.is_gpu
@@ -170,6 +190,24 @@ class OpenCL(Printer):
         if type.lanes == 1:
             return self.c_cast(type, text)
         return call(f"convert_{self.type_name(type)}", f"-({text.code})" if value.type.is_bool else text.code)
+
+    def _saturation(self, real: Type, type: Type) -> str:
+        """A function that does what convert_*_sat does."""
+        source, result = self.type_name(real), self.type_name(type)
+        if type.lanes > 1:
+            scalar = self._saturation(real.scalar, type.scalar)
+            value = f"({result})({', '.join(f'{scalar}(value.s{lane:x})' for lane in range(type.lanes))})"
+        else:
+            # Both bounds are exact as floats.
+            low, high = (f"{bound}.0f" for bound in (type.minimum, type.maximum + 1))
+            least, most = (self.code(build.constant(bound, type)) for bound in (type.minimum, type.maximum))
+            value = (
+                f"isnan(value) ? 0 : value <= {low} ? {least} : value >= {high} ? {most} : ({result})value"
+            )
+        name = f"pk_{result}_of_{source}"
+        return self.helper(
+            name, f"static inline {result} {name}({source} value) {{\n{INDENT}return {value};\n}}"
+        )
 
     def widens(self, type: Type) -> bool:
         return super().widens(type) or (self.vendor.mishandles_16_bits and type.bits == 16)
@@ -198,7 +236,17 @@ class OpenCL(Printer):
         return call(f"as_{self.type_name(type)}", text.code) if name == "abs" and type.is_integer else text
 
     def work_item(self, name: str, axis: int, type: Type) -> Text:
-        return self.c_cast(type, call(f"get_{name}", str(axis)))
+        group, width = self.kernel.group, self.kernel.subgroup_size
+        if not width or self.vendor.has_ordered_lanes or name == "group_id":
+            return self.c_cast(type, call(f"get_{name}", str(axis)))
+        assert group and name in ("local_id", "global_id"), name
+        if group[axis] == 1:
+            return self.c_cast(type, call(f"get_{name}", str(axis)))
+        local = self.helper("pk_item", _ITEM.format(width=width)) + "()"
+        local += f" / {math.prod(group[:axis])}u" * (math.prod(group[:axis]) > 1)
+        local += f" % {group[axis]}u" * (math.prod(group[axis + 1 :]) > 1)
+        first = f"get_group_id({axis}) * {group[axis]} + " * (name == "global_id")
+        return self.c_cast(type, Text(first + local, SUM))
 
     def _pointer(self, buffer: Buffer, type_name: str, index: Expression, const: bool) -> str:
         """The element at `index`, seen as another type."""

@@ -5,16 +5,17 @@ from __future__ import annotations
 import importlib
 import os
 import threading
+import warnings
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
 from pykern.errors import LaunchError
-from pykern.runtime.driver import Device
+from pykern.runtime.driver import Device, Unused
 from pykern.targets.description import DeviceDescription
 
-# Each driver's module has `discover() -> list[Device]`, best first. Where it finds none, it raises a
-# LaunchError that says how to get one.
+# Each driver's module has `discover() -> list[Device | Unused]`, best first. Where it finds nothing at all, it
+# raises a LaunchError that says how to get a device.
 _DRIVERS = {
     "cuda": "pykern.runtime.drivers.cuda",
     "metal": "pykern.runtime.drivers.metal",
@@ -27,27 +28,43 @@ _lock = threading.RLock()
 
 
 @cache
-def _discover(driver: str) -> list[Device]:
+def _discover(driver: str) -> list[Device | Unused]:
     return importlib.import_module(_DRIVERS[driver]).discover()
 
 
-def _present(driver: str) -> list[Device]:
+def _found(driver: str) -> list[Device | Unused]:
     try:
         with _lock:
             return _discover(driver)
-    except LaunchError:
-        return []
+    except LaunchError as error:
+        return [Unused(driver, error.message, error.remedy, is_fault=False)]
 
 
 @cache
 def _default() -> Device:
-    gpus = (found for driver in ("metal", "opencl", "cuda") for found in _present(driver))
-    return next((found for found in gpus if found.description.is_gpu), None) or device("cpu")
+    faults = []
+    for found in (found for driver in ("metal", "cuda", "opencl") for found in _found(driver)):
+        if isinstance(found, Unused):
+            faults += [found] * found.is_fault
+        elif found.description.is_gpu:
+            return found
+    for fault in faults:
+        warnings.warn(f"the default device is 'cpu', since {_explained(fault)}", RuntimeWarning, stacklevel=3)
+    return device("cpu")
+
+
+def _explained(entry: Unused) -> str:
+    return f"{entry.name} cannot be used: {entry.reason}"
 
 
 def devices() -> list[Device]:
     """Every device that this machine can run."""
-    return [found for driver in _DRIVERS for found in _present(driver)]
+    return [found for driver in _DRIVERS for found in _found(driver) if isinstance(found, Device)]
+
+
+def unused() -> list[tuple[str, Unused]]:
+    """What each driver lacks, or found and cannot use."""
+    return [(driver, found) for driver in _DRIVERS for found in _found(driver) if isinstance(found, Unused)]
 
 
 def device(name: str | Device | None = None) -> Device:
@@ -64,9 +81,14 @@ def device(name: str | Device | None = None) -> Device:
             f"{name!r} is not a device name", f"Use one of {', '.join(_DRIVERS)}, or 'opencl:1'."
         )
     with _lock:
-        found = _discover(driver)
+        entries = _discover(driver)
+    found = [entry for entry in entries if isinstance(entry, Device)]
     if int(number or 0) >= len(found):
-        raise LaunchError(f"there is no device {name!r}", f"This machine has {', '.join(map(repr, found))}.")
+        refused = [entry for entry in entries if isinstance(entry, Unused)]
+        raise LaunchError(
+            "; ".join([f"there is no device {name!r}", *map(_explained, refused)]),
+            f"This machine has {', '.join(map(repr, found))}." if found else refused[0].remedy,
+        )
     return found[int(number or 0)]
 
 

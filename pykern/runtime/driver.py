@@ -50,6 +50,16 @@ class ImageFormat(NamedTuple):
         return math.prod(self.extent) * self.channels * self.scalar.size
 
 
+class Unused(NamedTuple):
+    """A device or a driver that was looked for or found, and that cannot run kernels."""
+
+    name: str
+    reason: str
+    remedy: str | None = None
+    # False where there is merely nothing to drive.
+    is_fault: bool = True
+
+
 class Program(ABC):
     """A kernel that a device has built."""
 
@@ -80,11 +90,6 @@ class Device(ABC):
     runs_ir = False
     # Whether `build` joins what several threads ask for. Otherwise each thread runs a compiler of its own.
     builds_in_batches = False
-
-    @property
-    def build_description(self) -> DeviceDescription:
-        """What code for `build` is compiled for. It may go beyond what source for another host can use."""
-        return self.description
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:
@@ -119,6 +124,10 @@ class Device(ABC):
     @abstractmethod
     def synchronize(self) -> None:
         """Waits for all queued work."""
+
+    def diagnose(self) -> str | None:
+        """Why no kernel can be built here, if none can. Finding out may take a second."""
+        return None
 
     def choose_group(self, grid: Triple, limit: int) -> Triple:
         """A group of at most `limit` items for a kernel that cannot observe it. It need not divide `grid`."""

@@ -33,7 +33,7 @@ def bind(launch: CompiledLaunch, device: Device, values: Sequence[Any]) -> Calla
 
     Nothing is traced again, so it keeps the values that globals had then.
     """
-    if (launch.compiled.language, launch.compiled.device) != (device.language, device.build_description):
+    if (launch.compiled.language, launch.compiled.device) != (device.language, device.description):
         raise LaunchError(
             f"{launch.interface.name} was compiled to {launch.compiled.language} for "
             f"{launch.compiled.device.name}, and cannot run on {device!r}"

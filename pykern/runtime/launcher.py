@@ -38,7 +38,7 @@ def prepare(
     place = device_for(definition, values, device)
     options = {"group": group, "precision": precision, "static_shapes": static_shapes}
     return Launch(
-        compile_launch(definition, sizes, values, place.language, place.build_description, **options), place
+        compile_launch(definition, sizes, values, place.language, place.description, **options), place
     )
 
 

@@ -32,7 +32,7 @@ class DeviceDescription:
     half_arithmetic: bool = False
     float64: bool = True
     round_to_nearest: bool = True
-    # Widths at which work items can exchange values directly, in the order of the linear local id.
+    # Widths at which work items can exchange values directly.
     subgroup_sizes: tuple[int, ...] = ()
     extensions: frozenset[str] = frozenset()
 
@@ -49,6 +49,14 @@ class DeviceDescription:
 
     # The name of the OpenCL platform, for a device that is present.
     driver: str = ""
+    # OpenCL's embedded profile may lack 64-bit integers.
+    int64: bool = True
+    # What one kernel can take, beside `max_buffers`. Only a device that is present tells.
+    max_read_images: int = 1 << 16
+    max_written_images: int = 1 << 16
+    max_constant_arrays: int = 1 << 16
+    max_argument_bytes: int = 1 << 20
+    pointer_bytes: int = 8
 
 
 @dataclass(frozen=True)
@@ -65,6 +73,9 @@ class Target:
     # Whether reading an image outside its extent gives zero at no cost.
     zero_sampler: bool = False
     can_print: bool = False
+    # Whether sub-groups are runs of the linear local id. If not, the back end numbers the work items by
+    # sub-group and lane, which takes a group whose rows are whole sub-groups.
+    has_ordered_lanes: bool = True
     # Whether barriers in branches and loops must all become one.
     merges_barriers: bool = False
     # Whether the driver may fold a comparison with a constant as if there were no NaN.

@@ -9,7 +9,8 @@ from pykern.targets.description import DeviceDescription
 
 @dataclass(frozen=True)
 class Driver:
-    is_simulator: bool = False
+    # Among devices of one kind, the lowest is listed first.
+    rank: int = 0
     # Whether it is worth asking for a program's binary, to keep.
     gives_binaries: bool = True
     # On a CPU: whether barriers in branches and loops work as they stand.
@@ -18,11 +19,23 @@ class Driver:
     allocates_at_launch: bool = False
     frees_images_early: bool = False
     compiles_each_group_shape: bool = False
+    miscompiles_vector_loops: bool = False
+    # The widest sub-groups with which convert_*_sat can be called.
+    widest_saturation: int = 128
 
 
-# By the start of the platform's name.
+_INTEL_CPU = Driver(
+    keeps_barriers_apart=True,
+    # Once it has vectorised a loop, what a counter held before its last step comes out wrong.
+    miscompiles_vector_loops=True,
+    # With 32 it fails to link.
+    widest_saturation=16,
+)
+# By the platform's name.
 _DRIVERS = {
     "Portable Computing Language": Driver(
+        # An old one builds nothing on a processor that its LLVM does not know.
+        rank=1,
         # It has a cache of its own, and asking it for a binary compiles every kernel a second time.
         gives_binaries=False,
         # Its shuffles are barriers in disguise, which `merge_barriers` cannot see.
@@ -33,10 +46,11 @@ _DRIVERS = {
         frees_images_early=True,
         compiles_each_group_shape=True,
     ),
-    "Oclgrind": Driver(is_simulator=True, gives_binaries=False),
-    "Intel(R) OpenCL": Driver(keeps_barriers_apart=True),
+    "Intel(R) OpenCL": _INTEL_CPU,
+    "Intel(R) CPU Runtime for OpenCL(TM) Applications": _INTEL_CPU,
+    "Oclgrind": Driver(rank=2, gives_binaries=False),
 }
 
 
 def driver_of(device: DeviceDescription) -> Driver:
-    return next((habits for name, habits in _DRIVERS.items() if device.driver.startswith(name)), Driver())
+    return _DRIVERS.get(device.driver, Driver())

@@ -39,6 +39,14 @@ def lower_collectives(kernel: Kernel, target: Target) -> None:
         _Lowering(kernel, kernel.group, target).run(kernel.body)
 
 
+def _subgroup_width(group: tuple[int, int, int], simd: int, target: Target) -> int:
+    """Zero where local memory must serve."""
+    width = min((size for size in target.device.subgroup_sizes if size >= simd), default=0)
+    # A driver may start a new sub-group at each row, and leave the last of the row part empty.
+    has_ragged_rows = width and group[0] % width and math.prod(group[1:]) > 1
+    return 0 if has_ragged_rows and not target.has_ordered_lanes else width
+
+
 class _Lowering(walk.Rewriter):
     kinds = ()
 
@@ -46,7 +54,7 @@ class _Lowering(walk.Rewriter):
         super().__init__()
         self.kernel, self.size = kernel, math.prod(group)
         self.item = build.cast(build.linear_local_id(group, kernel.index), int32)
-        self.width = min((size for size in target.device.subgroup_sizes if size >= kernel.simd), default=0)
+        self.width = _subgroup_width(group, kernel.simd, target)
         self.scratch: dict[Type, Buffer] = {}
         loops = [
             statement for statement in walk.statements(kernel.body) if isinstance(statement, For | While)

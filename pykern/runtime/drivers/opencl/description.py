@@ -2,18 +2,45 @@
 
 from __future__ import annotations
 
+import ctypes
+import re
 from dataclasses import replace
 from typing import Any
 
 import pyopencl as cl
 
-from pykern.runtime.drivers.opencl.library import device_count
+from pykern.runtime.drivers.opencl.library import device_numbers
 from pykern.targets import catalogue
 from pykern.targets.description import DeviceDescription
 from pykern.targets.drivers import driver_of
 from pykern.targets.vendors import vendor_of
 
 _IMAGE_PITCH_ALIGNMENT = 0x104A
+# From cl_intel_required_subgroup_size.
+_SUB_GROUP_SIZES = 0x4108
+
+
+def version_in(text: str) -> tuple[int, int]:
+    """Of "OpenCL 1.2 ..." or "OpenCL C 1.2 ..."; (0, 0) if the text has neither form."""
+    found = re.match(r"OpenCL (?:C )?(\d+)\.(\d+)", text)
+    return (int(found[1]), int(found[2])) if found else (0, 0)
+
+
+def objection(device: Any) -> str | None:
+    """Why no kernel can run on the device, if none can."""
+    if version_in(device.version) < (1, 2):
+        return f"it has {device.version.strip()}, and pykern needs OpenCL 1.2"
+    if not device.available:
+        return "its driver says that it is not available"
+    if not device.compiler_available:
+        return "its driver has no compiler"
+    if version_in(device.opencl_c_version) < (1, 2):
+        return f"it compiles {device.opencl_c_version.strip()}, and pykern needs OpenCL C 1.2"
+    if not device.endian_little:
+        return "it is big-endian"
+    if not device.single_fp_config & cl.device_fp_config.INF_NAN:
+        return "its floats have no infinity or NaN"
+    return None
 
 
 def describe(device: Any) -> DeviceDescription:
@@ -21,9 +48,8 @@ def describe(device: Any) -> DeviceDescription:
     # Oclgrind claims every type at once.
     is_gpu = bool(device.type & cl.device_type.GPU) and not device.type & cl.device_type.CPU
     vendor, generation = catalogue.identify(device.vendor, device.name) if is_gpu else ("other", 0)
-    images = bool(device.image_support)
-    volumes = images and "cl_khr_3d_image_writes" in extensions
-    over_buffers = images and "cl_khr_image2d_from_buffer" in extensions
+    is_embedded, has_halves = device.profile == "EMBEDDED_PROFILE", "cl_khr_fp16" in extensions
+    rounding = device.single_fp_config & (device.half_fp_config if has_halves else -1)
     reported = DeviceDescription(
         name=device.name.strip(),
         vendor=vendor,
@@ -36,28 +62,42 @@ def describe(device: Any) -> DeviceDescription:
         constant_memory=device.max_constant_buffer_size,
         max_allocation=device.max_mem_alloc_size,
         view_alignment=device.mem_base_addr_align // 8,
-        half_arithmetic="cl_khr_fp16" in extensions,
+        half_arithmetic=has_halves,
         float64="cl_khr_fp64" in extensions,
-        round_to_nearest=bool(device.single_fp_config & cl.device_fp_config.ROUND_TO_NEAREST),
+        round_to_nearest=bool(rounding & cl.device_fp_config.ROUND_TO_NEAREST),
         extensions=extensions,
-        max_image_buffer=device.image_max_buffer_size if images else 0,
-        max_image_2d=(device.image2d_max_width, device.image2d_max_height) if images else (0, 0),
-        max_image_3d=(device.image3d_max_width, device.image3d_max_height, device.image3d_max_depth)
-        if volumes
-        else (0, 0, 0),
-        max_image_layers=device.image_max_array_size if images else 0,
-        image_row_alignment=device_count(device, _IMAGE_PITCH_ALIGNMENT) if over_buffers else 0,
         driver=device.platform.name.strip(),
+        int64=not is_embedded or "cles_khr_int64" in extensions,
+        max_constant_arrays=device.max_constant_args,
+        max_argument_bytes=device.max_parameter_size,
+        pointer_bytes=device.address_bits // 8,
+        **_images(device, extensions, is_embedded),
     )
-    reported = replace(reported, subgroup_sizes=_required_sizes(reported))
-    has_capability = "cl_nv_device_attribute_query" in extensions
-    capability = (
-        has_capability and 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
-    )
-    return vendor_of(reported).as_reported(device.version, int(capability))
+    can_ask = {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= extensions
+    if can_ask and driver_of(reported).has_reliable_subgroups:
+        offered = device_numbers(device, _SUB_GROUP_SIZES, ctypes.c_size_t)
+        reported = replace(reported, subgroup_sizes=tuple(size for size in (16, 32) if size in offered))
+    capability = 0
+    if "cl_nv_device_attribute_query" in extensions:
+        capability = 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
+    return vendor_of(reported).as_reported(device.version, capability)
 
 
-def _required_sizes(device: DeviceDescription) -> tuple[int, ...]:
-    """Widths of sub-group that a kernel can ask for."""
-    can_ask = {"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= device.extensions
-    return (16, 32) if can_ask and device.is_gpu and driver_of(device).has_reliable_subgroups else ()
+def _images(device: Any, extensions: frozenset[str], is_embedded: bool) -> dict[str, Any]:
+    """A kind of image that kernels cannot write counts as absent."""
+    limits = {"max_image_buffer": 0, "max_image_2d": (0, 0), "max_image_3d": (0, 0, 0), "max_image_layers": 0}
+    if not device.image_support:
+        return limits
+    limits |= {
+        "max_image_buffer": device.image_max_buffer_size,
+        "max_image_2d": (device.image2d_max_width, device.image2d_max_height),
+        "max_read_images": device.max_read_image_args,
+        "max_written_images": device.max_write_image_args,
+    }
+    if "cl_khr_3d_image_writes" in extensions:
+        limits["max_image_3d"] = device.image3d_max_width, device.image3d_max_height, device.image3d_max_depth
+    if not is_embedded or "cles_khr_2d_image_array_writes" in extensions:
+        limits["max_image_layers"] = device.image_max_array_size
+    if "cl_khr_image2d_from_buffer" in extensions:
+        (limits["image_row_alignment"],) = device_numbers(device, _IMAGE_PITCH_ALIGNMENT, ctypes.c_uint)
+    return limits

@@ -14,9 +14,10 @@ import numpy as np
 import pyopencl as cl
 from pyopencl import tools
 
-from pykern.codegen import Emitted
+from pykern.codegen import EMPTY_OPENCL_KERNEL, Emitted
 from pykern.errors import CompileError, LaunchError
 from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program, RoundTrip, Triple
+from pykern.runtime.drivers.opencl import loader
 from pykern.runtime.drivers.opencl.building import Builder
 from pykern.runtime.drivers.opencl.description import describe
 from pykern.runtime.drivers.opencl.library import open_context
@@ -27,6 +28,8 @@ from pykern.targets.vendors import vendor_of
 _IMAGE_TYPES = {"buffer": "IMAGE1D_BUFFER", "2d": "IMAGE2D", "array": "IMAGE2D_ARRAY", "3d": "IMAGE3D"}
 _CHANNEL_TYPES = {"float32": "FLOAT", "float16": "HALF_FLOAT", "int32": "SIGNED_INT32"}
 _CHANNEL_ORDERS = {1: "R", 2: "RG", 4: "RGBA"}
+# A compiler's first errors are the ones that matter.
+_LOG_LINES = 30
 
 
 class _Image(Memory):
@@ -102,9 +105,12 @@ class OpenCLDevice(Device):
     def view(self, buffer: Memory, offset: int, nbytes: int) -> Memory:
         if isinstance(buffer, _View):  # OpenCL has no views of views
             return self.view(buffer.parent, buffer.offset + offset, nbytes)
+        # Nor has it empty ones.
         with self._reporting("make a view of a buffer"):
             return _View(
-                cl.Buffer.from_int_ptr(buffer.address).get_sub_region(offset, max(nbytes, 1)),
+                cl.Buffer.from_int_ptr(buffer.address).get_sub_region(
+                    *((offset, nbytes) if nbytes else (0, 1))
+                ),
                 nbytes,
                 buffer,
                 offset,
@@ -196,11 +202,26 @@ class OpenCLDevice(Device):
         try:
             built = builder.build(Emitted(code.interface.name, code.text), self.builds_in_batches)
         except cl.Error as error:
+            if fault := self.diagnose():
+                raise CompileError(
+                    f"{self!r} is unusable: {fault}", f"Use another device. {loader.advice()}"
+                ) from None
             raise CompileError(
-                f"{self!r} rejected the code for {code.interface.name}, which is a bug in pykern",
-                "Please report it with the kernel's source. The driver's log is this error's cause.",
-            ) from error
+                f"{driver_name(self.handle)} rejected the code for {code.interface.name} on {self!r}:\n{_log(error)}",
+                "This is a bug in pykern or in the driver. Please report it, with the kernel's source.",
+            ) from None
         return OpenCLProgram(self, built, code.interface)
+
+    def diagnose(self) -> str | None:
+        try:
+            _built(self.queue.context, (), EMPTY_OPENCL_KERNEL)
+        except LaunchError as error:
+            return f"its driver, {driver_name(self.handle)}, does not start: {error.message}"
+        except cl.Error as error:
+            return (
+                f"its driver, {driver_name(self.handle)}, cannot build even an empty kernel:\n{_log(error)}"
+            )
+        return None
 
     def _builder(self, options: Sequence[str]) -> Builder:
         context, handle = self.queue.context, self.handle
@@ -211,12 +232,26 @@ class OpenCLDevice(Device):
         def compile(text: str) -> Any:
             return _built(context, options, text)
 
-        identity = options, handle.name, handle.driver_version, handle.platform.version
+        identity = options, handle.name, handle.version, handle.driver_version, handle.platform.version
         return Builder(compile, load, identity if self.driver.gives_binaries else None)
+
+
+def driver_name(handle: Any) -> str:
+    return f"{handle.platform.name.strip()} {handle.driver_version.strip()}"
+
+
+def _log(error: Exception) -> str:
+    text = "\n".join([str(error), *getattr(error, "__notes__", ())])
+    lines = [line for line in text.splitlines() if line.strip()]
+    return "\n".join(f"    {line}" for line in lines[:_LOG_LINES])
 
 
 def _built(context: Any, options: Sequence[str], *origin: Any) -> Any:
     """Beneath `cl.Program`, which keeps a second cache and warns of the chatter in NVIDIA's every log."""
     program = cl._cl._Program(context, *origin)
-    program._build(options=" ".join(options).encode(), devices=context.devices)
+    try:
+        program._build(options=" ".join(options).encode(), devices=context.devices)
+    except cl.Error as error:
+        error.add_note(program.get_build_info(context.devices[0], cl.program_build_info.LOG))
+        raise
     return program

@@ -30,12 +30,13 @@ def check(status: int, action: str = "launch") -> None:
         raise LaunchError(f"the OpenCL driver refused the {action}: {name}", _REMEDIES.get(name))
 
 
-def device_count(device: Any, query: int) -> int:
-    """The answer to a query of type cl_uint that pyopencl does not know."""
-    answer, handle = ctypes.c_uint(), ctypes.c_void_p(device.int_ptr)
-    size = ctypes.c_size_t(ctypes.sizeof(answer))
-    check(library.clGetDeviceInfo(handle, query, size, ctypes.byref(answer), None), f"query {query:#x}")
-    return answer.value
+def device_numbers(device: Any, query: int, type: Any) -> tuple[int, ...]:
+    """The answer to a query that pyopencl does not know: one or more numbers of the ctypes `type`."""
+    handle, size, action = ctypes.c_void_p(device.int_ptr), ctypes.c_size_t(), f"query {query:#x}"
+    check(library.clGetDeviceInfo(handle, query, ctypes.c_size_t(0), None, ctypes.byref(size)), action)
+    answer = (type * (size.value // ctypes.sizeof(type)))()
+    check(library.clGetDeviceInfo(handle, query, size, answer, None), action)
+    return tuple(answer)
 
 
 def open_context(device: Any) -> Any:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import site
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from pykern.errors import LaunchError
 
@@ -20,30 +21,27 @@ def advice() -> str:
     return "Install your GPU's OpenCL driver, or use device='cpu'."
 
 
-def _runtime_from_pip() -> Path | None:
-    """Intel's wheel registers itself with a placeholder for a path, so no loader finds it."""
-    paths = (Path(prefix, "lib", "libintelocl.so") for prefix in (sys.prefix, site.getuserbase()))
-    return next((path for path in paths if path.exists()), None)
-
-
-def platforms() -> list[Any]:
+def load() -> None:
     try:
-        import pyopencl as cl
-
         import pykern.runtime.drivers.opencl.library  # noqa: F401
     except (ImportError, OSError) as error:  # Windows has no OpenCL.dll until a driver brings one
-        raise LaunchError(f"OpenCL could not be loaded: {error}", advice()) from None
+        raise LaunchError(
+            f"there is no OpenCL device: OpenCL could not be loaded: {error}", advice()
+        ) from None
 
+
+@contextlib.contextmanager
+def runtime_from_pip() -> Iterator[Path | None]:
+    """Intel's wheel registers itself with a placeholder for a path, so no loader would find it.
+
+    It is left out where the user has chosen the drivers. The loader reads its settings at its first call.
+    """
+    paths = (Path(prefix, "lib", "libintelocl.so") for prefix in (sys.prefix, site.getuserbase()))
     is_chosen = "OCL_ICD_VENDORS" in os.environ or "OCL_ICD_FILENAMES" in os.environ
-    if runtime := None if is_chosen else _runtime_from_pip():
+    if runtime := None if is_chosen else next(filter(Path.exists, paths), None):
         os.environ["OCL_ICD_FILENAMES"] = str(runtime)
     try:
-        # A driver that is registered twice is listed twice.
-        return list({found.int_ptr: found for found in cl.get_platforms()}.values())
-    except cl.Error as error:
-        if error.code == cl.status_code.PLATFORM_NOT_FOUND_KHR:
-            return []
-        raise LaunchError(f"OpenCL's loader failed: {error}", advice()) from None
+        yield runtime
     finally:
         if runtime:
             del os.environ["OCL_ICD_FILENAMES"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -11,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyopencl as cl
 
+from pykern.errors import CompileError
 from pykern.ir.interface import Interface, Slot
 from pykern.runtime import generated
 from pykern.runtime.driver import Memory, Program, Triple
 from pykern.runtime.drivers.opencl.building import Built
+from pykern.runtime.drivers.opencl.description import version_in
 from pykern.runtime.drivers.opencl.library import check, library, set_argument
 from pykern.targets.vendors import vendor_of
 
@@ -26,6 +29,7 @@ _pointer = ctypes.c_void_p.from_param
 
 # A CPU driver queues without limit, so a launcher waits for the queue after this many launches.
 _BACKLOG = 2048
+_MAX_SUB_GROUP_SIZE = 0x2033
 
 
 class OpenCLProgram(Program):
@@ -37,6 +41,23 @@ class OpenCLProgram(Program):
         check(library.clGetKernelWorkGroupInfo(kernel.handle, handle, query, size, ctypes.byref(limit), None))
         is_understated = vendor_of(device.description).understates_group_limit
         self.max_group_size = device.description.max_group_size if is_understated else limit.value
+        if interface.subgroup_size and version_in(device.handle.version) >= (2, 1):
+            self._check_width(kernel)
+
+    def _check_width(self, kernel: _KernelObject) -> None:
+        """Not every driver can be told the width that the code was written for."""
+        assert self._interface.group
+        group, width = (ctypes.c_size_t * 3)(*self._interface.group), ctypes.c_size_t()
+        asked = kernel.handle, ctypes.c_void_p(self._device.handle.int_ptr), _MAX_SUB_GROUP_SIZE
+        sizes = [ctypes.c_size_t(ctypes.sizeof(item)) for item in (group, width)]
+        status = library.clGetKernelSubGroupInfo(*asked, sizes[0], group, sizes[1], ctypes.byref(width), None)
+        check(status, "query for the width of sub-groups")
+        wanted, items = self._interface.subgroup_size, math.prod(self._interface.group)
+        if min(width.value, items) != min(wanted, items):
+            raise CompileError(
+                f"{self._interface.name} needs sub-groups of {wanted}, and {self._device!r} gives it {width.value}",
+                "Please report this, with the output of `pykern devices`.",
+            )
 
     def launcher(self, groups: Triple, group: Triple, values: Sequence[Any]) -> Callable[..., None]:
         # Arguments are state of a kernel object. With one of its own, a launcher sets only those that change.

@@ -6,19 +6,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pytest
 
 import pykern as pk
 from pykern.codegen import Emitted
 from pykern.codegen.joining import can_join
 from pykern.compiler import cache
 from pykern.runtime.drivers.opencl import building
-
-
-@pytest.fixture
-def opencl(tmp_path, monkeypatch):
-    monkeypatch.setenv("PYKERN_CACHE_DIR", str(tmp_path))
-    return pk.device("opencl")
 
 
 class Gate:
