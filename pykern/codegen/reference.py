@@ -5,11 +5,13 @@ from __future__ import annotations
 from pykern.codegen import Emitted
 from pykern.ir.nodes import Kernel
 from pykern.ir.printer import show
+from pykern.ir.scalars import TABLE
 from pykern.targets.description import DeviceDescription, Target
 
 
 def target(device: DeviceDescription) -> Target:
-    return Target(device, checked=device.api == "interpret", keeps_collectives=True, can_print=True)
+    checked = device.api == "interpret"
+    return Target(device, checked, keeps_collectives=True, arithmetic=frozenset(TABLE), can_print=True)
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:

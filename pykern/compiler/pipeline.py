@@ -16,6 +16,7 @@ from pykern.ir.verify import verify
 from pykern.targets.description import Target
 from pykern.transforms.accumulate import widen_sums
 from pykern.transforms.addresses import mark_addresses
+from pykern.transforms.aggregates import split_aggregates
 from pykern.transforms.asserts import check_asserts
 from pykern.transforms.copies import remove_copies
 from pykern.transforms.dead_code import remove_dead_code, remove_diagnostics
@@ -27,9 +28,10 @@ from pykern.transforms.legalise.barriers import merge_barriers
 from pykern.transforms.legalise.collectives import lower_collectives
 from pykern.transforms.legalise.emulate import emulate_operations
 from pykern.transforms.legalise.grid import find_usage, lower_grid
-from pykern.transforms.legalise.halves import promote_halves
 from pykern.transforms.legalise.nans import guard_comparisons
 from pykern.transforms.legalise.tensors import lower_tensors
+from pykern.transforms.legalise.types import legalise_types
+from pykern.transforms.literals import fix_literals
 from pykern.transforms.ranges import use_ranges
 from pykern.transforms.registers import keep_in_registers
 from pykern.transforms.resources import check_limits, collect_resources, local_bytes
@@ -59,14 +61,14 @@ def lower(kernel: Kernel, target: Target) -> Usage:
         run(*() if target.checked else passes)
 
     # What is refused does not depend on the device, so these come before anything is optimised.
-    run(inline, check_asserts, check_uniformity)
+    run(split_aggregates, inline, check_asserts, check_uniformity)
     usage = find_usage(kernel)
     run(partial(remove_diagnostics, target=target))
     if kernel.group and has_tiles(kernel.body):
         from pykern.transforms.tiles import lower_tiles
 
         run(partial(lower_tiles, target=target))
-    run(widen_sums)
+    run(widen_sums, partial(fix_literals, target=target))
     optimise(fold)
     if any(
         isinstance(item, Store) and item.buffer.space == "private" for item in walk.statements(kernel.body)
@@ -76,7 +78,7 @@ def lower(kernel: Kernel, target: Target) -> Usage:
     run(partial(resolve_indices, target=target))
     optimise(mark_addresses, use_ranges)
     run(partial(lower_grid, usage=usage), lower_arrays)
-    run(*(partial(step, target=target) for step in (lower_tensors, lower_collectives, promote_halves)))
+    run(*(partial(step, target=target) for step in (lower_tensors, lower_collectives, legalise_types)))
     optimise(partial(emulate_operations, target=target), remove_dead_code, remove_copies)
     run(partial(guard_comparisons, target=target), partial(merge_barriers, target=target))
     collect_resources(kernel, target)

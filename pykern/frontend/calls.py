@@ -30,6 +30,7 @@ from pykern.frontend.values import (
     leaves,
     map_expressions,
 )
+from pykern.ir.aggregate_nodes import Field
 from pykern.ir.nodes import Expression, Leave, Region, Variable
 from pykern.ir.types import Type
 from pykern.language.accessors import TensorAccessors
@@ -387,7 +388,7 @@ def _inline(
 
 
 def _argument(tracer: Tracer, name: str, copy: bool, value: Expression) -> Expression:
-    return value if isinstance(value, Variable) and not copy else tracer.temporary(name, value)
+    return value if isinstance(value, (Variable, Field)) and not copy else tracer.temporary(name, value)
 
 
 def _result(tracer: Tracer, name: str, frame: Frame, region: Region) -> Value:

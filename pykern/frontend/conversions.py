@@ -10,8 +10,19 @@ from pykern.frontend.dependencies import is_plain
 from pykern.frontend.tracer import Tracer
 from pykern.frontend.values import LITERALS, Special, Table, Value, describe, is_number, known
 from pykern.ir import build
-from pykern.ir.nodes import Constant, Expression, Operation
-from pykern.ir.types import Type, bool_, float32, float64, int64, promote, uint64
+from pykern.ir.nodes import Expression, Operation
+from pykern.ir.types import (
+    Type,
+    abstract_float,
+    abstract_int,
+    bool_,
+    fixed,
+    float32,
+    float64,
+    int64,
+    promote,
+    uint64,
+)
 from pykern.language.types import PrecisionType
 
 
@@ -25,28 +36,27 @@ def common_type(tracer: Tracer, values: Iterable[Value]) -> Type:
             type = promote(type, value.type)
     for literal in literals:
         if not (type.is_integer and isinstance(literal, int) and type.minimum <= literal <= type.maximum):
-            type = type.with_scalar(_holding(tracer, type.scalar, literal))
+            type = _fixed_for(literal, promote(type, _literal_type(literal)), type, tracer.index)
     return type
 
 
-def _holding(tracer: Tracer, scalar: Type, literal: float) -> Type:
-    if isinstance(literal, bool):
-        return scalar
+def _literal_type(literal: float) -> Type:
+    return (
+        bool_ if isinstance(literal, bool) else abstract_int if isinstance(literal, int) else abstract_float
+    )
+
+
+def _fixed_for(literal: float, type: Type, context: Type, index: Type) -> Type:
+    """`type`, in which `literal` meets `context`, made concrete and wide enough for its value."""
     if isinstance(literal, int):
         _require_64_bits(literal)
-    if scalar.is_float:
-        lost = (
-            scalar.is_half
-            and math.isfinite(literal)
-            and not (literal == 0 or 2**-24 <= abs(literal) <= 65504)
-        )
-        return float32 if lost else scalar
-    if isinstance(literal, float):
-        return float32
-    if scalar.is_integer and _fits(literal, scalar):
-        return scalar
-    widest = int64 if _fits(literal, int64) else uint64
-    return promote(scalar, tracer.index if _fits(literal, tracer.index) else widest)
+    type = fixed(type, index)
+    if type.is_float:
+        is_lost = 0 < abs(literal) < type.smallest or type.largest < abs(literal) < math.inf
+        return promote(type, float32) if is_lost else type
+    if _fits(literal, type):
+        return type
+    return promote(context, next(wide for wide in (index, int64, uint64) if _fits(literal, wide)))
 
 
 def _fits(literal: float, type: Type) -> bool:
@@ -87,9 +97,8 @@ def convert(value: Value, type: Type) -> Expression:
         if value.type.lanes not in (1, type.lanes):
             remedy = "Pick a lane, as in v.x, or reduce the vector, as in sum(v)."
             raise CompileError(f"cannot convert {value.type} to {type}", remedy)
-        if type.scalar is float64 and _chooses_literals(value):
-            condition, *choices = value.operands
-            return build.choose(condition, *(convert(choice.literal, type) for choice in choices))  # type: ignore[attr-defined]
+        if type.scalar is float64 and _is_abstract_still(value):
+            value = value.operands[0]
         return build.cast(value, type)
     if type.is_integer and isinstance(value, int) and type.minimum <= value <= type.maximum:
         return build.constant(value, type)
@@ -97,16 +106,20 @@ def convert(value: Value, type: Type) -> Expression:
         _require_64_bits(value)
     if type.is_integer and not (math.isfinite(value) and _fits(int(value), type)):
         raise CompileError(f"{value} does not fit in {type.scalar}", "Use a wider type.")
-    return build.constant(value, type)
+    return build.literal(value, type)
 
 
-def _chooses_literals(value: Expression) -> bool:
-    """Whether `value` is `a if c else b` over float literals, which still have all their digits."""
-    return (
-        isinstance(value, Operation)
-        and value.name == "select"
-        and all(isinstance(choice, Constant) and choice.literal is not None for choice in value.operands[1:])
-    )
+def _is_abstract_still(value: Expression) -> bool:
+    """Whether `value` is a float32 only for want of a context, and has lost no digit yet."""
+    is_cast = isinstance(value, Operation) and value.name == "cast"
+    return is_cast and value.type is float32 and value.operands[0].type.is_abstract
+
+
+def choose(test: Expression, if_true: Value, if_false: Value, type: Type) -> Expression:
+    """One of two values, as `type`. A choice between Python's floats is as abstract as they are."""
+    is_abstract = type is float32 and isinstance(if_true, LITERALS) and isinstance(if_false, LITERALS)
+    working = abstract_float if is_abstract else type
+    return build.cast(build.choose(test, convert(if_true, working), convert(if_false, working)), type)
 
 
 def integer(tracer: Tracer, value: Value, what: str) -> Expression:

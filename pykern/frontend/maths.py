@@ -9,7 +9,7 @@ import numpy as np
 
 from pykern.errors import CompileError
 from pykern.frontend import operators, sequences
-from pykern.frontend.conversions import common_type, convert, float_type, resolve_type, truth, typed
+from pykern.frontend.conversions import choose, common_type, convert, float_type, resolve_type, truth, typed
 from pykern.frontend.tracer import FUNCTIONS, Tracer, implements
 from pykern.frontend.values import Special, Table, Value, describe, is_literal, known
 from pykern.ir import build
@@ -252,7 +252,7 @@ def where(tracer: Tracer, condition: Value, if_true: Value, if_false: Value) -> 
     mask = typed(tracer, condition)
     type = promote(type, mask.type.with_scalar(bool_))
     mask = build.cast(mask, mask.type.with_scalar(bool_))
-    return build.choose(mask, convert(if_true, type), convert(if_false, type))
+    return choose(mask, if_true, if_false, type)
 
 
 @implements(maths.bitcast)

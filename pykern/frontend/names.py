@@ -23,7 +23,7 @@ from pykern.frontend.values import (
     parts,
     with_parts,
 )
-from pykern.ir import build, walk
+from pykern.ir import aggregate_nodes, build, walk
 from pykern.ir.nodes import Assign, Constant, Expression, Variable
 from pykern.ir.types import Type, float32
 
@@ -206,14 +206,43 @@ def partly_assigned(tracer: Tracer, name: str) -> Unusable:
 
 
 def merge_values(tracer: Tracer, name: str, edges: Sequence[Edge]) -> Value:
-    """The one value that stands for each edge's own, in new variables."""
+    """The one value that stands for each edge's own. What differs among them goes through one new variable."""
     frame = tracer.frame
     outer, frame.variables = frame.variables, {}
     joined = join(tracer, name, [edge.value for edge in edges])
-    frame.variables = outer
+    differing, frame.variables = set(frame.variables.values()), outer
     if isinstance(joined, Unusable):
         raise CompileError(joined.reason, joined.remedy)
+    if not differing:
+        return joined
+    merged = None
     for edge in edges:
+        value = _packed(edge.value, joined, differing)
+        merged = merged or build.variable(name, value.type)
         with tracer.nested(edge.block):
-            conform(tracer, joined, edge.value)
-    return joined
+            tracer.emit(Assign((value,), merged))
+    assert merged
+    return _unpacked(merged, joined)
+
+
+def _packed(value: Value, joined: Value, differing: set[Variable]) -> Expression:
+    """The parts of `value` that are `differing` variables in `joined`: an aggregate, if it has parts."""
+    if isinstance(joined, Variable):
+        return convert(value, joined.type)
+    pairs = enumerate(zip(parts(value) or (), parts(joined) or ()))
+    return aggregate_nodes.construct(
+        {
+            str(at): _packed(part, shape, differing)
+            for at, (part, shape) in pairs
+            if any(isinstance(leaf, Variable) and leaf in differing for leaf in leaves(shape))
+        }
+    )
+
+
+def _unpacked(packed: Expression, joined: Value) -> Value:
+    if not packed.type.fields:
+        return packed
+    fields = list(parts(joined) or ())
+    for name in packed.type.fields:
+        fields[int(name)] = _unpacked(aggregate_nodes.field(packed, name), fields[int(name)])
+    return with_parts(joined, fields)

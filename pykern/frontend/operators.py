@@ -11,7 +11,7 @@ import numpy as np
 
 from pykern.errors import CompileError
 from pykern.frontend import names
-from pykern.frontend.conversions import common_type, convert, float_type, truth, typed
+from pykern.frontend.conversions import choose, common_type, convert, float_type, truth, typed
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.tracer import Edge, Tracer, syntax
 from pykern.frontend.values import (
@@ -354,8 +354,7 @@ def choice(tracer: Tracer, test: Expression, if_true: Edge, if_false: Edge) -> V
     """The value of one of two edges, of which only that one runs."""
     values = if_true.value, if_false.value
     if not if_true.block and not if_false.block and all(map(is_number, values)):
-        type = common_type(tracer, values)
-        return build.choose(test, *(convert(value, type) for value in values))
+        return choose(test, *values, common_type(tracer, values))
     result = names.merge_values(tracer, "chosen", (if_true, if_false))
     tracer.emit(If((test,), if_true.block, if_false.block))
     return result

@@ -12,7 +12,7 @@ from functools import partial
 from pykern.errors import CompileError
 from pykern.frontend import names, operators
 from pykern.frontend.arrays import ArrayView, Slice
-from pykern.frontend.conversions import common_type, convert, integer
+from pykern.frontend.conversions import choose, common_type, convert, integer
 from pykern.frontend.dependencies import constant_key, is_plain
 from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax
 from pykern.frontend.values import (
@@ -351,10 +351,10 @@ def _select(tracer: Tracer, elements: tuple[Value, ...], index: Expression) -> V
                 "a run-time index needs a tuple of numbers, or of tuples of one length", "Use pk.unroll."
             )
         type = common_type(tracer, options)
-        result = convert(options[-1], type)
+        result = options[-1]
         for number in reversed(range(len(options) - 1)):
-            result = build.choose(build.apply("eq", position, number), convert(options[number], type), result)
-        return result
+            result = choose(build.apply("eq", position, number), options[number], result, type)
+        return convert(result, type)
 
     return among(elements)
 

@@ -9,6 +9,7 @@ from typing import Any
 from pykern.errors import CompileError
 from pykern.frontend.tracer import Tracer
 from pykern.ir import walk
+from pykern.ir.aggregate_nodes import Field, members
 from pykern.ir.nodes import (
     Assign,
     Block,
@@ -29,7 +30,8 @@ from pykern.ir.nodes import (
 )
 from pykern.ir.operations import ADDITIONS
 
-Holder = Variable | Buffer
+# A variable, an array, or the `walk.structure` of a field.
+Holder = Any
 Definitions = dict[Any, list[Definition]]
 
 
@@ -62,7 +64,7 @@ def refuse_sums_in_memory(block: Block) -> None:
         for statement in walk.statements([loop]):
             if isinstance(statement, Definition):
                 definitions[statement.target].append(statement)
-        advancing = _advancing(loop, definitions)
+        advancing, values = _advancing(loop, definitions), _assigned_values(loop.body)
         for store in stores:
             *place, value = store.operands
             memory = store.buffer if isinstance(store, Store) else store.tensor
@@ -73,7 +75,7 @@ def refuse_sums_in_memory(block: Block) -> None:
                 and all(
                     walk.structure(one) == walk.structure(other) for one, other in zip(read.operands, place)
                 )
-                for read, added in _reads(value, definitions)
+                for read, added in _reads(value, values)
             )
             if rereads and not walk.variables_in(place) & advancing:
                 raise CompileError(
@@ -93,14 +95,22 @@ def _advancing(loop: Statement, definitions: Definitions) -> set[Variable]:
     return advancing
 
 
-def _reads(value: Expression, definitions: Definitions) -> set[tuple[Expression, bool]]:
+def _assigned_values(body: Block) -> dict[Holder, list[Expression]]:
+    values = defaultdict(list)
+    for statement in walk.only(walk.statements(body), Assign):
+        for place, value in zip(members(statement.target), members(statement.operands[0])):
+            values[walk.structure(place)].append(value)
+    return values
+
+
+def _reads(value: Expression, values: dict[Holder, list[Expression]]) -> set[tuple[Holder, bool]]:
     """`_inputs`, followed back through assignments."""
     pending, found = list(_inputs(value, False)), set()
     for source, added in pending:
         if (source, added) not in found:
             found.add((source, added))
-            for statement in definitions.get(source, ()):
-                pending += _inputs(statement.operands[0], added) if isinstance(statement, Assign) else ()
+            for assigned in values.get(source, ()):
+                pending += _inputs(assigned, added)
     return found
 
 
@@ -108,19 +118,18 @@ def adds_only_halves(body: Block, total: Variable) -> bool:
     """Whether `total` is a sum to which `body` contributes nothing but halves and literals."""
     if not total.type.is_float or not _is_sum(_flows(body), total):
         return False
-    values = defaultdict(list)
-    for statement in walk.statements(body):
-        if isinstance(statement, Assign):
-            values[statement.target].append(statement.operands[0])
-    seen, pending, has_half = {total}, list(values[total]), False
+    values = _assigned_values(body)
+    seen: set[Holder] = {total}
+    pending, has_half = list(values[total]), False
     for value in pending:
         if value.type.is_half:
             has_half = True
-        elif isinstance(value, Variable):
-            if value not in values:
+        elif isinstance(value, Variable | Field):
+            holder = walk.structure(value)
+            if holder not in values:
                 return False
-            pending += [] if value in seen else values[value]
-            seen.add(value)
+            pending += [] if holder in seen else values[holder]
+            seen.add(holder)
         elif isinstance(value, walk.READS) or not (value.type.is_float or value.type.is_bool):
             return False
         elif not isinstance(value, Constant) and not value.type.is_bool:
@@ -128,12 +137,12 @@ def adds_only_halves(body: Block, total: Variable) -> bool:
     return has_half
 
 
-def _inputs(value: Expression, added: bool) -> Iterator[tuple[Expression, bool]]:
-    """The float variables and reads that `value` is computed from, and whether through an addition."""
+def _inputs(value: Expression, added: bool) -> Iterator[tuple[Holder, bool]]:
+    """The float variables, fields and reads that `value` is computed from, and whether through an addition."""
     if not value.type.is_float:
         return
-    if isinstance(value, (Variable, *walk.READS)):
-        yield value, added
+    if isinstance(value, (Variable, Field, *walk.READS)):
+        yield walk.structure(value) if isinstance(value, Field) else value, added
         return
     for operand in value.operands:
         yield from _inputs(operand, added or (isinstance(value, Operation) and value.name in ADDITIONS))
@@ -141,12 +150,15 @@ def _inputs(value: Expression, added: bool) -> Iterator[tuple[Expression, bool]]
 
 def _flows(body: Block) -> dict[Any, list[tuple[Holder, bool]]]:
     flows: dict[Any, list[tuple[Holder, bool]]] = defaultdict(list)
+    values = _assigned_values(body)
     for statement in walk.statements(body):
-        if isinstance(statement, Assign | Collective | Store):
-            target = statement.buffer if isinstance(statement, Store) else statement.target
-            value = statement.operands[-1 if isinstance(statement, Store) else 0]
-            for source, added in _inputs(value, False):
-                flows[source.buffer if isinstance(source, Load) else source].append((target, added))
+        if isinstance(statement, Store):
+            values[statement.buffer].append(statement.operands[-1])
+        elif isinstance(statement, Collective):
+            values[statement.target].append(statement.operands[0])
+    for target, assigned in values.items():
+        for source, added in (pair for value in assigned for pair in _inputs(value, False)):
+            flows[source.buffer if isinstance(source, Load) else source].append((target, added))
     return flows
 
 

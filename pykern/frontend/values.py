@@ -1,7 +1,7 @@
 """What a Python expression can stand for while a kernel is traced.
 
 - An IR `Expression`: a typed number or vector.
-- A Python bool, int or float: a literal, which takes the type of its context.
+- A Python bool, int or float: a literal. The last two have abstract types, which their context fixes.
 - A tuple of values. Lists become tuples.
 - A `Special`: a tensor, an array, an address and so on.
 - Any other Python object: a compile-time constant.
@@ -197,10 +197,10 @@ def leaves(value: Value) -> Iterator[Value]:
 def identical(left: Value, right: Value) -> bool:
     if left is right:
         return True
+    if isinstance(left, Constant) and isinstance(right, Constant):
+        return left.type is right.type and repr(left.value) == repr(right.value)
     if type(left) is not type(right):
         return False
-    if isinstance(left, Constant):
-        return left.type is right.type and repr(left.value) == repr(right.value)
     if (fields := parts(left)) is not None:
         others = parts(right) or ()
         return len(fields) == len(others) and all(map(identical, fields, others))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
 
 from pykern.ir.identities import IDENTITIES
-from pykern.ir.nodes import Constant, Expression, Operation, Swizzle, Variable, WorkItem
+from pykern.ir.nodes import Constant, Expression, Literal, Operation, Swizzle, Variable, WorkItem
 from pykern.ir.operations import OPERATIONS, evaluate, faults
 from pykern.ir.types import Type, bool_
 
@@ -21,9 +22,20 @@ def constant(value: Any, type: Type) -> Constant:
     if not type.is_float:
         return _whole(bool(value) if type.is_bool else int(value), type)
     if abs(value) <= type.largest:
-        return Constant(type, (), float(type.dtype.type(value)), value)
+        return Constant(type, (), float(type.dtype.type(value)))
     with np.errstate(over="ignore"):
-        return Constant(type, (), float(type.dtype.type(value)), value)
+        return Constant(type, (), float(type.dtype.type(value)))
+
+
+def literal(value: float, type: Type) -> Constant:
+    """A Python number in a context of `type`. It keeps its digits if they may yet be wanted."""
+    rounded = constant(value, type)
+    is_open = type.is_abstract or (type.is_float and type.bits < 32 and rounded.value != value)
+    return Literal(type, (), rounded.value, value) if is_open else rounded
+
+
+def _with_lanes(value: Constant, lanes: int) -> Constant:
+    return replace(value, type=value.type.with_lanes(lanes))
 
 
 @lru_cache(4096)
@@ -75,13 +87,15 @@ def _fold(name: str, type: Type, operands: tuple[Constant, ...]) -> Expression |
     if name == "vector":
         first = operands[0]
         alike = all(repr(operand.value) == repr(first.value) for operand in operands)
-        return Constant(type, (), first.value, first.literal) if alike else None
+        return _with_lanes(first, type.lanes) if alike else None
     arrays = [np.full(operand.type.lanes, operand.value, operand.type.dtype) for operand in operands]
     with np.errstate(all="ignore"):
         value = evaluate(name, type, *arrays)
         faulty = faults(name, value, *arrays)
     if faulty is not None and faulty.any():
         return None
+    if type.is_abstract:
+        return literal(value[0].item(), type)
     return Constant(type, (), value[0].item()) if type.is_float else _whole(value[0].item(), type)
 
 
@@ -120,7 +134,7 @@ def swizzle(value: Expression, *lanes: int) -> Expression:
     if lanes == tuple(range(value.type.lanes)):
         return value
     if isinstance(value, Constant):
-        return Constant(type, (), value.value, value.literal)
+        return _with_lanes(value, len(lanes))
     if isinstance(value, Swizzle):
         return swizzle(value.operands[0], *(value.lanes[lane] for lane in lanes))
     if isinstance(value, Operation) and value.name == "vector" and len(lanes) == 1:

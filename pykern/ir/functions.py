@@ -37,16 +37,21 @@ def call(name: str, *operands: Expression) -> Expression:
 
 @cache
 def _define(name: str, type: Type) -> Function:
+    body = BODIES[name]
+    suffix = "" if type.name in ("int32", "float32") and name not in ("mod", "floordiv") else f"_{type}"
+    return define(body.__name__.lstrip("_") + suffix, body, type)
+
+
+def define(name: str, body: Callable[..., Expression], type: Type) -> Function:
+    """The function that `body(let, *parameters)` builds. Its parameters are all of `type`."""
     bindings: list[tuple[Variable, Expression]] = []
 
     def let(label: str, value: Expression) -> Expression:
         bindings.append((build.variable(label, value.type), value))
         return bindings[-1][0]
 
-    body = BODIES[name]
     parameters = tuple(build.variable(label, type) for label in list(inspect.signature(body).parameters)[1:])
-    suffix = "" if type.name in ("int32", "float32") and name not in ("mod", "floordiv") else f"_{type}"
-    return Function(body.__name__.lstrip("_") + suffix, parameters, bindings, body(let, *parameters))
+    return Function(name, parameters, bindings, body(let, *parameters))
 
 
 def polynomial(variable: Expression, coefficients: Sequence[float]) -> Expression:

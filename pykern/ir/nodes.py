@@ -42,10 +42,19 @@ class Expression:
 
 @dataclass(eq=False, slots=True)
 class Constant(Expression):
-    """`value`, already rounded to the type, in every lane. `literal` keeps the digits that were written."""
+    """`value`, already rounded to the type, in every lane."""
 
     value: Any
-    literal: Any = None
+
+
+@dataclass(eq=False, slots=True)
+class Literal(Constant):
+    """Before `fix_literals`. A Python number whose type is not settled, with the digits that were `written`.
+
+    The type is abstract, or a narrow float that is too coarse for it and that a pass may yet widen.
+    """
+
+    written: float
 
 
 @dataclass(eq=False, slots=True)
@@ -130,7 +139,7 @@ class Buffer:
     """Addressable memory, in the space "global", "constant", "local", "private" or "table".
 
     The first two come from the launch. A table holds `values`, fixed at compile time. Lowered indices
-    are flat and count elements, and a lowered element is never bool.
+    are flat and count elements, and a lowered element is a type that the target can store.
     """
 
     name: str

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pykern.ir import nodes
+from pykern.ir.aggregate_nodes import Field
 from pykern.ir.nodes import Block, Expression, Kernel
 
 _SYMBOLS = {
@@ -73,6 +74,8 @@ class _Printer:
                 return f"{expression.type if name in ('cast', 'vector') else name}({self._list(operands)})"
             case nodes.Swizzle(lanes=lanes):
                 return f"{self.expression(operands[0], True)}.{''.join('xyzw'[lane] for lane in lanes)}"
+            case Field(name=name):
+                return f"{self.expression(operands[0], True)}.{name}"
             case nodes.WorkItem(name=name, axis=axis):
                 return f"{name}({axis})"
             case nodes.Call(function=function):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pykern.ir import walk
+from pykern.ir import aggregate_nodes, walk
 from pykern.ir.nodes import (
     Assert,
     Assign,
@@ -83,6 +83,8 @@ def _is_well_typed(expression: Expression) -> bool:
         return _moves(result, expression.buffer.element) and all(type.is_signed for type in types)
     if isinstance(expression, Swizzle):
         return result is types[0].with_lanes(len(expression.lanes)) and max(expression.lanes) < types[0].lanes
+    if isinstance(expression, aggregate_nodes.Construct | aggregate_nodes.Field):
+        return aggregate_nodes.is_well_typed(expression)
     if isinstance(expression, Call):
         return types == [parameter.type for parameter in expression.function.parameters]
     if not isinstance(expression, Operation):

@@ -59,6 +59,12 @@ class DeviceDescription:
     pointer_bytes: int = 8
 
 
+USUAL_SCALARS = frozenset(
+    {"bool", "float16", "float32", "float64"}
+    | {f"{stem}{bits}" for stem in ("int", "uint") for bits in (8, 16, 32, 64)}
+)
+
+
 @dataclass(frozen=True)
 class Target:
     """What a back end asks of the passes, for one device."""
@@ -70,6 +76,8 @@ class Target:
     keeps_collectives: bool = False
     # Operations to be built from simpler ones, beyond those that no back end has.
     missing: frozenset[str] = frozenset()
+    # The scalars that its language has arithmetic in, by name. It can only store the others.
+    arithmetic: frozenset[str] = USUAL_SCALARS
     # Whether reading an image outside its extent gives zero at no cost.
     zero_sampler: bool = False
     can_print: bool = False
@@ -84,3 +92,6 @@ class Target:
     matrices: str = ""
     # Whether, beyond "mma", four warps can multiply together straight from local memory: Hopper's wgmma.
     warpgroups: bool = False
+
+    def computes(self, scalar: str) -> bool:
+        return scalar in self.arithmetic and (scalar != "float16" or self.device.half_arithmetic)

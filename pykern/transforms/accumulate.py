@@ -8,10 +8,10 @@ from pykern.ir import build, walk
 from pykern.ir.nodes import (
     Assign,
     Block,
-    Constant,
     Definition,
     Expression,
     Kernel,
+    Literal,
     Operation,
     Statement,
     Swizzle,
@@ -67,8 +67,8 @@ class _Widener(walk.Rewriter):
         if not value.type.is_half:
             return value
         type = value.type.with_scalar(float32)
-        if isinstance(value, Constant) and value.literal is not None:
-            return build.constant(value.literal, type)
+        if isinstance(value, Literal):
+            return build.constant(value.written, type)
         if isinstance(value, Operation) and value.name != "cast":
             return build.operation(value.name, type, tuple(map(self._wide, value.operands)))
         if isinstance(value, Swizzle):

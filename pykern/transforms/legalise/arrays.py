@@ -1,14 +1,13 @@
-"""Flattens each array access to one index, and stores bools as bytes."""
+"""Flattens each array access to one index."""
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable
 from functools import reduce
 
 from pykern.ir import build, walk
 from pykern.ir.nodes import Atomic, Buffer, Expression, Kernel, Load, Statement, Store
-from pykern.ir.types import int64, uint8
+from pykern.ir.types import int64
 
 
 def lower_arrays(kernel: Kernel) -> None:
@@ -21,13 +20,6 @@ class _Flattener(walk.Rewriter):
     def __init__(self, kernel: Kernel) -> None:
         super().__init__()
         self.index = kernel.index
-        self.stored: dict[Buffer, Buffer] = {}
-
-    def _buffer(self, buffer: Buffer) -> Buffer:
-        if buffer.element.is_bool and buffer not in self.stored:
-            stored = self.stored[buffer] = copy.copy(buffer)
-            stored.element, stored.values = buffer.element.with_scalar(uint8), tuple(map(int, buffer.values))
-        return self.stored.get(buffer, buffer)
 
     def _position(self, buffer: Buffer, operands: tuple[Expression, ...]) -> Expression:
         indices = operands[: len(buffer.shape)]
@@ -54,25 +46,17 @@ class _Flattener(walk.Rewriter):
     def expression(self, expression: Expression) -> Expression:
         if not isinstance(expression, Load):
             return expression
-        buffer = self._buffer(expression.buffer)
-        position, type = (
-            self._position(buffer, expression.operands),
-            expression.type.with_scalar(buffer.element.scalar),
-        )
+        buffer, type, span = expression.buffer, expression.type, expression.span
+        position = self._position(buffer, expression.operands)
         if lanes := self._scattered(buffer, position, type.lanes):
-            loaded = build.vector(
-                [Load(type.scalar, (lane,), buffer, span=expression.span) for lane in lanes]
-            )
-        else:
-            loaded = Load(type, (position,), buffer, expression.aligned, span=expression.span)
-        return build.cast(loaded, expression.type)
+            return build.vector([Load(type.scalar, (lane,), buffer, span=span) for lane in lanes])
+        return Load(type, (position,), buffer, expression.aligned, span=span)
 
     def statement(self, statement: Statement) -> Iterable[Statement]:
         if not isinstance(statement, Store | Atomic):
             return [statement]
-        buffer = statement.buffer = self._buffer(statement.buffer)
+        buffer = statement.buffer
         position, values = self._position(buffer, statement.operands), statement.operands[len(buffer.shape) :]
-        values = tuple(build.cast(value, value.type.with_scalar(buffer.element.scalar)) for value in values)
         if lanes := self._scattered(buffer, position, values[0].type.lanes):
             parts = build.lanes_of(self.name("stored", values[0]))
             return [Store((lane, part), buffer) for lane, part in zip(lanes, parts)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -80,9 +79,6 @@ class Evaluator:
         if value is None:
             value = np.full((1, constant.type.lanes), constant.value, constant.type.dtype)
             self._constants[constant] = value
-            literal = constant.value if constant.literal is None else constant.literal
-            if constant.type.is_half and math.isinf(constant.value) and math.isfinite(literal):
-                self._warn_of_half(frame.items[0])
         return value
 
     def _variable(self, variable: nodes.Variable, frame: Frame) -> np.ndarray:
