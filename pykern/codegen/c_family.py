@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from pykern.codegen import Emitted, printf, scopes
+from pykern.codegen import Emitted, printf
 from pykern.codegen.names import Namer
 from pykern.ir import build, functions, nodes, walk
+from pykern.ir.analysis import scopes
 from pykern.ir.nodes import Block, Buffer, Expression, Kernel, Operation, Variable
 from pykern.ir.types import Type, int32, uint32
 from pykern.targets.description import DeviceDescription

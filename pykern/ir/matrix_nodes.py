@@ -28,6 +28,7 @@ class Fragment(Definition, MatrixInstruction):
 class AsyncCopy(Statement, MatrixInstruction):
     """Operands (local place, global place, condition). Starts to copy `nbytes`, or zeros if the condition fails."""
 
+    writes_place = True
     nbytes: int
 
 
@@ -143,6 +144,7 @@ class SimdMultiply(Statement, MatrixInstruction):
 class SimdStore(Statement, MatrixInstruction):
     """Operands (place,). Writes one `row` of matrices to local memory, whose rows are `pitch` apart."""
 
+    writes_place = True
     sums: SimdSums
     row: int
     pitch: int

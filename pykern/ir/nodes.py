@@ -3,7 +3,8 @@
 Rules
 - Expressions compute and may read memory; only statements have effects. Expressions are never
   changed once built, so they can be shared. Passes change statements and blocks in place.
-- Variables are mutable, have one type, and are assigned before they are read on every path that runs.
+- A variable has one type, and is assigned before it is read on every path. The front end and the back ends
+  see variables that are assigned many times. Between them the kernel is in SSA form, which `Feed` describes.
 - Operands are evaluated left to right. Only `select`, `logical_and` and `logical_or` skip any.
 - Nothing converts implicitly: the operands of an operation have the types that
   `pykern.ir.operations` states, which also defines division, overflow and conversion.
@@ -13,7 +14,7 @@ Rules
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from pykern.errors import Span
 from pykern.ir.precision import Precision
@@ -60,6 +61,13 @@ class Literal(Constant):
 @dataclass(eq=False, slots=True)
 class Variable(Expression):
     name: str
+
+
+@dataclass(eq=False, slots=True)
+class Version(Variable):
+    """In SSA form: a further value of `origin`, whose name and place it takes again in emitted code."""
+
+    origin: Variable
 
 
 @dataclass(eq=False, slots=True)
@@ -223,8 +231,15 @@ class TensorRead(Placed):
     omitted: str
 
 
+class _Surveyed:
+    """Room for what `walk` has found in a statement's operands. It is no part of the IR."""
+
+    __slots__ = ("survey",)
+    survey: tuple[tuple[Expression, ...], list[Expression], set[type]]
+
+
 @dataclass(eq=False, slots=True)
-class Statement:
+class Statement(_Surveyed):
     operands: tuple[Expression, ...]
     span: Span | None = field(default=None, kw_only=True)
 
@@ -244,6 +259,8 @@ class MatrixInstruction:
     """Marks the statements of `matrix_nodes.py`, which most kernels need not load."""
 
     __slots__ = ()
+    # Whether the first operand is a place that it writes.
+    writes_place: ClassVar[bool] = False
 
 
 @dataclass(eq=False, slots=True)
@@ -256,6 +273,19 @@ class Definition(Statement):
 @dataclass(eq=False, slots=True)
 class Assign(Definition):
     """Operands (value,)."""
+
+
+@dataclass(eq=False, slots=True)
+class Feed(Statement):
+    """In SSA form: gives all its `targets` their operands at once, on the way to where paths meet.
+
+    In SSA form a variable has one `Definition`, or is a merge: the target of one feed on each path into a
+    meeting. An `If` has a feed at the end of both arms. A loop has one just before it, one at the end of its
+    body and one before each `Break` and `Continue`; only these merges carry values round and out of it.
+    Since a feed is just an assignment, a pass may copy blocks or add variables, and then restore the form.
+    """
+
+    targets: tuple[Variable, ...]
 
 
 @dataclass(eq=False, slots=True)
@@ -422,6 +452,7 @@ class Kernel:
     span: Span | None = None
 
     # The rest is set by lowering.
+    is_ssa: bool = False
     # What a launch passes, in order: memory first, then scalars.
     parameters: list[Buffer | Image | Parameter] = field(default_factory=list)
     # Local arrays, private arrays and tables.

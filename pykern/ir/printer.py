@@ -111,6 +111,8 @@ class _Printer:
                 return f"{self.name(buffer)}[{self._list(operands[:-1])}] = {self.expression(operands[-1])}"
             case nodes.ImageWrite(image=memory) | nodes.TensorWrite(tensor=memory):
                 return f"{self.name(memory)}.write({self._list(operands)})"
+            case nodes.Feed(targets=targets):
+                return f"{self._list(targets)} <- {self._list(operands)}"
             case nodes.Assign():
                 value = self._list(operands)
             case nodes.Atomic(name=name, buffer=buffer):

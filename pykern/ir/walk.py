@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
 from itertools import repeat
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from pykern.ir.nodes import (
     Bounded,
     Definition,
     Expression,
+    Feed,
     If,
     ImageRead,
     Jump,
@@ -25,11 +26,14 @@ from pykern.ir.nodes import (
     Swizzle,
     TensorRead,
     Variable,
+    Version,
+    Volatile,
     While,
 )
 from pykern.ir.operations import LAZY
 
 READS = (Load, ImageRead, TensorRead)
+_ASSIGNED = frozenset({Variable, Version, Volatile})
 
 Kind = TypeVar("Kind")
 Node = TypeVar("Node", bound=Expression | Statement)
@@ -55,8 +59,38 @@ def subexpressions(roots: Iterable[Expression]) -> list[Expression]:
     return found
 
 
+def _survey(statement: Statement) -> tuple[tuple[Expression, ...], list[Expression], set[type]]:
+    """Most passes leave most statements alone, so one walk serves until the operands change."""
+    survey = getattr(statement, "survey", None)
+    if survey is None or survey[0] is not statement.operands:
+        found = subexpressions(statement.operands)
+        survey = statement.survey = statement.operands, found, set(map(type, found))  # type: ignore[misc]
+    return survey
+
+
+def parts(statement: Statement) -> Sequence[Expression]:
+    """The statement's own operands, and everything under them."""
+    return _survey(statement)[1]
+
+
+def holds(statement: Statement, kinds: tuple[type, ...]) -> bool:
+    """Whether any of its `parts` is of one of these kinds."""
+    return any(map(issubclass, _survey(statement)[2], repeat(kinds)))
+
+
+def read_by(statement: Statement) -> list[Variable]:
+    """The variables among its `parts`, other than parameters."""
+    return [part for part in _survey(statement)[1] if type(part) in _ASSIGNED]  # type: ignore[misc]
+
+
+def targets(statement: Statement) -> tuple[Variable, ...]:
+    if isinstance(statement, Definition):
+        return (statement.target,)
+    return statement.targets if type(statement) is Feed else ()
+
+
 def expressions(block: Block) -> list[Expression]:
-    return subexpressions([operand for statement in statements(block) for operand in statement.operands])
+    return [part for statement in statements(block) for part in _survey(statement)[1]]
 
 
 def only(nodes: Collection[Any], *kinds: type[Kind]) -> list[Kind]:
@@ -68,7 +102,7 @@ def only(nodes: Collection[Any], *kinds: type[Kind]) -> list[Kind]:
 def everything(block: Block) -> list[Statement | Expression]:
     """`statements`, and then `expressions`."""
     found = statements(block)
-    return [*found, *subexpressions([operand for statement in found for operand in statement.operands])]
+    return [*found, *[part for statement in found for part in _survey(statement)[1]]]
 
 
 def any_is(nodes: Iterable[object], kinds: type | tuple[type, ...]) -> bool:
@@ -86,7 +120,7 @@ def variables_in(roots: Iterable[Expression]) -> set[Variable]:
 
 
 def assigned_in(block: Block) -> set[Variable]:
-    return {statement.target for statement in statements(block) if isinstance(statement, Definition)}
+    return {target for statement in statements(block) for target in targets(statement)}
 
 
 def reads_memory(expression: Expression) -> bool:
@@ -97,8 +131,8 @@ def is_cheap(expression: Expression) -> bool:
     """Whether repeating `expression` costs little, in time and in text."""
     if not expression.operands:
         return not isinstance(expression, READS)
-    parts = subexpressions((expression,))
-    return len(parts) <= 5 and not any(map(_is_costly, parts))
+    found = subexpressions((expression,))
+    return len(found) <= 5 and not any(map(_is_costly, found))
 
 
 def _is_costly(part: Expression) -> bool:
@@ -128,6 +162,11 @@ def copied(node: Node) -> Node:
     for name in _field_names(kind):
         setattr(result, name, getattr(node, name))
     return result
+
+
+def blocks(body: Block) -> list[Block]:
+    """`body`, and every block in it."""
+    return [body, *(inner for statement in statements(body) for inner in statement.blocks)]
 
 
 def always_jumps(block: Block) -> bool:
@@ -181,7 +220,7 @@ def rename(statement: Statement, names: dict[Any, Any]) -> None:
             ]
         )
 
-    if not names.keys().isdisjoint(subexpressions(statement.operands)):
+    if not names.keys().isdisjoint(parts(statement)):
         statement.operands = renamed(statement.operands)
 
 
@@ -218,7 +257,7 @@ class Rewriter:
                 self.run(inner)
             self.span = statement.span
             self._before = None if isinstance(statement, While) else rewritten
-            if kinds and any_is(subexpressions(statement.operands), kinds):
+            if kinds and holds(statement, kinds):
                 statement.operands = tuple([self._visit(operand) for operand in statement.operands])
             for replacement in self.statement(statement):
                 replacement.span = replacement.span or statement.span

@@ -12,6 +12,7 @@ from pykern.ir.nodes import (
     Assign,
     Atomic,
     Expression,
+    Feed,
     Kernel,
     Load,
     Operation,
@@ -24,6 +25,7 @@ from pykern.ir.nodes import (
 
 _LINEAR = ("add", "sub", "mul", "neg")
 _ARRAY_ACCESSES, _TENSOR_ACCESSES = (Load, Store, Atomic), (TensorRead, TensorWrite)
+_ACCESSES = (*_ARRAY_ACCESSES, *_TENSOR_ACCESSES)
 
 
 def mark_addresses(kernel: Kernel) -> None:
@@ -37,14 +39,24 @@ def mark_addresses(kernel: Kernel) -> None:
         )
 
     def visit(expression: Expression, is_address: bool) -> Expression:
-        if is_address and isinstance(expression, Operation) and _is_linear(expression):
+        if (
+            is_address
+            and isinstance(expression, Operation)
+            and _is_linear(expression)
+            and not expression.exact
+        ):
             return Operation(expression.type, mark(expression, True), expression.name, True)
         return walk.with_operands(expression, mark(expression, is_address))
 
     for statement in statements:
-        statement.operands = mark(
-            statement, isinstance(statement, Assign) and statement.target not in general
+        is_address = (
+            isinstance(statement, Assign)
+            and statement.target.type.is_signed
+            and statement.target not in general
         )
+        is_access = isinstance(statement, _ACCESSES) or walk.holds(statement, _ACCESSES)
+        if (is_address or is_access) and (marked := mark(statement, is_address)) != statement.operands:
+            statement.operands = marked
 
 
 def _is_linear(operation: Operation) -> bool:
@@ -77,7 +89,15 @@ def _general_variables(statements: list[Statement]) -> set[Expression]:
                 (feeds[owner] if at < count else general).append(operand)
 
     for statement in statements:
-        scan(statement, True, statement.target if isinstance(statement, Assign) else None)
+        if isinstance(statement, Feed):
+            for merge, value in zip(statement.targets, statement.operands):
+                feeds[merge].append(value)
+        elif isinstance(statement, Assign) and statement.target.type.is_signed:
+            scan(statement, True, statement.target)
+        elif isinstance(statement, _ACCESSES) or walk.holds(statement, _ACCESSES):
+            scan(statement, False, None)
+        else:
+            general += walk.read_by(statement)
     for variable in general:
         general += feeds.pop(variable, ())
     return set(general)

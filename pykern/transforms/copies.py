@@ -1,4 +1,4 @@
-"""Removes the copies that inlining and merging leave behind, keeping the name that was given last."""
+"""Out of SSA form: removes the copies that inlining and legalising leave behind, keeping the name that was given last."""
 
 from __future__ import annotations
 
@@ -39,8 +39,9 @@ def remove_copies(kernel: Kernel) -> None:
             if isinstance(statement, Assign) and isinstance(previous, Assign):
                 passed = previous.target
                 if statement.operands[0] is passed and reads[passed] == writes[passed] == 1:
-                    previous.target = statement.target
-                    continue
+                    statement.operands = kept.pop().operands
+            if isinstance(statement, Assign) and statement.operands[0] is statement.target:
+                continue
             kept.append(statement)
         block[:] = kept
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 from pykern.ir import build, walk
-from pykern.ir.nodes import Assign, Block, Break, If, Kernel, Leave, Region, Statement
+from pykern.ir.analysis.assignment import unassigned_reads
+from pykern.ir.analysis.scopes import declarations
+from pykern.ir.nodes import Assign, Block, Break, If, Kernel, Leave, Region, Statement, Variable
 from pykern.ir.types import bool_
 
 # Deeper than this, a flag reads better than another level of else.
@@ -27,6 +31,23 @@ def inline(kernel: Kernel) -> None:
         block[:] = flat
 
     dissolve(kernel.body)
+    if left and (unsure := unassigned_reads(kernel)):
+        _start_at_zero(kernel.body, unsure)
+
+
+def _start_at_zero(body: Block, variables: Container[Variable]) -> None:
+    """Once a flag decides which assignment runs, the text alone no longer shows that one does."""
+    declared = declarations(body)
+    for block in walk.blocks(body):
+        result: Block = []
+        for statement in block:
+            result += [
+                Assign((build.constant(0, variable.type),), variable, span=statement.span)
+                for variable in declared.get(statement, ())
+                if variable in variables
+            ]
+            result.append(statement)
+        block[:] = result
 
 
 class _Exits:

@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from pykern.ir import build, walk
+from pykern.ir.analysis.effects import effects_of
 from pykern.ir.nodes import Assign, Buffer, Constant, Expression, Kernel, Load, Statement, Store, Variable
+from pykern.transforms.ssa import into_ssa
 
 
 def keep_in_registers(kernel: Kernel) -> None:
-    fit: dict[Buffer, bool] = {}
-    accesses: list[Load | Store] = walk.only(walk.everything(kernel.body), Load, Store)
-    for access in accesses:
-        if access.buffer.space == "private":
-            fit[access.buffer] = fit.get(access.buffer, True) and _position(access) is not None
-    if any(fit.values()):
-        splitter = _Splitter({buffer for buffer in fit if fit[buffer]})
+    effects, fit = effects_of(kernel.body), set[Buffer]()
+    for memory, writes in effects.writes.items():
+        if isinstance(memory, Buffer) and memory.space == "private":
+            accesses: list[Any] = [*writes, *effects.reads.get(memory, ())]
+            fit |= set() if None in map(_position, accesses) else {memory}
+    if fit:
+        splitter = _Splitter(fit)
         splitter.run(kernel.body)
         # An array may be read before it is written; a variable may not.
         kernel.body[:0] = [
             Assign((build.constant(0, element.type),), element, span=kernel.span)
             for element in splitter.elements.values()
         ]
+        into_ssa(kernel)
 
 
 def _position(access: Load | Store) -> tuple[int, ...] | None:

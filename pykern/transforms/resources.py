@@ -7,36 +7,26 @@ from typing import Any
 
 from pykern.errors import CompileError, LaunchError
 from pykern.ir import walk
+from pykern.ir.analysis.effects import effects_of
 from pykern.ir.nodes import (
-    Atomic,
     Buffer,
     Expression,
     Image,
-    ImageRead,
-    ImageWrite,
     Kernel,
-    Load,
     Parameter,
     Source,
-    Store,
 )
 from pykern.ir.types import float64
 from pykern.targets.description import DeviceDescription, Target
 
 
 def collect_resources(kernel: Kernel, target: Target) -> None:
-    found: list[Any] = walk.everything(kernel.body)
-    memories: dict[Buffer | Image, None] = {}
-    accesses: list[Any] = walk.only(found, Load, Store, Atomic, ImageRead, ImageWrite)
-    for access in accesses:
-        memory = access.image if isinstance(access, ImageRead | ImageWrite) else access.buffer
-        memories[memory] = None
-        if isinstance(access, Load | ImageRead | Atomic):
-            kernel.read.add(memory)
-        if isinstance(access, Store | ImageWrite | Atomic):
-            kernel.written.add(memory)
+    effects = effects_of(kernel.body)
+    memories: list[Any] = effects.memories
+    kernel.read, kernel.written = set(effects.reads), set(effects.writes)  # type: ignore[arg-type]
+    found = walk.expressions(kernel.body)
     for memory in memories if target.checked else ():  # a report names indices, which takes shapes
-        found += memory.tensor.sizes.values() if memory.tensor else memory.shape  # type: ignore[union-attr]
+        found += memory.tensor.sizes.values() if memory.tensor else memory.shape
     used = walk.only(found, Parameter)
     scalars = {item.source: item for item in used}
     if len(scalars) < len(set(used)):
@@ -96,5 +86,5 @@ def check_limits(kernel: Kernel, device: DeviceDescription) -> None:
                 "Write to a second tensor, or use storage='buffer'.",
             )
     for statement in walk.statements(kernel.body) if not device.float64 else ():
-        if any(part.type.scalar is float64 for part in walk.subexpressions(statement.operands)):
+        if any(part.type.scalar is float64 for part in walk.parts(statement)):
             raise CompileError(f"{device.name} has no float64", "Use float32.", statement.span)

@@ -6,27 +6,31 @@
 from __future__ import annotations
 
 from pykern.ir import build, walk
-from pykern.ir.nodes import Assign, Block, Break, Continue, Expression, For, Kernel, Load, Store
-from pykern.transforms.fold import constant_range
+from pykern.ir.analysis.definitions import Definitions, constant_range
+from pykern.ir.nodes import Assign, Block, Break, Continue, Expression, Feed, For, Kernel, Load, Store
+from pykern.transforms.ssa import into_ssa
 
 _MAX_TRIPS = 64
 _MAX_STATEMENTS = 1024
 
 
 def unroll(kernel: Kernel) -> None:
-    _unroll(kernel.body)
+    if _unroll(kernel.body):
+        into_ssa(kernel)
 
 
-def _unroll(block: Block) -> None:
+def _unroll(block: Block) -> bool:
     result: Block = []
+    has_changed = False
     for statement in block:
         for inner in statement.blocks:
-            _unroll(inner)
+            has_changed |= _unroll(inner)
         if (
             isinstance(statement, For)
             and (values := constant_range(statement))
             and _is_worthwhile(statement, values)
         ):
+            has_changed = True
             for value in values:
                 counter = build.constant(value, statement.target.type)
                 result += [
@@ -36,11 +40,15 @@ def _unroll(block: Block) -> None:
         else:
             result.append(statement)
     block[:] = result
+    return has_changed
 
 
 def _is_worthwhile(loop: For, values: range) -> bool:
     body = walk.statements(loop.body)
-    if values[_MAX_TRIPS:] or len(values) * len(body) > _MAX_STATEMENTS:
+    if (
+        values[_MAX_TRIPS:]
+        or len(values) * sum(not isinstance(item, Feed) for item in body) > _MAX_STATEMENTS
+    ):
         return False
     if walk.only(body, Break, Continue):
         return False
@@ -49,9 +57,4 @@ def _is_worthwhile(loop: For, values: range) -> bool:
     for access in accesses:
         if access.buffer.space == "private":
             indices += access.operands[: len(access.buffer.shape)]
-    indexing = walk.variables_in(indices)
-    counted = {loop.target}
-    for statement in body if indexing else ():
-        if isinstance(statement, Assign) and counted & walk.variables_in(statement.operands):
-            counted.add(statement.target)
-    return bool(counted & indexing)
+    return bool(indices) and loop.target in Definitions(loop.body).behind(walk.variables_in(indices))

@@ -8,7 +8,7 @@ from pykern.ir import build, walk
 from pykern.ir.aggregate_nodes import construct, field
 from pykern.ir.nodes import Assign, Kernel
 from pykern.ir.printer import show_expression
-from pykern.ir.verify import verify
+from pykern.ir.verifier import verify
 from pykern.transforms.aggregates import split_aggregates
 
 Found = namedtuple("Found", "value place")

@@ -5,7 +5,7 @@ import pykern as pk
 from pykern.ir import build, walk
 from pykern.ir.nodes import Assign, Kernel, Parameter, Source
 from pykern.ir.types import abstract_float, abstract_int
-from pykern.ir.verify import verify
+from pykern.ir.verifier import verify
 from pykern.targets.description import DeviceDescription, Target
 from pykern.transforms.literals import fix_literals
 

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from pykern.ir import build, walk
+from pykern.ir.analysis.uniformity import within_group
 from pykern.ir.nodes import (
     Assign,
     Block,
@@ -29,7 +30,6 @@ from pykern.ir.nodes import (
     WorkItem,
 )
 from pykern.ir.operations import LAZY
-from pykern.transforms.uniformity import varying_variables
 
 _STRIP = 4
 # Larger bodies are not repeated: their time goes on arithmetic.
@@ -40,7 +40,7 @@ def in_strips(kernel: Kernel) -> Block:
     """The kernel's body, which is left as it is, with such loops rewritten."""
     if not any(isinstance(statement, For) for statement in walk.statements(kernel.body)):
         return kernel.body
-    return _rewrite(kernel.body, varying_variables(kernel))
+    return _rewrite(kernel.body, within_group(kernel).variables)
 
 
 def _rewrite(block: Block, varying: set[Variable]) -> Block:

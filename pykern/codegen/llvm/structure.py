@@ -129,7 +129,7 @@ class Liveness:
     def summary(self, statement: Statement) -> Summary:
         if statement in self._summaries:
             return self._summaries[statement]
-        parts = walk.subexpressions(statement.operands)
+        parts = walk.parts(statement)
         summary = Summary({part: None for part in parts if isinstance(part, Variable)})
         arms = [self._sequence(block) for block in statement.blocks]
         for arm in arms:

@@ -10,21 +10,24 @@ from pykern.codegen.llvm.access import Access
 from pykern.codegen.llvm.builder import Builder, mangle, spell
 from pykern.codegen.llvm.gang import Gang, Value, constant, varying
 from pykern.ir import walk
-from pykern.ir.nodes import Atomic, Buffer, Kernel, Load, Store
+from pykern.ir.analysis.effects import effects_of
+from pykern.ir.nodes import Atomic, Buffer, Kernel
 from pykern.ir.types import bool_, int64
 
 
 def unobserved_sums(kernel: Kernel) -> list[Buffer]:
     """The global buffers that are only added to, with the old values thrown away."""
-    parts = walk.expressions(kernel.body)
-    used, observed = set(parts), {part.buffer for part in parts if isinstance(part, Load)}
-    summed: dict[Buffer, None] = {}
-    for each in walk.statements(kernel.body):
-        if isinstance(each, Atomic) and each.name == "add" and each.target not in used:
-            summed[each.buffer] = None
-        elif isinstance(each, Atomic | Store):
-            observed.add(each.buffer)
-    return [buffer for buffer in summed if buffer.space == "global" and buffer not in observed]
+    effects, used = effects_of(kernel.body), set(walk.expressions(kernel.body))
+    return [
+        buffer
+        for buffer, writes in effects.writes.items()
+        if isinstance(buffer, Buffer)
+        and buffer.space == "global"
+        and all(
+            isinstance(access, Atomic) and access.name == "add" and access.target not in used
+            for access in (*writes, *effects.reads.get(buffer, ()))
+        )
+    ]
 
 
 class Tally:

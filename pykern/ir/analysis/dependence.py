@@ -13,6 +13,7 @@ from pykern.ir.nodes import (
     Continue,
     Definition,
     Expression,
+    Feed,
     For,
     If,
     Load,
@@ -88,6 +89,10 @@ class Dependence:
                     bool(cause or (self._varies(statement.operands, state) if decided is None else decided)),
                     state,
                 )
+            elif isinstance(statement, Feed):
+                fed = [bool(cause) or self._varies((value,), state) for value in statement.operands]
+                for merge, varies in zip(statement.targets, fed):
+                    self._set(merge, varies, state)
             elif statement.operands:
                 if self._varies(statement.operands[:-1], state):
                     self.scattered.add(statement)

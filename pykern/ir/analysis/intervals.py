@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import cache, reduce
 from typing import NamedTuple
 
-from pykern.ir.nodes import Constant, Expression, Kernel, Operation, Parameter, Swizzle, Variable, WorkItem
+from pykern.ir.nodes import Constant, Expression, Kernel, Operation, Parameter, Swizzle, WorkItem
 from pykern.ir.signature import NARROW_SIZE_LIMIT
 from pykern.ir.types import Type
 
@@ -66,11 +65,15 @@ def counted(start: Interval, stop: Interval, step: Interval) -> Interval:
     return Interval(low, high, min(start.zeros, step.zeros))
 
 
-def of_leaf(kernel: Kernel, leaf: Expression, look_up: Callable[[Variable], Interval]) -> Interval:
+def exactly(value: int) -> Interval:
+    return Interval(value, value, (value & -value).bit_length() - 1 if value else 64)
+
+
+def of_leaf(kernel: Kernel, leaf: Expression) -> Interval:
+    """What holds of a constant, a parameter or an id in every launch."""
     largest = (NARROW_SIZE_LIMIT << (kernel.index.bits - 32)) - 1
     if isinstance(leaf, Constant):
-        value = int(leaf.value)
-        return Interval(value, value, (value & -value).bit_length() - 1 if value else 64)
+        return exactly(int(leaf.value))
     if isinstance(leaf, Parameter) and leaf.source.field not in ("value", "stride"):
         return Interval(0 if leaf.source.field in ("shape", "size") else 1, largest)
     if isinstance(leaf, WorkItem):
@@ -81,7 +84,7 @@ def of_leaf(kernel: Kernel, leaf: Expression, look_up: Callable[[Variable], Inte
             if leaf.name == "grid_size"
             else Interval(0, counts.get(leaf.name, largest) - 1)
         )
-    return look_up(leaf) if isinstance(leaf, Variable) else whole(leaf.type)
+    return whole(leaf.type)
 
 
 def of_node(node: Expression, raw: list[Interval]) -> Interval:
@@ -94,12 +97,8 @@ def of_node(node: Expression, raw: list[Interval]) -> Interval:
     name = node.name
     if name in ("add", "sub", "mul", "neg"):
         result = linear(name, raw)
-        if (
-            node.exact
-            and not result.fits(type)
-            and result.low <= type.maximum
-            and result.high >= type.minimum
-        ):
+        is_cut = node.exact and not result.fits(type) and all(operand.fits(type) for operand in raw)
+        if is_cut and result.low <= type.maximum and result.high >= type.minimum:
             return Interval(max(result.low, type.minimum), min(result.high, type.maximum), result.zeros)
         return result
     if name in ("select", "where", "vector"):

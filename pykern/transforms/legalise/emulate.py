@@ -8,17 +8,17 @@ from pykern.ir.types import float32, float64
 from pykern.targets.description import Target
 
 # No hardware has Python's rules for these.
-_ALWAYS = ("floordiv", "mod", "lshift", "rshift", "from_end")
+ALWAYS_EMULATED = ("floordiv", "mod", "lshift", "rshift", "from_end")
 
 
 def emulate_operations(kernel: Kernel, target: Target) -> None:
-    doubtful = {*_ALWAYS, *target.missing, "min", "max"}
+    doubtful = {*ALWAYS_EMULATED, *target.missing, "min", "max"}
 
     def emulated(expression: Expression) -> Expression:
         if not isinstance(expression, Operation):
             return expression
         name, type = expression.name, expression.type
-        if name in _ALWAYS or (name in target.missing and type.scalar is not float64):
+        if name in ALWAYS_EMULATED or (name in target.missing and type.scalar is not float64):
             working = type.with_scalar(float32) if type.is_half else type
             return build.cast(
                 functions.call(name, *(build.cast(item, working) for item in expression.operands)), type
@@ -27,6 +27,6 @@ def emulate_operations(kernel: Kernel, target: Target) -> None:
         return functions.call(name, *expression.operands) if is_extreme else expression
 
     for statement in walk.statements(kernel.body):
-        parts = walk.subexpressions(statement.operands)
+        parts = walk.parts(statement)
         if doubtful.intersection([part.name for part in parts if type(part) is Operation]):
             statement.operands = tuple([walk.transform(operand, emulated) for operand in statement.operands])

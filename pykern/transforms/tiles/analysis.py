@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 
 from pykern.errors import CompileError, Span
 from pykern.ir import build, walk
+from pykern.ir.analysis.definitions import Definitions
+from pykern.ir.analysis.uniformity import within_group
 from pykern.ir.nodes import (
     Assign,
     Block,
@@ -21,17 +23,12 @@ from pykern.ir.nodes import (
     WorkItem,
 )
 from pykern.ir.tile_nodes import TILE_STATEMENTS, Extent, TileDot, TileIndex, TileLoad, TileReduce, Transposed
-from pykern.transforms.dead_code import needed_variables
 from pykern.transforms.tiles.webs import split_webs
-from pykern.transforms.uniformity import refuse_divergent, within_group
+from pykern.transforms.uniformity import refuse_divergent
 
 SCALAR = (1, 1)
 # No access is wider than this many elements, so a larger multiple tells nothing more.
 _WIDEST = 16
-
-
-def blocks_of(body: Block) -> list[Block]:
-    return [body, *(inner for statement in walk.statements(body) for inner in statement.blocks)]
 
 
 def oriented(extent: Extent, flipped: bool) -> Extent:
@@ -180,15 +177,20 @@ class Tiles:
         def is_pure(statement: Statement) -> bool:
             return isinstance(statement, Definition) and self.is_tile(statement)
 
-        reads = {item: walk.variables_in(item.operands) for item in walk.statements(self.body)}
-        needed = needed_variables(reads, is_pure)
-        for block in blocks_of(self.body):
+        definitions = Definitions(self.body)
+        needed = definitions.behind(
+            variable
+            for item in definitions.statements
+            if not is_pure(item)
+            for variable in walk.read_by(item)
+        )
+        for block in walk.blocks(self.body):
             block[:] = [item for item in block if not is_pure(item) or item.target in needed]  # type: ignore[attr-defined]
 
     def _drop_copies(self) -> None:
         """`acc = dot(...)` arrives as a product and a copy of it. This lets the product land in place."""
         reads = Counter(walk.expressions(self.body))
-        for block in blocks_of(self.body):
+        for block in walk.blocks(self.body):
             kept: Block = []
             for statement in block:
                 last = kept[-1] if kept else None
@@ -213,7 +215,7 @@ class Tiles:
                 return target
             return walk.with_operands(part, tuple(hoisted(inner, before, span) for inner in part.operands))
 
-        for block in blocks_of(self.body):
+        for block in walk.blocks(self.body):
             kept: Block = []
             for statement in block:
                 if self.is_tile(statement):

@@ -8,20 +8,16 @@ from functools import partial
 
 from pykern.errors import CompileError
 from pykern.ir import build, walk
+from pykern.ir.analysis.effects import effects_of
 from pykern.ir.matrix_nodes import AwaitCopies, AwaitProducts, CommitCopies, Fragment
 from pykern.ir.nodes import (
     Assign,
-    Atomic,
     Block,
-    Buffer,
     Expression,
     For,
     If,
     Kernel,
     Statement,
-    Store,
-    Tensor,
-    TensorWrite,
     Variable,
     While,
 )
@@ -56,13 +52,10 @@ class Lowering:
         self._prefetched: set[Statement] = set()
         self._sums: dict[TileDot, products.Kept] = {}
         self._loop_depth = 0
-        self._written: set[Buffer | Tensor] = set()
-        self._uses: Counter[Buffer | Tensor] = Counter()
-        for node in (*walk.statements(kernel.body), *walk.expressions(kernel.body)):
-            if isinstance(node, Store | Atomic | TensorWrite):
-                self._written.add(node.tensor if isinstance(node, TensorWrite) else node.buffer)
-            if not isinstance(node, TileWrite):
-                self._uses[getattr(node, "buffer", None) or getattr(node, "tensor", None)] += 1  # type: ignore[index]
+        effects = effects_of(kernel.body)
+        self._written = set(effects.writes)
+        self._uses = Counter({memory: len(reads) for memory, reads in effects.reads.items()})
+        self._uses.update(memory for memory, writes in effects.writes.items() for _ in writes)
         self._block(kernel.body)
         self.body = self.emitter.prologue + self.emitter.out
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from pykern.ir import walk
-from pykern.ir.nodes import Assign, Block, Buffer, Constant, For, Jump, Tensor, Variable
+from pykern.ir.analysis.effects import Memory, effects_of
+from pykern.ir.nodes import Assign, Block, Constant, For, Jump, Variable
 from pykern.ir.tile_nodes import TileLoad
 from pykern.transforms.tiles.accesses import access_of
 from pykern.transforms.tiles.placement import Placement
@@ -17,7 +18,7 @@ class Prefetch(NamedTuple):
     steps: list[Assign]
 
 
-def find_prefetch(loop: For, placement: Placement, written: set[Buffer | Tensor]) -> Prefetch | None:
+def find_prefetch(loop: For, placement: Placement, written: set[Memory]) -> Prefetch | None:
     tiles, step, inner = placement.tiles, loop.operands[2], list(walk.statements(loop.body))
     if (
         not isinstance(step, Constant)
@@ -51,9 +52,6 @@ def find_prefetch(loop: For, placement: Placement, written: set[Buffer | Tensor]
     return Prefetch(loads, [steps[variable] for variable in steps if variable in needed]) if loads else None
 
 
-def memories(block: Block) -> set[Buffer | Tensor]:
+def memories(block: Block) -> set[Memory]:
     """The arrays and tensors that `block` reads or writes."""
-    nodes = (*walk.statements(block), *walk.expressions(block))
-    return {
-        memory for node in nodes if (memory := getattr(node, "buffer", None) or getattr(node, "tensor", None))
-    }
+    return set(effects_of(block).memories)

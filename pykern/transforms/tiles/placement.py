@@ -15,7 +15,7 @@ from pykern.ir.types import float16, float32
 from pykern.targets.description import Target
 from pykern.transforms.tiles import layouts
 from pykern.transforms.tiles.accesses import access_of
-from pykern.transforms.tiles.analysis import Tiles, blocks_of, oriented
+from pykern.transforms.tiles.analysis import Tiles, oriented
 from pykern.transforms.tiles.layouts import COLUMNS, Layout
 
 # A GPU's work item has about this many registers.
@@ -98,7 +98,7 @@ class Placement:
                 for variable, _ in tiles.held(operand):
                     readers[variable].add(statement)
                     computed_with |= set() if is_whole else {variable}
-        for block in blocks_of(tiles.body):
+        for block in walk.blocks(tiles.body):
             for position, load in enumerate(block):
                 if (
                     not isinstance(load, TileLoad)

@@ -1,4 +1,4 @@
-"""Checks the IR's rules. A failure is a bug in the compiler, never in the user's kernel."""
+"""The types of expressions and of statements' operands."""
 
 from __future__ import annotations
 
@@ -7,53 +7,31 @@ from pykern.ir.nodes import (
     Assert,
     Assign,
     Atomic,
-    Block,
-    Break,
     Call,
     Collective,
-    Continue,
-    Definition,
     Expression,
+    Feed,
     For,
     If,
-    Jump,
-    Kernel,
     Load,
     Operation,
-    Parameter,
     Shuffle,
     Statement,
     Store,
     Swizzle,
-    Variable,
     While,
 )
 from pykern.ir.operations import result_type
 from pykern.ir.printer import show_expression
 from pykern.ir.types import Type, bool_, float32
+from pykern.ir.verifier.failure import require
 
 
-def verify(kernel: Kernel) -> None:
-    _block(kernel.body, set(), in_loop=False)
-
-
-def _block(block: Block, assigned: set[Variable], in_loop: bool) -> None:
-    for statement in block:
-        place = (
-            f"{type(statement).__name__} at {statement.span.place if statement.span else 'an unknown line'}"
-        )
-        for expression in walk.subexpressions(statement.operands):
-            assert _is_well_typed(expression), f"{place}: {show_expression(expression)} is ill typed"
-            is_unset = type(expression) is Variable and expression not in assigned
-            assert not is_unset, f"{place}: nothing before it assigns {show_expression(expression)}"
-        assert _has_right_operands(statement), f"{place}: wrong operand types"
-        assert not isinstance(statement, Jump) or statement is block[-1], f"{place}: statements follow it"
-        assert in_loop or not isinstance(statement, Break | Continue), f"{place}: outside a loop"
-        if isinstance(statement, Definition):
-            assert not isinstance(statement.target, Parameter), f"{place}: assigns a parameter"
-            assigned.add(statement.target)
-        for inner in statement.blocks:
-            _block(inner, assigned, in_loop or isinstance(statement, For | While))
+def verify_types(statement: Statement) -> None:
+    for expression in walk.parts(statement):
+        if not _is_well_typed(expression):
+            require(False, statement, f"{show_expression(expression)} is ill typed")
+    require(_has_right_operands(statement), statement, "wrong operand types")
 
 
 def _moves(value: Type, element: Type) -> bool:
@@ -65,6 +43,8 @@ def _has_right_operands(statement: Statement) -> bool:
     types = [operand.type for operand in statement.operands]
     if isinstance(statement, Assign | For):
         return all(type is statement.target.type for type in types)
+    if isinstance(statement, Feed):
+        return types == [merge.type for merge in statement.targets]
     if isinstance(statement, Collective | Shuffle):
         return types[0] is statement.target.type
     if isinstance(statement, If | While | Assert):

@@ -1,0 +1,54 @@
+"""Holds a kernel to what may remain in it at each stage. Only PYKERN_DEBUG loads this."""
+
+from __future__ import annotations
+
+from pykern.compiler.stages import Stage
+from pykern.ir import matrix_nodes, nodes, tile_nodes, walk
+from pykern.ir.analysis.effects import effects_of
+from pykern.ir.nodes import Kernel
+from pykern.ir.verifier import verify
+from pykern.ir.verifier.failure import require
+from pykern.targets.description import Target
+from pykern.transforms.legalise.emulate import ALWAYS_EMULATED
+
+_TILES = (tile_nodes.TileIndex, tile_nodes.Transposed, tile_nodes.Supplied, *tile_nodes.TILE_STATEMENTS)
+_INSTRUCTIONS = {
+    "mma": (
+        matrix_nodes.Fragment,
+        matrix_nodes.AsyncCopy,
+        matrix_nodes.CommitCopies,
+        matrix_nodes.AwaitCopies,
+    ),
+    "simdgroup": (matrix_nodes.SimdZero, matrix_nodes.SimdMultiply, matrix_nodes.SimdStore),
+}
+
+
+def verify_stage(kernel: Kernel, stage: Stage, target: Target) -> None:
+    gone: list[type] = [
+        kind for name, kinds in _INSTRUCTIONS.items() if name != target.matrices for kind in kinds
+    ]
+    gone += () if target.warpgroups else matrix_nodes.WARPGROUP_STATEMENTS
+    if stage >= Stage.INLINED:
+        gone += nodes.Region, nodes.Leave
+    if stage >= Stage.UNTILED:
+        gone += [*_TILES, *[nodes.Assert] * (not target.checked), *[nodes.Print] * (not target.can_print)]
+    if stage >= Stage.ADDRESSED:
+        gone += [nodes.TensorRead, nodes.TensorWrite, *[nodes.Bounded] * (not target.checked)]
+        _verify_addresses(kernel)
+    if stage >= Stage.LOWERED:
+        require(not kernel.is_ssa, None, "it is still in SSA form")
+        gone += [nodes.Collective] * (not target.keeps_collectives)
+    verify(kernel, tuple(gone), ALWAYS_EMULATED if stage >= Stage.LOWERED and not target.checked else ())
+
+
+def _verify_addresses(kernel: Kernel) -> None:
+    for item in walk.only(walk.expressions(kernel.body), nodes.WorkItem):
+        require(item.name in ("global_id", "local_id", "group_id"), None, f"a {item.name} is left")
+    for reads in effects_of(kernel.body).reads.values():
+        require(
+            all(len(read.operands) == 1 for read in walk.only(reads, nodes.Load)),
+            None,
+            "an index is not flat",
+        )
+    for store in walk.only(walk.statements(kernel.body), nodes.Store):
+        require(len(store.operands) == 2, store, "its index is not flat")

@@ -1,0 +1,14 @@
+"""How far the pipeline has taken a kernel. `checking.py` says what may remain at each stage."""
+
+import enum
+
+
+class Stage(enum.IntEnum):
+    TRACED = 0
+    INLINED = 1
+    # One work item's own code, with no tiles.
+    UNTILED = 2
+    # The hardware's ids, and flat places in buffers and images.
+    ADDRESSED = 3
+    # Only what the back end can spell.
+    LOWERED = 4

@@ -1,0 +1,80 @@
+"""What statements do besides setting variables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from pykern.ir import walk
+from pykern.ir.nodes import (
+    Assign,
+    Atomic,
+    Barrier,
+    Block,
+    Buffer,
+    Collective,
+    Feed,
+    For,
+    If,
+    Image,
+    ImageRead,
+    ImageWrite,
+    Load,
+    MatrixInstruction,
+    Shuffle,
+    Statement,
+    Store,
+    Tensor,
+    TensorRead,
+    TensorWrite,
+)
+
+Memory = Buffer | Image | Tensor
+Read = Load | ImageRead | TensorRead
+Write = Store | Atomic | ImageWrite | TensorWrite
+
+_WRITES = (Store, Atomic, ImageWrite, TensorWrite)
+# A `While` is not among them, as it may never end.
+_PURE = frozenset({Assign, Feed, Collective, If, For})
+
+
+def memory_of(access: Read | Write) -> Memory:
+    if isinstance(access, (Load, Store, Atomic)):
+        return access.buffer
+    return access.image if isinstance(access, (ImageRead, ImageWrite)) else access.tensor
+
+
+def is_pure(statement: Statement) -> bool:
+    """Whether it need not run if nothing needs its targets or the statements inside it."""
+    return type(statement) in _PURE
+
+
+@dataclass
+class Effects:
+    """What a block may do. An atomic both reads and writes. Dictionaries keep the order of the text."""
+
+    reads: dict[Memory, list[Read | Atomic]] = field(default_factory=dict)
+    writes: dict[Memory, list[Statement]] = field(default_factory=dict)
+    # Whether work items wait for each other.
+    synchronises: bool = False
+
+    @property
+    def memories(self) -> list[Memory]:
+        return [*self.writes | self.reads]
+
+
+def effects_of(block: Block) -> Effects:
+    effects, statements = Effects(), walk.statements(block)
+    writes: list[Write] = walk.only(statements, *_WRITES)
+    for write in writes:
+        effects.writes.setdefault(memory_of(write), []).append(write)
+        if isinstance(write, Atomic):
+            effects.reads.setdefault(write.buffer, []).append(write)
+    for instruction in walk.only(statements, MatrixInstruction):
+        if instruction.writes_place:
+            effects.writes.setdefault(instruction.operands[0].buffer, []).append(instruction)  # type: ignore[attr-defined, arg-type]
+    reading = [part for item in statements if walk.holds(item, walk.READS) for part in walk.parts(item)]
+    reads: list[Read] = walk.only(reading, *walk.READS)
+    for read in reads:
+        effects.reads.setdefault(memory_of(read), []).append(read)
+    effects.synchronises = bool(walk.only(statements, Barrier, Collective, Shuffle))
+    return effects

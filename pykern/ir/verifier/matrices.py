@@ -1,0 +1,70 @@
+"""Matrix instructions: their operands, the scope of their sums, and the order of a warpgroup's products."""
+
+from __future__ import annotations
+
+from pykern.ir import matrix_nodes as matrix
+from pykern.ir.nodes import Block, Constant, Expression, Kernel, Load, Statement, TensorRead
+from pykern.ir.types import bool_, float32, uint32
+from pykern.ir.verifier.failure import require
+
+_UINT2, _UINT4, _FLOAT4 = uint32.with_lanes(2), uint32.with_lanes(4), float32.with_lanes(4)
+# The operands' types, and then the result's.
+_FRAGMENTS = {
+    **dict.fromkeys(("multiply", "multiply_tf32"), (_UINT4, _UINT2, _FLOAT4, _FLOAT4)),
+    **dict.fromkeys(("pack", "pack_here"), (float32, float32, uint32)),
+    "round": (float32, uint32),
+}
+
+
+def verify_matrices(kernel: Kernel) -> None:
+    _block(kernel.body, set())
+
+
+def _block(block: Block, declared: set[object]) -> None:
+    """Sums are declared for the rest of their block, and a batch of products lies within one."""
+    batch: Statement | None = None
+    for statement in block:
+        require(_has_right_operands(statement), statement, "wrong operands")
+        if isinstance(statement, matrix.SetSums | matrix.SimdZero):
+            declared = declared | {statement.sums}
+        sums = getattr(statement, "sums", ())
+        require(
+            declared.issuperset(sums if isinstance(sums, tuple) else [sums]), statement, "undeclared sums"
+        )
+        if isinstance(statement, matrix.StartProduct | matrix.CommitProducts):
+            require(batch, statement, "no batch of products is open")
+        elif isinstance(statement, matrix.OpenProducts | matrix.TakeSums | matrix.AwaitProducts):
+            require(not batch, statement, "a batch of products is still open")
+        if isinstance(statement, matrix.OpenProducts | matrix.CommitProducts):
+            batch = None if batch else statement
+        for inner in statement.blocks:
+            _block(inner, declared)
+    require(not batch, batch, "its batch is never committed")
+
+
+def _is_place(operand: Expression) -> bool:
+    return isinstance(operand, Load) and operand.buffer.space == "local"
+
+
+def _has_right_operands(statement: Statement) -> bool:
+    operands = statement.operands
+    match statement:
+        case matrix.Fragment(name="load" | "load_transposed", target=target):
+            return len(operands) == 1 and _is_place(operands[0]) and target.type is _UINT4
+        case matrix.Fragment(name=name, target=target):
+            return (*(operand.type for operand in operands), target.type) == _FRAGMENTS.get(name)
+        case matrix.AsyncCopy(operands=(place, source, condition), nbytes=4 | 8 | 16):
+            is_global = isinstance(source, Load | TensorRead) and not _is_place(source)
+            return _is_place(place) and is_global and condition.type is bool_
+        case matrix.SetSums(sums=sums):
+            return len(operands) in (0, sums.columns // 8) and all(part.type is _FLOAT4 for part in operands)
+        case matrix.TakeSums(operands=(Constant(value=position),), sums=sums, target=target):
+            return 0 <= position < sums.columns // 8 and target.type is _FLOAT4
+        case matrix.StartProduct(operands=(left, right), panels=panels):
+            return _is_place(right) and (_is_place(left) if panels[0] else left.type is _UINT4)
+        case matrix.SimdMultiply(operands=(left, right), strides=strides):
+            return _is_place(left) and _is_place(right) and all(1 in pair for pair in strides)
+        case matrix.SimdStore(operands=(place,), sums=sums, row=row):
+            return _is_place(place) and 0 <= row < sums.rows
+    kinds = matrix.AsyncCopy, matrix.TakeSums, matrix.StartProduct, matrix.SimdMultiply, matrix.SimdStore
+    return not isinstance(statement, kinds)
