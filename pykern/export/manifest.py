@@ -15,6 +15,7 @@ from pykern.ir.signature import NARROW_SIZE_LIMIT, Alias, ArgumentType, ArrayTyp
 from pykern.ir.tensor import AXES, IMAGE_KINDS
 from pykern.ir.types import Type, int32
 from pykern.targets.description import DeviceDescription
+from pykern.targets.vendors import vendor_of
 
 _AXIS_SIZES = {"b": "batch", "y": "height", "x": "width", "z": "depth", "s": "slices"}
 
@@ -65,7 +66,7 @@ class Manifest:
     def _build_options(self) -> list[str]:
         if self.language == "msl":
             return ["-fno-fast-math"]
-        return ["-cl-std=CL2.0"] if self.device.vendor == "mali" and self.interface.subgroup_size else []
+        return list(vendor_of(self.device).subgroup_options) if self.interface.subgroup_size else []
 
     def _group(self) -> list[int]:
         if self.interface.group:

@@ -115,7 +115,7 @@ class Vendor:
 
     def fastest_storage(self) -> str:
         """What "auto" tries first."""
-        return self.fastest_opencl_storage() if self.device.api == "opencl" else "buffer"
+        return "buffer" if self.device.api == "metal" else self.fastest_opencl_storage()
 
     def fastest_opencl_storage(self) -> str:
         return "buffer"

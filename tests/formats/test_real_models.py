@@ -13,6 +13,7 @@ from skimage import data
 import pykern as pk
 from examples import face_detection, model_files
 from pykern.graph import pointwise
+from pykern.targets.vendor import Vendor
 from tests.formats.tflite_files import litert, relative_error
 from tests.graph.reference import kernel_names
 
@@ -80,7 +81,7 @@ def test_float_model(name, precision):
 @pytest.mark.sweep
 def test_the_fusions_that_gpus_get(monkeypatch):
     monkeypatch.setattr(pointwise, "is_launch_bound", lambda device: True)
-    monkeypatch.setattr(pointwise, "_MOST_CYCLES", 1e9)
+    monkeypatch.setattr(Vendor, "launch_cycles", 1e9)
     assert len(kernel_names(check_float_model("face_detection_short_range", "cpu", "f32"))) == 24
 
 

@@ -1,6 +1,7 @@
 """The TensorFlow Lite GPU delegate's own test numbers, at its own tolerances."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,8 @@ import pytest
 import pykern as pk
 
 PATH = Path(__file__).parents[3] / "shared" / "cases" / "op-vectors.json"
-VECTORS = json.loads(PATH.read_text()) if PATH.exists() else []
+# In CI a missing file is an error.
+VECTORS = json.loads(PATH.read_text()) if PATH.exists() or os.environ.get("CI") else []
 DTYPES = {"f32": np.float32, "i32": np.int32, "u32": np.uint32, "bool": bool}
 
 pytestmark = pytest.mark.skipif(not VECTORS, reason=f"the delegate's vectors are not at {PATH}")
