@@ -150,7 +150,7 @@ def network(name: str, profile: bool) -> None:
         check(model.run(image.permute(0, 2, 3, 1).numpy())[0], expected, limit, name)
         layouts = torch.contiguous_format, torch.channels_last
         ours, peer = (
-            timed(model._replay),
+            timed(model._instance.replay),
             min(torch_graph_seconds(module, image, dtype, item) for item in layouts),
         )
         rows.append([f"{name} {precision}", ours * 1e3, peer * 1e3, peer / ours, target])

@@ -75,7 +75,9 @@ def ours(
 
     result = measure(load, image, seconds)
     model = models[0]
-    result.details.update(memory=model.memory.planned / model.memory.lower_bound, kernels=len(model._tasks))
+    result.details.update(
+        memory=model.memory.planned / model.memory.lower_bound, kernels=len(model.program.launches)
+    )
     if profiles:
         result.details.update(profile=str(model.profile(image)))
     return result

@@ -8,7 +8,8 @@ from pathlib import Path
 from pykern.errors import ModelError
 from pykern.formats import saved
 from pykern.graph import limits
-from pykern.graph.model import Model, Options
+from pykern.graph.compiling import Options
+from pykern.graph.model import Model
 from pykern.graph.network import Network
 from pykern.graph.saving import file_path
 from pykern.ir.precision import Precision

@@ -12,7 +12,8 @@ from pykern.compiler.arguments import triple
 from pykern.errors import LaunchError, ModelError
 from pykern.graph import limits, registry
 from pykern.graph.analysis import examine
-from pykern.graph.model import Model, Options
+from pykern.graph.compiling import Options
+from pykern.graph.model import Model
 from pykern.graph.network import Blank, Call, Launch, Network, Node, OpNode, Port, Variable, bind
 from pykern.ir.precision import Precision
 from pykern.ir.tensor import TensorDescriptor

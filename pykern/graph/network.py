@@ -7,6 +7,7 @@ Float values are float32 here, and take the model's precision when it is compile
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -36,6 +37,10 @@ class Port(NamedTuple):
     dtype: np.dtype[Any]
     scale: float | None = None
     zero_point: int = 0
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
 @dataclass(frozen=True, eq=False)

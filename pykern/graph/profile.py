@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from pykern.graph.program import Dispatch
 from pykern.graph.progress import shown
-from pykern.graph.schedule import Task
-from pykern.ops.plan import Weights
 from pykern.runtime.driver import Device
 
 # A launch is repeated until one measurement lasts about this long, which hides the cost of measuring.
@@ -47,9 +46,13 @@ class Profile(tuple[Timing, ...]):
         return tabulate(rows, ("kernel", "output", "µs", "%", "GB/s", "GFLOP/s"), floatfmt=".1f")
 
 
-def measure(tasks: Sequence[Task], launches: Sequence[Callable[[], None]], device: Device) -> Profile:
-    pairs = shown(zip(tasks, launches), "profiling", len(tasks))
-    return Profile(_timing(task, _seconds(launch, device)) for task, launch in pairs)
+def measure(
+    dispatches: Sequence[Dispatch], launches: Sequence[Callable[[], None]], device: Device
+) -> Profile:
+    return Profile(
+        Timing(dispatch.label, dispatch.shape, _seconds(launch, device), dispatch.nbytes, dispatch.flops)
+        for dispatch, launch in shown(zip(dispatches, launches), "profiling", len(launches))
+    )
 
 
 def _seconds(launch: Callable[[], None], device: Device) -> float:
@@ -59,12 +62,3 @@ def _seconds(launch: Callable[[], None], device: Device) -> float:
     repeats = max(1, min(int(_SECONDS / once), _MOST_REPEATS))
     work = device.sequence([launch] * repeats)
     return max(min(device.time(work) for _ in range(_ROUNDS)) / repeats, 1e-9)
-
-
-def _timing(task: Task, seconds: float) -> Timing:
-    weights = sum(
-        item.data.nbytes for item in {item for item in task.step.arguments if isinstance(item, Weights)}
-    )
-    tensors = sum(value.descriptor.nbytes for value in (*task.read, *task.written))
-    shape = task.written[-1].descriptor.shape if task.written else ()
-    return Timing(task.label, shape, seconds, weights + tensors, task.step.flops)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -19,9 +19,13 @@ from pykern.graph.network import Blank, Launch, Network, Node, OpNode, map_value
 from pykern.graph.planners import round_up
 from pykern.ir.precision import Precision
 from pykern.ir.tensor import IMAGE_KINDS, TensorDescriptor
+from pykern.ops.op import Choice, Op
 from pykern.ops.plan import Plan, Step, Value, Weights
-from pykern.runtime.driver import Device
 from pykern.runtime.storage import choose_storage
+from pykern.targets.description import DeviceDescription
+
+# Times an op with these arguments on the device, and gives its fastest `parameters=`, if it has any.
+Tuner = Callable[[Op, dict[str, Any]], Choice | None]
 
 
 class Task(NamedTuple):
@@ -46,33 +50,36 @@ class Schedule:
     # The values that make up that block, and where each lies.
     deliveries: dict[Value, int]
     constants: dict[Value, np.ndarray]
+    # In the network's order.
     variables: dict[Value, np.ndarray]
 
 
 def lower(
     network: Network,
-    device: Device,
+    device: DeviceDescription,
     precision: Precision,
     storage: str,
     choices: dict[str, dict[str, Any]],
     tune: bool,
+    tuner: Tuner | None,
 ) -> Schedule:
     """`choices` has tuned parameters by layer, and gains those that are found here."""
-    return _Lowering(network, device, precision, storage, choices, tune).run()
+    return _Lowering(network, device, precision, storage, choices, tune, tuner).run()
 
 
 class _Lowering:
     def __init__(
         self,
         network: Network,
-        device: Device,
+        device: DeviceDescription,
         precision: Precision,
         storage: str,
         choices: dict[str, dict[str, Any]],
         tune: bool,
+        tuner: Tuner | None,
     ) -> None:
         self._network, self._device, self._precision, self._storage = network, device, precision, storage
-        self._choices, self._tune = choices, tune
+        self._choices, self._tune, self._tuner = choices, tune, tuner
         self._schedule = Schedule([], [], [], 0, {}, {}, {})
         # For each value of the network, the tensor that holds it.
         self._tensors: dict[Value, Value] = {}
@@ -85,7 +92,7 @@ class _Lowering:
     def run(self) -> Schedule:
         network, schedule = self._network, self._schedule
         for _, value in network.outputs:
-            offset = round_up(schedule.output_bytes, self._device.description.view_alignment)
+            offset = round_up(schedule.output_bytes, self._device.view_alignment)
             schedule.output_offsets.append(offset)
             schedule.output_bytes = offset + _dense(value).nbytes
             for piece, start in self._pieces(value, offset):
@@ -109,11 +116,7 @@ class _Lowering:
         node = self._producers.get(value)
         parts = _dense_parts(node) if isinstance(node, OpNode) and self._uses[value] == 1 else []
         starts = np.cumsum([offset, *(_dense(part).nbytes for part in parts[:-1])]).tolist()
-        if (
-            node is None
-            or not parts
-            or any(start % self._device.description.view_alignment for start in starts)
-        ):
+        if node is None or not parts or any(start % self._device.view_alignment for start in starts):
             yield value, offset
             return
         self._bypassed.add(node)
@@ -124,7 +127,7 @@ class _Lowering:
         descriptor = value.descriptor
         if descriptor.precision is Precision.F32:
             descriptor = descriptor.replace(precision=self._precision)
-        return choose_storage(descriptor, self._device.description, self._storage)
+        return choose_storage(descriptor, self._device, self._storage)
 
     def _define(self, value: Value) -> Value:
         tensor = self._tensors[value] = Value(self._describe(value))
@@ -167,23 +170,22 @@ class _Lowering:
             tasks[-1] = tasks[-1]._replace(node=placed)
 
     def _plan(self, node: OpNode) -> Plan:
-        description = self._device.description
         if node.is_loaded and node.arguments.get("parameters"):
             with contextlib.suppress(LaunchError):
-                return node.plan(description)
+                return node.plan(self._device)
             node = node.changed(parameters=None)
         if "parameters" not in node.arguments or node.arguments["parameters"]:
-            return node.plan(description)
+            return node.plan(self._device)
         layer = _layer_name(node)
-        if layer not in self._choices and (self._tune or node.tune):
+        if self._tuner and layer not in self._choices and (self._tune or node.tune):
             arguments = {name: item for name, item in node.arguments.items() if name != "parameters"}
-            if (choice := node.op.tune(self._device, **arguments)) is not None:
+            if (choice := self._tuner(node.op, arguments)) is not None:
                 self._choices[layer] = choice
         if layer in self._choices:
             # A choice is a hint, and one saved by another release may no longer apply.
             with contextlib.suppress(LaunchError):
-                return node.plan(description, parameters=self._choices[layer])
-        return node.plan(description)
+                return node.plan(self._device, parameters=self._choices[layer])
+        return node.plan(self._device)
 
     def _add_launch(self, node: Launch) -> None:
         """A written tensor is changed where it lies, unless something still needs what it held."""

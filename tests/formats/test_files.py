@@ -135,7 +135,7 @@ def test_tuning_keeps_the_results():
     graph = pk.Graph()
     model = graph.compile(ops.relu(ops.conv2d(graph.input(X.shape), WEIGHTS)), "cpu", tune=True)
     assert_near(model.run(X)[0], np.maximum(convolve(X, WEIGHTS), 0))
-    assert model._network.choices
+    assert model.program.network.choices
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path):

@@ -21,7 +21,7 @@ def sigmoid(x):
 
 
 def kernel_names(model):
-    return [task.label for task in model._tasks]
+    return [launch.label for launch in model.program.launches]
 
 
 def assert_near(actual, expected, tolerance=1e-5):

@@ -12,7 +12,15 @@ import pytest
 import pykern as pk
 from pykern import ops
 from pykern.graph.allocation import PLANNERS
-from tests.graph.reference import add_in_place, apply_soft_clip, assert_near, convolve, kernel_names, noise
+from tests.graph.reference import (
+    add_in_place,
+    apply_soft_clip,
+    assert_near,
+    convolve,
+    kernel_names,
+    noise,
+    soft_clip,
+)
 
 X, FIRST, SECOND, BIAS = noise(2, 6, 5, 3), noise(6, 3, 3, 3), noise(6, 1, 1, 6), noise(6)
 
@@ -307,17 +315,51 @@ def test_a_tuned_kernel_takes_its_first_choice():
     assert_near(graph.compile(y, "interpret").run(X)[0], 2 * X)
 
 
+def unrelated_layers(count):
+    """A graph and its outputs, whose kernels are new to this process."""
+    graph, outputs = pk.Graph(), []
+    for _ in range(count):
+        outputs.append(graph.empty(X.shape))
+        pk.kernel(soft_clip.function)[outputs[-1].grid](graph.input(X.shape), outputs[-1], 1.0)
+    return graph, outputs
+
+
 def test_a_gpu_runs_no_more_compilers_at_once_than_there_are_cores(monkeypatch):
-    device, threads = pk.device("interpret"), set()
+    device, running, counts = pk.device("interpret"), set(), []
     monkeypatch.setattr(device, "description", dataclasses.replace(device.description, is_gpu=True))
     monkeypatch.setattr("os.cpu_count", lambda: 2)
 
-    def bind(model, task):
-        threads.add(threading.get_ident())
-        time.sleep(0.02)
-        return lambda: None
+    def build(code, build=device.build):
+        running.add(threading.get_ident())
+        counts.append(len(running))
+        time.sleep(0.1)
+        running.remove(threading.get_ident())
+        return build(code)
 
-    monkeypatch.setattr("pykern.graph.model.Model._bind", bind)
-    graph = pk.Graph()
-    graph.compile([ops.neg(graph.input(X.shape)) for _ in range(6)], device)
-    assert 0 < len(threads) <= 2
+    monkeypatch.setattr(device, "build", build)
+    graph, outputs = unrelated_layers(6)
+    graph.compile(outputs, device)
+    assert len(counts) == 6 and max(counts) <= 2
+
+
+def test_tracing_goes_on_while_a_driver_that_batches_holds_its_builds(monkeypatch):
+    device, batch = pk.device("interpret"), threading.Barrier(6, timeout=60)
+    monkeypatch.setattr(device, "builds_in_batches", True)
+
+    def build(code, build=device.build):
+        batch.wait()
+        return build(code)
+
+    monkeypatch.setattr(device, "build", build)
+    graph, outputs = unrelated_layers(6)
+    assert_near(np.array(graph.compile(outputs, device).run(*[X] * 6)), np.tanh([X] * 6))
+
+
+def test_a_drivers_refusal_reaches_the_caller(monkeypatch):
+    def refuse(code):
+        raise pk.CompileError("the driver's log")
+
+    monkeypatch.setattr(pk.device("interpret"), "build", refuse)
+    graph, outputs = unrelated_layers(2)
+    with pytest.raises(pk.CompileError, match="the driver's log"):
+        graph.compile(outputs, "interpret")

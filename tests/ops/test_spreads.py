@@ -82,8 +82,8 @@ def test_a_graph_fuses_into_the_coarse_form(device, storage, monkeypatch):
     output = ops.add(ops.relu(ops.sub(column, row)), plane)
     model = graph.compile([output], device=device, precision="f32_f16", storage=storage)
     equal(model.run(*arrays)[0], np.maximum(arrays[0] - arrays[1], 0) + arrays[2])
-    last = model._tasks[-1]
-    assert last.label.startswith("sub + relu + add") and last.step.grid != (3, 15, 2)
+    last = model.program.launches[-1]
+    assert last.label.startswith("sub + relu + add") and last.grid != (2 * 3, 15, 2)
 
 
 @pytest.mark.sweep
