@@ -22,7 +22,8 @@ from pykern.compiler.arguments import (
 )
 from pykern.compiler.definition import MISSING, Declared, Definition
 from pykern.errors import LaunchError
-from pykern.frontend.dependencies import Dependencies, constant_key
+from pykern.frontend.dependencies import Dependencies
+from pykern.frontend.keys import key_of
 from pykern.ir import nodes
 from pykern.ir.precision import Precision
 from pykern.ir.signature import (
@@ -93,7 +94,7 @@ def specialise(
             if parameters[at].kind is not Const and is_same_memory(values[at], value)
         )
         if parameter.kind is Const:
-            types.append(ConstType(constant_key(value)))
+            types.append(ConstType(key_of(value)))
         elif (original := next(earlier, None)) is not None:
             types.append(Alias(original))
         elif isinstance(value, _TENSORS):

@@ -7,23 +7,20 @@ as a cache key that needs no front end.
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import hashlib
-from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from pykern.ir.types import Type
-from pykern.language.types import PrecisionType
+from pykern.frontend.keys import ATOMS, contents, is_record, key_of
 
 # ("name" or "attribute", the owner's number, what was asked of it)
 Step = tuple[str, int, str]
 
-_ATOMS = (bool, int, float, complex, str, bytes, range, type(None), Type, PrecisionType, np.dtype, np.generic)
 _NAMED = (type, BuiltinFunctionType, ModuleType, np.ufunc, type(np.where))
 _MUTABLE = (list, dict, set, np.ndarray)
 # Their attributes are not checked again at each launch.
@@ -35,11 +32,11 @@ class Dependencies:
         """`roots` are the kernel's function and its constant arguments."""
         self._objects: list[Any] = []
         self._numbers: dict[int, int] = {}
-        self._seen: dict[Step, tuple[Any, str]] = {}
+        self._seen: dict[Step, tuple[Any, Hashable]] = {}
         self._roots = [(root, self._fingerprint(root)) for root in roots]
 
     @property
-    def root_key(self) -> list[str]:
+    def root_key(self) -> list[Hashable]:
         return [fingerprint for _, fingerprint in self._roots]
 
     @property
@@ -47,7 +44,7 @@ class Dependencies:
         return list(self._seen)
 
     @property
-    def key(self) -> list[tuple[Step, str]]:
+    def key(self) -> list[tuple[Step, Hashable]]:
         return [(step, fingerprint) for step, (_, fingerprint) in self._seen.items()]
 
     def knows(self, owner: Any) -> bool:
@@ -75,7 +72,7 @@ class Dependencies:
 
     def guard(self) -> Callable[[], bool]:
         """A function that says whether everything is still as it was. It is generated, for speed."""
-        scope: dict[str, Any] = {"fingerprint": self._fingerprint, "look_up": _look_up}
+        scope: dict[str, Any] = {"fingerprint": self._fingerprint}
 
         def hold(value: Any) -> str:
             scope[f"held{len(scope)}"] = value
@@ -104,31 +101,30 @@ class Dependencies:
         exec(_compile(text, "<pykern guard>", "exec"), scope)
         return scope["guard"]
 
-    def _fingerprint(self, value: Any) -> str:
-        """Plain data by value. Anything else gets a number, and matters only through what is read from it."""
-        kind = type(value)
-        if kind is int or kind is str or _is_atom(value):
-            return f"{kind.__name__}:{hex(value) if kind is int else repr(value)}"  # type: ignore[arg-type]
+    def _fingerprint(self, value: Any) -> Hashable:
+        return key_of(value, self._identify)
+
+    def _identify(self, value: Any) -> Hashable:
+        """Arrays and code by value. Anything else gets a number, and matters through what is read from it."""
+        kind: Any = type(value)
         if isinstance(value, np.ndarray):
-            return f"{value.dtype}{value.shape}:{hashlib.sha256(value.tobytes()).hexdigest()}"
+            return kind, str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).hexdigest()
         if isinstance(value, CodeType):
-            return _code_fingerprint(value)
-        if isinstance(value, set | frozenset):
-            return f"set({','.join(sorted(map(self._fingerprint, value)))})"
-        if kind in (tuple, list, dict) or _is_method(value):
-            return f"{kind.__name__}({','.join(map(self._fingerprint, _contents(value)))})"
+            return kind, _code_fingerprint(value)
         if not self.knows(value):
             self._numbers[id(value)] = len(self._objects)
             self._objects.append(value)
-        label = f"#{self._numbers[id(value)]}:{kind.__qualname__}"
+        label = self._numbers[id(value)], kind.__qualname__
         # The language's own functions are known by name: many share one wrapper, and so its code.
         if isinstance(value, FunctionType):
-            return f"{label}:{value.__module__}.{value.__qualname__}:{self._fingerprint(value.__code__)}"
+            return *label, value.__module__, value.__qualname__, _code_fingerprint(value.__code__)
         if isinstance(value, _NAMED):
-            owner = getattr(value, "__module__", "")
-            return f"{label}:{owner}.{value.__name__}{getattr(value, '_fields', '')}"
-        label += f":{hasattr(kind, '__bool__') or hasattr(kind, '__len__')}"
-        return f"{label}({','.join(map(self._fingerprint, _contents(value)))})"
+            return (
+                *label,
+                f"{getattr(value, '__module__', '')}.{value.__name__}{getattr(value, '_fields', '')}",
+            )
+        has_truth = hasattr(kind, "__bool__") or hasattr(kind, "__len__")
+        return *label, has_truth, *map(self._fingerprint, contents(value))
 
 
 @lru_cache(1024)
@@ -143,93 +139,16 @@ def _code_fingerprint(code: CodeType) -> str:
 _compile = lru_cache(256)(compile)
 
 
-def constant_key(value: Any) -> Any:
-    """A hashable key that is equal only for constants that compile alike: 1, 1.0 and True differ."""
-    kind = type(value)
-    if kind is int or kind is str or kind is bool or value is None:
-        return kind, value
-    if isinstance(value, enum.Enum | Type | FunctionType):
-        return kind, value
-    if _is_atom(value):
-        return kind, repr(value)
-    if isinstance(value, frozenset):
-        return kind, frozenset(map(constant_key, value))
-    if kind is tuple or _is_method(value):
-        return kind, *map(constant_key, _contents(value))
-    if isinstance(value, tuple) or _is_record(value):
-        return kind, *map(constant_key, _state(value))
-    return _Identity(value)
-
-
-def _state(value: Any) -> Sequence[Any]:
-    """The fields of a record or a tuple, and any further attributes, which its equality does not see."""
-    contents, attributes = _contents(value), getattr(value, "__dict__", {})
-    fields = getattr(value, "__dataclass_fields__", {})
-    if attributes.keys() <= fields.keys():
-        return contents
-    return [*contents] + [
-        (name, attribute)
-        for name, attribute in attributes.items()
-        if name not in fields and not isinstance(getattr(type(value), name, None), cached_property)
-    ]
-
-
-class _Identity:
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __hash__(self) -> int:
-        return id(self.value)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.value is self.value
-
-
 def is_plain(value: Any) -> bool:
-    """Whether its fingerprint says all about `value`, so that Python may compare it or compute with it."""
-    if isinstance(value, (*_ATOMS, enum.Enum, type, FunctionType, BuiltinFunctionType)):
+    """Whether its key says all about `value`, so that Python may compare it or compute with it."""
+    if isinstance(value, (*ATOMS, enum.Enum, type, FunctionType, BuiltinFunctionType)):
         return True
-    is_container = isinstance(value, tuple | list | dict | set | frozenset) or _is_record(value)
-    return is_container and all(map(is_plain, _contents(value)))
-
-
-def _is_atom(value: Any) -> bool:
-    """An enum, or a subclass of a number or a string, also has attributes that can change."""
-    return isinstance(value, _ATOMS) and (
-        not hasattr(value, "__dict__") or isinstance(value, (Type, PrecisionType))
-    )
-
-
-def _is_method(value: Any) -> bool:
-    """Python makes a new one at each access, so only its parts identify it."""
-    if type(value) is BuiltinFunctionType:
-        return not isinstance(value.__self__, ModuleType | None)
-    return type(value) is MethodType
-
-
-def _is_record(value: Any) -> bool:
-    parameters = getattr(type(value), "__dataclass_params__", None)
-    return bool(parameters and parameters.frozen and parameters.eq)
-
-
-def _contents(value: Any) -> Sequence[Any]:
-    if type(value) in (int, str, FunctionType):
-        return ()
-    if isinstance(value, enum.Enum):
-        return value.name, value.value
-    if _is_method(value):
-        return getattr(value, "__func__", None) or value.__name__, value.__self__
-    if isinstance(value, _ATOMS):
-        return () if _is_atom(value) else (repr(value), *getattr(value, "__getnewargs__", tuple)())
-    if isinstance(value, dict):
-        return list(value.items())
-    if _is_record(value):
-        return [getattr(value, field.name) for field in dataclasses.fields(value)]
-    return list(value) if isinstance(value, tuple | list | set | frozenset) else ()
+    is_container = isinstance(value, tuple | list | dict | set | frozenset) or is_record(value)
+    return is_container and all(map(is_plain, contents(value)))
 
 
 def _can_change(value: Any) -> bool:
-    return isinstance(value, _MUTABLE) or any(map(_can_change, _contents(value)))
+    return isinstance(value, _MUTABLE) or any(map(_can_change, contents(value)))
 
 
 def _is_settled(owner: Any, name: str) -> bool:
@@ -237,7 +156,7 @@ def _is_settled(owner: Any, name: str) -> bool:
         return owner.__name__.partition(".")[0] in _SETTLED_MODULES
     if isinstance(owner, FunctionType):
         return (owner.__module__ or "").startswith("pykern.")
-    fields = owner.__dataclass_fields__ if _is_record(owner) else getattr(type(owner), "_fields", ())
+    fields = owner.__dataclass_fields__ if is_record(owner) else getattr(type(owner), "_fields", ())
     return name in fields
 
 

@@ -13,7 +13,8 @@ from pykern.errors import CompileError
 from pykern.frontend import names, operators
 from pykern.frontend.arrays import ArrayView, Slice
 from pykern.frontend.conversions import choose, common_type, convert, integer
-from pykern.frontend.dependencies import constant_key, is_plain
+from pykern.frontend.dependencies import is_plain
+from pykern.frontend.keys import key_of
 from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax
 from pykern.frontend.values import (
     Record,
@@ -373,7 +374,7 @@ def _table(tracer: Tracer, elements: tuple[Value, ...]) -> Buffer | None:
     if any(argument is float64 for argument in arguments) and type.is_float and all(map(is_literal, flat)):
         type = float64
     values = tuple(item.value if isinstance(item, Constant) else item for item in flat)
-    key = type, tuple(shape), constant_key(values)
+    key = type, tuple(shape), key_of(values)
     if key not in tracer.tables:
         sizes = tuple(build.constant(size, tracer.index) for size in shape)
         rounded = tuple(build.constant(value, type).value for value in values)

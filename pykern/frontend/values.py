@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pykern.errors import CompileError
-from pykern.frontend.dependencies import constant_key
+from pykern.frontend.keys import key_of
 from pykern.ir import build
 from pykern.ir.nodes import Constant, Expression, Operation, Variable
 from pykern.ir.types import BY_DTYPE, Type, scalar_named
@@ -204,7 +204,7 @@ def identical(left: Value, right: Value) -> bool:
     if (fields := parts(left)) is not None:
         others = parts(right) or ()
         return len(fields) == len(others) and all(map(identical, fields, others))
-    return constant_key(left) == constant_key(right)
+    return key_of(left) == key_of(right)
 
 
 def describe(value: Value) -> str:

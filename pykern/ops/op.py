@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pykern.errors import LaunchError
+from pykern.frontend.keys import by_identity, contents, key_of
 from pykern.ops.execution import Executable
 from pykern.ops.plan import Choice, Plan, Value
 from pykern.runtime.borrowed import is_foreign
@@ -63,11 +64,11 @@ class Op:
             keywords = {name: self._borrowed(item, found) for name, item in keywords.items()}
         device = self._device_of(found)
         arrays: list[_Contents] = []
-        key = (self, device, _key((arguments, keywords), arrays))
+        key = (self, device, key_of((arguments, keywords), functools.partial(_identify, arrays)))
         executable = _recent.get(key)
         if executable is None:
             executable = self._prepare(device, arguments, keywords)
-            _recent.add(key, executable, sum(contents.detach() for contents in arrays) + executable.nbytes)
+            _recent.add(key, executable, sum(array.detach() for array in arrays) + executable.nbytes)
         outputs = executable.run(found)
         return outputs if self.returns_tuple or len(outputs) != 1 else outputs[0]
 
@@ -198,26 +199,19 @@ class _Contents:
         return self.data == other.data if isinstance(self.data, bytearray) else other.data == self.data
 
 
-def _key(item: Any, arrays: list[_Contents]) -> Hashable:
-    """Equal for two arguments only if a planner cannot tell them apart."""
+def _identify(arrays: list[_Contents], item: Any) -> Hashable:
+    """Equal for two objects only if a planner cannot tell them apart. `arrays` gains those that are met."""
     if isinstance(item, Tensor):
-        return item.launch_key
-    if isinstance(item, list | tuple):
-        return type(item), *[_key(part, arrays) for part in item]
-    if isinstance(item, dict):
-        return dict, *[(name, _key(part, arrays)) for name, part in item.items()]
+        return Tensor, item.launch_key
     if isinstance(item, np.ndarray) and not item.dtype.hasobject:
         if hasattr(item, "mask"):
             host_array(item, "an op's argument")  # refuses it
         arrays.append(_Contents(item))
         return arrays[-1]
-    if isinstance(item, float | np.floating):
-        # NaN must equal itself, and -0.0 must differ from 0.0.
-        return type(item).__name__, float(item).hex()
-    if isinstance(item, slice):
-        return slice, item.start, item.stop, item.step
+    if isinstance(item, list | tuple | dict):
+        return type(item), key_of(contents(item), functools.partial(_identify, arrays))
     # Another kind of array, and what cannot be hashed, might have changed since the last call, so it never hits.
-    return (type(item), item) if isinstance(item, Hashable) and not is_array_like(item) else object()
+    return by_identity(item) if isinstance(item, Hashable) and not is_array_like(item) else object()
 
 
 def is_array_like(item: Any) -> bool:

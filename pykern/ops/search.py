@@ -44,18 +44,8 @@ def search(
         launches, _ = Executable(plan, inputs, device).bind(scratch(), static_shapes)
         return tuning.Trial(device.sequence(launches))
 
-    work = (
-        [_summary(item) for item in arguments],
-        {name: _summary(keywords[name]) for name in sorted(keywords)},
-    )
+    work = arguments, sorted(keywords.items())
     # With sizes left to run time, the layers of a network share their candidates' compilations. The
     # finalists are timed as they will be used.
     finalist = functools.partial(prepare, static_shapes=True)
     return tuning.fastest(device, name, (name, work, listed), listed, prepare, finalist)
-
-
-def _summary(item: Any) -> object:
-    """An argument, as far as it bears on speed: the values of weights do not."""
-    return (
-        item.descriptor if isinstance(item, Value) else item.shape if isinstance(item, np.ndarray) else item
-    )

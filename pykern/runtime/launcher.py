@@ -11,7 +11,7 @@ from pykern.compiler.arguments import Group, MemoryArgument, triple
 from pykern.compiler.definition import OPTIONS, Definition
 from pykern.compiler.launch import compile_launch
 from pykern.errors import LaunchError
-from pykern.frontend.dependencies import constant_key
+from pykern.frontend.keys import key_of
 from pykern.ir.tensor import TensorDescriptor
 from pykern.language.types import Const
 from pykern.runtime import devices, foreign, generated
@@ -79,7 +79,7 @@ def binder(definition: Definition, record: Callable[..., None]) -> Callable[...,
     keys = []
     for at, parameter in enumerate(parameters):
         if parameter.kind is Const:
-            keys.append(f"constant_key(a{at})")
+            keys.append(f"key_of(a{at})")
             continue
         is_plain = f"kind is float or kind is int and {-(1 << 31)} <= a{at} < {1 << 31}"
         keys.append(
@@ -104,7 +104,7 @@ def binder(definition: Definition, record: Callable[..., None]) -> Callable[...,
     scope = {
         "Tensor": Tensor,
         "Array": Array,
-        "constant_key": constant_key,
+        "key_of": key_of,
         "key_makers": foreign.KEY_MAKERS,
         "adopt": functools.partial(foreign.adopt, parameters),
     }

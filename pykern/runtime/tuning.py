@@ -16,7 +16,8 @@ import numpy as np
 from pykern.compiler import cache
 from pykern.compiler.arguments import is_same_memory
 from pykern.errors import CompileError, LaunchError
-from pykern.frontend.dependencies import Dependencies, constant_key
+from pykern.frontend.dependencies import Dependencies
+from pykern.frontend.keys import key_of
 from pykern.language.types import Const
 from pykern.runtime import foreign, launcher, memory, storage
 from pykern.runtime.driver import Device
@@ -50,7 +51,7 @@ def fastest(
     """The candidate whose trial is quickest, or the first unless another clearly beats it.
 
     Those that cannot be built or launched are passed over. The answer is kept on disk under the device and
-    `key`, whose `repr` must identify the work and the candidates in every process.
+    `key`, which must identify the work and the candidates. Tensors and arrays in it count by their shapes.
     """
 
     def search() -> bytes:
@@ -65,7 +66,8 @@ def fastest(
         return str(min(finalists, key=medians.__getitem__)).encode()
 
     card = device.description.name, device.description.api, device.description.compute_units
-    return candidates[int(cache.remember(cache.key("tuning", cache.compiler_version(), card, key), search))]
+    name = cache.key("tuning", cache.compiler_version(), card, key_of(key, _outline))
+    return candidates[int(cache.remember(name, search))]
 
 
 def _heats(
@@ -165,11 +167,10 @@ class TunedKernel:
         device = launch["device"] = launcher.device_for(self.kernel.definition, matched, asked)
         key = (
             # Equal arguments may come with another grid, which the last choice need not even fit.
-            repr(grid_of(first)),
-            repr(launch),
+            key_of((grid_of(first), launch)),
             frozenset(stated),
             *(
-                constant_key(value) if parameter.kind is Const else memory.argument_key(value)
+                key_of(value) if parameter.kind is Const else memory.argument_key(value)
                 for parameter, value in zip(self.kernel.parameters, matched)
             ),
         )
@@ -219,7 +220,8 @@ class TunedKernel:
             return Trial(ready.bound(), reset)
 
         shapes = [
-            _summary(value, parameter.kind is Const) for parameter, value in zip(kernel.parameters, values)
+            type(value) if parameter.kind is not Const and np.isscalar(value) else value
+            for parameter, value in zip(kernel.parameters, values)
         ]
         grids = [grid_of(choice) for choice in choices]
         key = (
@@ -228,7 +230,7 @@ class TunedKernel:
             grids,
             launch["group"],
             launch["precision"],
-            _summary(choices, True),
+            choices,
         )
         return fastest(device, kernel.__name__, key, choices, prepare)
 
@@ -273,13 +275,11 @@ def _grid_for(grid: Any, choice: dict[str, Any]) -> Any:
     return grid(dict(choice)) if callable(grid) else grid
 
 
-def _summary(value: Any, is_constant: bool) -> object:
-    """What a choice depends on, in words that are the same in every process."""
-    if is_constant:
-        return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
-    if isinstance(value, Tensor):
-        return value.descriptor
-    return (value.shape, value.dtype) if isinstance(value, Array | np.ndarray) else type(value).__name__
+def _outline(value: Any) -> Hashable:
+    """An object as far as it bears on speed, in words that are the same in every process."""
+    if isinstance(value, Array | np.ndarray):
+        return value.shape, value.dtype
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(getattr(value, "descriptor", value)))
 
 
 def _copy(value: Any, device: Device) -> Any:
