@@ -11,8 +11,7 @@ import contextlib
 import hashlib
 import os
 import re
-import shutil
-import tempfile
+import stat
 import time
 from collections.abc import Callable, Hashable
 from functools import cache
@@ -24,7 +23,7 @@ from pykern.version import __version__
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}")
-_PARTIAL_PREFIX = ".partial-pykern-"
+_PARTIAL_PREFIX = ".partial-pykern."
 # No live writer takes this long.
 _ABANDONED_SECONDS = 3600
 
@@ -95,9 +94,9 @@ def write(name: str, data: bytes) -> None:
     if len(entry) > limit() - room:
         return
     with contextlib.suppress(OSError):
-        folder().mkdir(parents=True, exist_ok=True)
-        write_atomically(folder() / name, entry)
-        with (folder() / _GROWTH_FILE).open("ab") as growth:
+        (place := folder()).mkdir(parents=True, exist_ok=True)
+        write_atomically(place / name, entry)
+        with (place / _GROWTH_FILE).open("ab") as growth:
             growth.write(bytes(_blocks(len(entry))))
             grown = growth.tell() * _BLOCK_BYTES
         if grown > room:
@@ -127,7 +126,7 @@ def trim(nbytes: int) -> None:
     for scratch in folder().glob(f"{_PARTIAL_PREFIX}*"):
         with contextlib.suppress(FileNotFoundError):
             if not nbytes or time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS:
-                shutil.rmtree(scratch)
+                scratch.unlink()
 
 
 def _blocks(nbytes: int) -> int:
@@ -154,9 +153,15 @@ def write_atomically(path: Path, data: bytes) -> None:
         path.write_bytes(data)
         return
     path = Path(os.path.realpath(path))
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=_PARTIAL_PREFIX) as scratch:
-        partial = Path(scratch, "data")
-        partial.write_bytes(data)
-        with contextlib.suppress(OSError):
-            shutil.copymode(path, partial)
+    partial = path.with_name(f"{_PARTIAL_PREFIX}{os.urandom(8).hex()}")
+    try:
+        with partial.open("xb") as file:
+            # Before the data, which may be private.
+            with contextlib.suppress(OSError):
+                partial.chmod(stat.S_IMODE(path.stat().st_mode))
+            file.write(data)
         partial.replace(path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise

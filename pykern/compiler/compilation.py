@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-import gc
 import json
 import os
 import threading
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from pykern import codegen
@@ -47,8 +47,12 @@ class Compiled:
     language: str
     device: DeviceDescription
     code: Code
-    # Whether the globals and helpers that it was compiled from are unchanged.
-    is_current: Callable[[], bool]
+    dependencies: Dependencies
+
+    @cached_property
+    def is_current(self) -> Callable[[], bool]:
+        """Says whether the globals and helpers that it was compiled from are unchanged."""
+        return self.dependencies.guard()
 
 
 def compiled(variant: Variant, language: str, device: DeviceDescription) -> Compiled:
@@ -62,7 +66,7 @@ def compiled(variant: Variant, language: str, device: DeviceDescription) -> Comp
             # What runs "ir" needs the nodes, which the disk does not keep.
             compile = compile_kernel if language == "ir" else _compile_through_disk
             code, dependencies = compile(variant, language, device)
-            found = Compiled(variant.signature, language, device, code, dependencies.guard())
+            found = Compiled(variant.signature, language, device, code, dependencies)
             cache.keep(known, key, found)
         return found
 
@@ -72,36 +76,18 @@ def compile_kernel(variant: Variant, language: str, device: DeviceDescription) -
 
     back_end = codegen.back_end(language)
 
-    def translate() -> tuple[Code, Dependencies]:
+    try:
         traced, dependencies = variant.trace()
         usage = pipeline.lower(traced, back_end.target(device))
         entry_point, text = back_end.emit(traced, device)
         return Code(pipeline.interface_of(traced, usage, entry_point), text, traced), dependencies
 
-    try:
-        return _undisturbed(translate)
     except RecursionError:
         raise CompileError(
             f"{variant.definition.name!r} nests its expressions, branches or helpers too deeply "
             "for Python's recursion limit",
             "Split long expressions into statements.",
         ) from None
-
-
-def _undisturbed(work: Callable[[], Any]) -> Any:
-    """Runs `work` with the cycle collector off, which would search the growing IR again and again."""
-    if not gc.isenabled():  # another thread may be about to turn it back on
-        return work()
-    try:
-        gc.disable()
-        return work()
-    finally:
-        gc.enable()
-
-
-# CPython maps a new 16 KiB of stack for a call that does not fit, and unmaps it on return, so a walk over a
-# tree can make thousands of system calls. A frame that asks for this many slots gets about as many to spare.
-_undisturbed.__code__ = _undisturbed.__code__.replace(co_stacksize=1 << 15)
 
 
 def _compile_through_disk(

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import dis
 import hashlib
 import itertools
 import linecache
+import re
 import textwrap
 import warnings
 from collections.abc import Iterator
@@ -20,6 +22,9 @@ Definition = ast.FunctionDef | ast.Lambda
 
 # A call compiles differently when its module imports the callee's owner, which a notebook's cell may not.
 _CALL_PLUMBING = {"PUSH_NULL", "EXTENDED_ARG", "NOP"}
+
+_IMPORT = re.compile(r"^(?:import|from) [^\n(]*(?:\([^)]*\))?", re.MULTILINE)
+_TOP_LEVEL = re.compile(r"^(?:@.*\n(?:[ )].*\n)*)*(?:def|class) ", re.MULTILINE)
 
 # The lines that each file had when kernels were defined in it, newest first. `linecache` keeps only the
 # latest, and printing a traceback refreshes it.
@@ -91,7 +96,7 @@ def execute(text: str, namespace: dict[str, Any]) -> ast.Module:
     return tree
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def _parsed(text: str) -> tuple[ast.Module, CodeType] | None:
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -102,7 +107,7 @@ def _parsed(text: str) -> tuple[ast.Module, CodeType] | None:
         return None
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=512)
 def _index(text: str, with_lambdas: bool) -> dict[tuple[str, int], tuple[list[Definition], list[CodeType]]]:
     """A file's functions by name and first line, as trees and as code."""
     if (parsed := _parsed(text)) is None:
@@ -130,6 +135,32 @@ def _statements(tree: ast.AST) -> list[ast.AST]:
 
 
 def _find(code: CodeType, text: str) -> Definition | None:
+    """Parsing whole files would be a twentieth of a model's compilation, so the function's part is tried first."""
+    return _find_in(code, _excerpt(text, code.co_firstlineno)) or _find_in(code, text)
+
+
+@lru_cache(maxsize=64)
+def _outline(text: str) -> tuple[list[str], list[int], set[str]]:
+    """A file's lines, those at which its functions and classes seem to start, and the words of its imports."""
+    starts, line, end = [0], 0, 0
+    for match in _TOP_LEVEL.finditer(text):
+        starts.append(line := line + text.count("\n", end, end := match.start()))
+    lines = text.split("\n")
+    return lines, [*starts, len(lines)], set(re.findall(r"\w+", " ".join(_IMPORT.findall(text))))
+
+
+def _excerpt(text: str, line: int) -> str:
+    """The function or class around `line`, on the same lines. It is only a guess until its code has matched."""
+    lines, starts, imported = _outline(text)
+    after = bisect.bisect_left(starts, line, 1, len(starts) - 1)
+    part = "\n".join(lines[starts[after - 1] : starts[after]])
+    # Python compiles annotations, and calls of an imported name's attributes, according to the imports.
+    head = "from __future__ import annotations" * ("__future__" in imported and starts[after - 1] > 0)
+    tail = "".join(f"\nimport {name}" for name in sorted(imported) if f"{name}." in part)
+    return head + "\n" * starts[after - 1] + part + tail
+
+
+def _find_in(code: CodeType, text: str) -> Definition | None:
     index = _index(text, with_lambdas=code.co_name == "<lambda>")
     nodes, compiled = index.get((code.co_name, code.co_firstlineno), ([], []))
     if not any(_same_code(code, candidate) for candidate in compiled):

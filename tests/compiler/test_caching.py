@@ -1,7 +1,6 @@
 """A kernel is never stale, in this process or the next, and is found wherever it was defined."""
 
 import dataclasses
-import gc
 import linecache
 import math
 import os
@@ -248,13 +247,3 @@ def test_classes_of_one_name_are_told_apart():
         out[0] = isinstance(value, base)
 
     assert [value_of(classify, type("Twin", bases, {})()) for bases in ((base,), ())] == [1, 0]
-
-
-def test_the_collector_stays_on_when_another_compilation_ends_just_as_one_starts(monkeypatch):
-    is_enabled = gc.isenabled
-    with monkeypatch.context() as patch:
-        patch.setattr(gc, "isenabled", lambda: gc.enable() or False)
-        compilation._undisturbed(lambda: None)
-    was_left_on = is_enabled()
-    gc.enable()
-    assert was_left_on

@@ -68,7 +68,7 @@ def python(text, status=0):
 
 def test_a_process_killed_while_writing_the_cache(folder):
     python("limit_files(200, fatal=True); count('cpu')", -signal.SIGXFSZ)
-    assert [path.stat().st_size for path in folder.glob(".partial-*/*")] == [200]
+    assert [path.stat().st_size for path in folder.glob(".partial-*")] == [200]
     python("count('cpu')")
     assert cache.entries()
     assert all(cache.read(entry.path.name) for entry in cache.entries())
