@@ -15,7 +15,7 @@ from pykern import ops
 from pykern.errors import Error, ModelError
 from pykern.graph import limits, registry
 from pykern.graph.builder import GraphValue
-from pykern.graph.importing import ImportedGraph
+from pykern.graph.importing import ImportedGraph, State
 from pykern.graph.network import Network, Port
 from pykern.graph.saving import ARRAYS, DTYPES, FORMAT, GRAPH, VERSION
 from pykern.ops.op import Op
@@ -31,9 +31,9 @@ def decode(data: bytes) -> Network:
         raise ModelError(f"the file is truncated or corrupt: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ModelError("the file is a ZIP archive, but not a pykern model")
-    if document.get("version") != VERSION:
+    if document.get("version") not in range(1, VERSION + 1):
         raise ModelError(
-            f"the file has format version {document.get('version')!r}, and this pykern reads {VERSION}",
+            f"the file has format version {document.get('version')!r}, and this pykern reads 1 to {VERSION}",
             "Upgrade pykern.",
         )
     try:
@@ -95,10 +95,7 @@ class _Reader:
         return graph.network(
             [self._port(port) for port in document["inputs"]],
             [self._port(port) for port in document["outputs"]],
-            [
-                (self._values[entry["value"]], self._values[entry["update"]])
-                for entry in document["variables"]
-            ],
+            [self._state(entry) for entry in document["variables"]],
             {device: dict(layers) for device, layers in document["tuning"].items()},
         )
 
@@ -120,6 +117,10 @@ class _Reader:
             raise ModelError(f"{entry['name']!r} is {entry['dtype']} {shape}, and its value is {value}")
         scale = None if entry["scale"] is None else float(entry["scale"])
         return Port(str(entry["name"]), shape, value.dtype, scale, int(entry["zero_point"])), value
+
+    def _state(self, entry: dict[str, Any]) -> State:
+        current = None if entry.get("current") is None else self._array(entry["current"]).copy()
+        return State(self._values[entry["value"]], self._values[entry["update"]], current)
 
     def _apply(self, node: dict[str, Any]) -> Any:
         arguments = {name: self._item(item) for name, item in node["arguments"].items()}

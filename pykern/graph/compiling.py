@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from pykern.ir.interface import Slot
 from pykern.ir.precision import Precision
 from pykern.ir.tensor import AXES
 from pykern.ops.plan import Step, Value, Weights
+from pykern.runtime import storage
 from pykern.targets.description import DeviceDescription
 
 
@@ -69,7 +70,6 @@ def compile_program(
             on_compiled(launch.compiled)
         launches.append(_dispatch(task, launch, kernels.setdefault(launch.compiled, len(kernels)), memory))
 
-    numbers = {value: number for number, value in enumerate(network.variables)}
     return Program(
         network=replace(network, choices=network.choices | ({device_key: choices} if choices else {})),
         device=device,
@@ -85,10 +85,7 @@ def compile_program(
             PlacedPort(port, Region(memory.outputs.block, offset, port.nbytes))
             for (port, _), offset in zip(flat.outputs, schedule.output_offsets)
         ),
-        variables=tuple(
-            PlacedVariable(numbers[value], tensor.descriptor, memory.region(tensor).block)
-            for value, tensor in zip(flat.variables, schedule.variables)
-        ),
+        variables=tuple(_variables(network, dict(zip(flat.variables, schedule.variables)), memory, device)),
         memory=memory.report,
     )
 
@@ -106,6 +103,19 @@ def _check(options: Options, tuner: Tuner | None) -> None:
         raise LaunchError(
             "tuning needs the device itself", "Tune and save the model there, and use that file."
         )
+
+
+def _variables(
+    network: Network, tensors: dict[Value, Value], memory: MemoryPlan, device: DeviceDescription
+) -> Iterator[PlacedVariable]:
+    """`tensors` has the one that holds each variable that a run needs."""
+    for number, (value, variable) in enumerate(network.variables.items()):
+        if tensor := tensors.get(value):
+            block = memory.region(tensor).block
+            initial = memory.blocks[block].contents
+            if initial is not None and variable.current is not None:
+                initial = storage.pack(tensor.descriptor, device, variable.initial)
+            yield PlacedVariable(number, tensor.descriptor, block, initial)
 
 
 def _compiled(step: Step, language: str, device: DeviceDescription) -> CompiledLaunch:

@@ -4,14 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from pykern.errors import ModelError
 from pykern.graph.builder import Graph, GraphValue
 from pykern.graph.network import Choices, Network, Port, bind
 from pykern.graph.rewrites import fold_constants
 from pykern.ops.op import Op
+
+
+class State(NamedTuple):
+    variable: GraphValue
+    # What it holds when the next run starts. All variables change at once.
+    update: GraphValue
+    # What it holds before the first run, if not its initial value.
+    current: np.ndarray | None = None
 
 
 class ImportedGraph(Graph):
@@ -30,13 +39,16 @@ class ImportedGraph(Graph):
         self,
         inputs: Sequence[tuple[Port, GraphValue]],
         outputs: Sequence[tuple[Port, GraphValue]],
-        updates: Sequence[tuple[GraphValue, GraphValue]] = (),
+        states: Sequence[State] = (),
         choices: Choices | None = None,
     ) -> Network:
-        """`updates` pairs variables with what they hold when the next run starts. All change at once."""
         network = self._network(inputs, outputs)
-        for variable, update in updates:
+        for variable, update, current in states:
             self._check_assignable(variable, update)
             old = network.variables[variable._value]
-            network.variables[variable._value] = old._replace(update=update._value)
+            if current is not None and (current.shape, current.dtype) != (variable.shape, variable.dtype):
+                raise ModelError(
+                    f"a variable that is {variable!r} cannot hold {current.dtype} {current.shape}"
+                )
+            network.variables[variable._value] = old._replace(update=update._value, current=current)
         return replace(network, choices=choices or {})

@@ -40,8 +40,8 @@ class Instance:
 
     def reset_variables(self) -> None:
         for variable in self.program.variables:
-            if (contents := self.program.blocks[variable.block].contents) is not None:
-                self.device.upload(self._blocks[variable.block], contents)
+            if variable.initial is not None:
+                self.device.upload(self._blocks[variable.block], variable.initial)
 
     @contextlib.contextmanager
     def variables_kept(self) -> Iterator[None]:

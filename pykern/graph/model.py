@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,23 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a file that `pk.load` opens on any device. `path` is either replaced whole or left alone."""
-        saving.save(self.program.network, path)
+        saving.save(self._network(), path)
+
+    def _network(self) -> Network:
+        """With what the variables hold now."""
+        network = self.program.network
+        if not self.program.variables:
+            return network
+        with self._turns.lock:
+            contents = self._instance.variables()
+        variables, keys = dict(network.variables), list(network.variables)
+        for placed, data in zip(self.program.variables, contents):
+            old = variables[keys[placed.number]]
+            # One that no run has changed keeps the digits that half precision took from it.
+            is_initial = data.tobytes() == old.initial.astype(data.dtype).tobytes()
+            current = None if is_initial else data.astype(old.initial.dtype)
+            variables[keys[placed.number]] = old._replace(current=current)
+        return replace(network, variables=variables)
 
     def _checked(self, inputs: Sequence[Any]) -> list[np.ndarray]:
         if len(inputs) != len(self.inputs):
@@ -91,7 +108,7 @@ class Model:
                 f"a global or closure value that {changed[0]} uses has changed since the model was compiled",
                 "A pickle would compute with the new value. Pass it as an argument, or as a pk.Const.",
             )
-        return Model, (self.program.network, self.device.name, self._options._replace(tune=False))
+        return Model, (self._network(), self.device.name, self._options._replace(tune=False))
 
     def __repr__(self) -> str:
         ports = " -> ".join(", ".join(map(_spelled, side)) for side in (self.inputs, self.outputs))

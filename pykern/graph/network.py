@@ -102,6 +102,8 @@ class Variable(NamedTuple):
     initial: np.ndarray
     # What it holds when the next run starts.
     update: Value
+    # What it holds now, if runs have changed that.
+    current: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,7 @@ class Network:
     @property
     def results(self) -> list[Value]:
         """The values that outlive a run."""
-        return [value for _, value in self.outputs] + [update for _, update in self.variables.values()]
+        return [value for _, value in self.outputs] + [item.update for item in self.variables.values()]
 
     def live_elements(self) -> int:
         """The most elements that a run holds at once, constants aside."""
@@ -158,7 +160,7 @@ class Network:
             self,
             outputs=tuple((port, resolve(value)) for port, value in self.outputs),
             variables={
-                key: Variable(data, resolve(update)) for key, (data, update) in self.variables.items()
+                key: item._replace(update=resolve(item.update)) for key, item in self.variables.items()
             },
             nodes=tuple(replace(node, arguments=map_values(node.arguments, resolve)) for node in nodes),
         )

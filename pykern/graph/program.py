@@ -26,7 +26,7 @@ class Block:
 
     nbytes: int
     image: ImageFormat | None = None
-    # Weights, or a variable's initial value, laid out as the kernels read them. Others start with any bytes.
+    # Weights, or what a variable holds at first, laid out as the kernels read them. Others start with any bytes.
     contents: np.ndarray | None = None
 
 
@@ -72,6 +72,8 @@ class PlacedVariable(NamedTuple):
     number: int
     descriptor: TensorDescriptor
     block: int
+    # What a reset puts in the block. Its first contents differ if the model was saved after a run.
+    initial: np.ndarray | None
 
 
 class MemoryReport(NamedTuple):

@@ -18,11 +18,11 @@ import numpy as np
 
 from pykern.compiler.cache import write_atomically
 from pykern.errors import ModelError
-from pykern.graph.network import Call, Launch, Network, Node, OpNode, Port
+from pykern.graph.network import Call, Launch, Network, Node, OpNode, Port, Variable
 from pykern.ir.types import SCALARS, Type
 from pykern.ops.plan import Value
 
-FORMAT, VERSION = "pykern-model", 1
+FORMAT, VERSION = "pykern-model", 2
 GRAPH, ARRAYS = "model.json", "arrays.bin"
 _ALIGNMENT = 64
 DTYPES = {scalar.name: scalar.dtype for scalar in SCALARS}
@@ -67,10 +67,7 @@ class _Writer:
                 {"value": self._number(value), "array": self._array(data)}
                 for value, data in network.constants.items()
             ],
-            "variables": [
-                {"value": self._number(value), "array": self._array(data), "update": self._number(update)}
-                for value, (data, update) in network.variables.items()
-            ],
+            "variables": [self._variable(*pair) for pair in network.variables.items()],
             "nodes": [self._node(node) for node in _saveable(network.nodes)],
             "outputs": [self._port(*pair) for pair in network.outputs],
             "tuning": network.choices,
@@ -83,6 +80,14 @@ class _Writer:
 
     def _port(self, port: Port, value: Value) -> dict[str, Any]:
         return port._asdict() | {"dtype": port.dtype.name, "value": self._number(value)}
+
+    def _variable(self, value: Value, variable: Variable) -> dict[str, Any]:
+        return {
+            "value": self._number(value),
+            "array": self._array(variable.initial),
+            "update": self._number(variable.update),
+            "current": None if variable.current is None else self._array(variable.current),
+        }
 
     def _node(self, node: OpNode | Call) -> dict[str, Any]:
         head = {"op": node.op.name} if isinstance(node, OpNode) else {"custom": node.name}

@@ -50,7 +50,7 @@ class Schedule:
     # The values that make up that block, and where each lies.
     deliveries: dict[Value, int]
     constants: dict[Value, np.ndarray]
-    # In the network's order.
+    # What each holds before the first run, in the network's order.
     variables: dict[Value, np.ndarray]
 
 
@@ -102,7 +102,9 @@ class _Lowering:
         for value, data in network.constants.items():
             schedule.constants[self._define(value)] = data
         for value, variable in network.variables.items():
-            schedule.variables[self._define(value)] = variable.initial
+            schedule.variables[self._define(value)] = (
+                variable.initial if variable.current is None else variable.current
+            )
         for value in list(self._tensors):
             self._deliver(value)
         for node in network.nodes:
@@ -215,8 +217,8 @@ class _Lowering:
 
     def _update_variables(self) -> None:
         updates = [
-            (self._tensors[update], self._tensors[value])
-            for value, (_, update) in self._network.variables.items()
+            (self._tensors[variable.update], self._tensors[value])
+            for value, variable in self._network.variables.items()
         ]
         changed = [(source, target) for source, target in updates if source is not target]
         # One variable may be given what another held, so those are set aside before any changes.

@@ -1,6 +1,7 @@
 """Saved models, custom ops, and files that are not what they should be."""
 
 import contextlib
+import copy
 import json
 import pickle
 import tracemalloc
@@ -89,8 +90,40 @@ def test_a_saved_graph_opens_on_another_device(soft_clip, tmp_path):
     sample_graph("cpu").save(tmp_path / "first.pkm")
     model = pk.load(tmp_path / "first.pkm", "interpret")
     assert_runs_sample(model)
+    model.reset()
     model.save(tmp_path / "second.pkm")
     assert (tmp_path / "first.pkm").read_bytes() == (tmp_path / "second.pkm").read_bytes()
+
+
+@pytest.mark.parametrize("way", ["save", "pickle", "copy", "deepcopy"])
+@pytest.mark.parametrize(
+    ("dtype", "precision", "storage"),
+    [(np.float32, "f32", None), (np.float32, "f16", "texture_2d"), (np.int32, "f32", None)],
+)
+def test_a_models_state_goes_with_it(tmp_path, way, dtype, precision, storage):
+    graph, step = pk.Graph(), np.arange(10, dtype=dtype).reshape(2, 1, 5)
+    graph.variable(X)  # no output needs it
+    total = graph.variable(np.full_like(step, 7))
+    graph.assign(total, ops.add(total, graph.input(step.shape, dtype)))
+    counter = graph.compile([total], "interpret", precision, storage)
+    for _ in range(3):
+        counter.run(step)
+    if way == "save":
+        counter.save(tmp_path / "counter.pkm")
+        twin = pk.load(tmp_path / "counter.pkm", "cpu")
+    else:
+        twin = pickle.loads(pickle.dumps(counter)) if way == "pickle" else getattr(copy, way)(counter)
+    for model in (twin, counter):
+        np.testing.assert_array_equal(model.run(step)[0], 7 + 4 * step, strict=True)
+    twin.reset()
+    for model in (copy.copy(twin), twin):
+        np.testing.assert_array_equal(model.run(step)[0], 7 + step)
+
+
+def test_half_precision_does_not_round_a_saved_variable_that_never_ran(tmp_path):
+    graph = pk.Graph()
+    graph.compile(graph.variable(X), "interpret", "f16").save(tmp_path / "still.pkm")
+    np.testing.assert_array_equal(pk.load(tmp_path / "still.pkm", "interpret").run()[0], X)
 
 
 def test_a_saved_tflite_model_keeps_its_ports(tmp_path):
@@ -257,7 +290,7 @@ def test_absurd_files_are_refused_before_anything_is_allocated(tmp_path, build, 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda document: document.update(version=2), r"(?s)version 2.*Upgrade"),
+        (lambda document: document.update(version=3), r"(?s)version 3.*Upgrade"),
         (lambda document: document["nodes"][0].update(op="__import__"), "unsupported ops: __import__"),
         (
             lambda document: document["nodes"][0]["arguments"].update(activation="relu"),
@@ -267,6 +300,12 @@ def test_absurd_files_are_refused_before_anything_is_allocated(tmp_path, build, 
         (lambda document: document["values"][0].update(shape=[1 << 40] * 4), "beyond the limit"),
         (lambda document: document["constants"][0]["array"].update(offset=1 << 30), "malformed"),
         (lambda document: document["outputs"][0].update(shape=[7]), "its value is"),
+        (
+            lambda document: document["variables"][0].update(
+                current={"dtype": "float32", "shape": [1], "offset": 0}
+            ),
+            r"cannot hold float32 \(1,\)",
+        ),
         (lambda document: document.pop("outputs"), "malformed"),
     ],
 )
