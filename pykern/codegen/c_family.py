@@ -72,6 +72,8 @@ class Printer(ABC):
         # Definitions that go above the kernel, each once, in the order that they were needed.
         self.support: dict[Any, str] = {}
         self.has_barriers = walk.any_is(walk.statements(kernel.body), nodes.Barrier)
+        # Whole constants are shared, so the same few are spelled again and again.
+        self._constants: dict[Expression, Text] = {}
         self._declarations = scopes.declarations(kernel.body)
 
     # What a dialect supplies.
@@ -202,10 +204,11 @@ class Printer(ABC):
 
     # Statements.
 
-    def _block(self, block: Block) -> Iterator[str]:
+    def _block(self, block: Block) -> list[str]:
         self.namer.open()
-        yield from (INDENT + line for line in self._statements(block))
+        lines = [INDENT + line for line in self._statements(block)]
         self.namer.close()
+        return lines
 
     def _statements(self, block: Block) -> Iterator[str]:
         for statement in block:
@@ -221,7 +224,7 @@ class Printer(ABC):
 
     def statement(self, statement: nodes.Statement, declares: Variable | None) -> Iterable[str]:
         operands = statement.operands
-        if isinstance(statement, nodes.MatrixInstruction):
+        if statement.__class__ is not nodes.Assign and isinstance(statement, nodes.MatrixInstruction):
             from pykern.codegen import tile_instructions
 
             return tile_instructions.spell(self, statement, declares)
@@ -252,12 +255,12 @@ class Printer(ABC):
         return [type(statement).__name__.lower() + ";"]
 
     def defined(self, statement: nodes.Definition) -> Text:
+        if isinstance(statement, nodes.Assign):
+            return self.text(statement.operands[0])
         if isinstance(statement, nodes.Atomic):
             return self.atomic(statement)
-        if isinstance(statement, nodes.Shuffle):
-            return self.shuffle(*statement.operands)
-        assert isinstance(statement, nodes.Assign), statement
-        return self.text(statement.operands[0])
+        assert isinstance(statement, nodes.Shuffle), statement
+        return self.shuffle(*statement.operands)
 
     def _update(self, name: str, statement: nodes.Definition) -> str:
         text, value = self.defined(statement), statement.operands[0]
@@ -316,15 +319,18 @@ class Printer(ABC):
         return self.text(expression).code
 
     def text(self, expression: Expression) -> Text:
+        if expression.__class__ is Operation:
+            return self.operation(expression)  # type: ignore[arg-type]
         if isinstance(expression, Variable):
             return Text(self.names[expression])
-        if isinstance(expression, Operation):
-            return self.operation(expression)
+        if known := self._constants.get(expression):
+            return known
         operands, type = expression.operands, expression.type
         match expression:
             case nodes.Constant():
                 scalar = self.literal(expression.value, type.scalar)
-                return scalar if type.lanes == 1 else self.construct(type, [scalar.code])
+                text = scalar if type.lanes == 1 else self.construct(type, [scalar.code])
+                return self._constants.setdefault(expression, text)
             case nodes.Swizzle():
                 return self.swizzle(operands[0], expression.lanes)
             case nodes.WorkItem(name=name, axis=axis):
@@ -406,7 +412,10 @@ class Printer(ABC):
 
     def infix(self, name: str, operands: tuple[Expression, ...]) -> Text:
         symbol, binding = _INFIX[name]
-        left, right = self._sides(operands) if binding != SHIFT else map(self.text, operands)
+        if binding == SHIFT or operands[0].type.lanes == 1:
+            left, right = self.text(operands[0]), self.text(operands[1])
+        else:
+            left, right = self._sides(operands)
         inner = _CLEAR.get(binding)
         continues = left.binding == binding and binding in (EITHER, BOTH)
         first = left.code if continues else left.at_least(inner or binding)

@@ -8,8 +8,8 @@ import inspect
 import itertools
 import math
 import operator
-from collections.abc import Hashable, Iterator
-from types import BuiltinFunctionType, FunctionType, MethodType
+from collections.abc import Iterator
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from pykern.errors import CompileError
@@ -22,6 +22,7 @@ from pykern.frontend.values import (
     Method,
     Special,
     Table,
+    Unusable,
     Value,
     describe,
     imported,
@@ -38,6 +39,8 @@ from pykern.language.standard import STAND_INS
 from pykern.language.types import PrecisionType
 
 MAX_CALL_DEPTH = 32
+
+_UNBOUND = Unusable("", "")
 
 # Methods of constants that change nothing, so Python can run them.
 _PURE_METHODS = {"get", "keys", "values", "items", "index", "count", "startswith", "endswith", "bit_length"}
@@ -86,22 +89,25 @@ def _constant(tracer: Tracer, node: ast.Constant) -> Value:
 
 @syntax(ast.Name)
 def _name(tracer: Tracer, node: ast.Name) -> Value:
-    value = names.look_up(tracer, node.id)
-    return value.resolve(tracer.precision) if isinstance(value, PrecisionType) else value
+    value = tracer.frame.names.get(node.id, _UNBOUND)
+    if value.__class__ is Unusable:
+        value = names.look_up(tracer, node.id)
+    return value.resolve(tracer.precision) if value.__class__ is PrecisionType else value
 
 
 def _resolved(tracer: Tracer, value: Value) -> Value:
-    return value.resolve(tracer.precision) if isinstance(value, PrecisionType) else value
+    return value.resolve(tracer.precision) if value.__class__ is PrecisionType else value
 
 
 @syntax(ast.Attribute)
 def _attribute(tracer: Tracer, node: ast.Attribute) -> Value:
-    return attribute(tracer, tracer.visit(node.value), _mangled(tracer.frame.function, node.attr))
+    name = _mangled(tracer.frame.function, node.attr) if node.attr[:2] == "__" else node.attr
+    return attribute(tracer, tracer.visit(node.value), name)
 
 
 def _mangled(function: FunctionType, name: str) -> str:
     """Inside a class, `self.__scale` means `self._Class__scale`."""
-    if not name.startswith("__") or name.endswith("__"):
+    if name.endswith("__"):
         return name
     scopes = itertools.pairwise(function.__code__.co_qualname.split("."))
     classes = [pair[0].lstrip("_") for pair in scopes if "<locals>" not in pair]
@@ -109,6 +115,8 @@ def _mangled(function: FunctionType, name: str) -> str:
 
 
 def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
+    if owner.__class__ is ModuleType:
+        return _read_attribute(tracer, owner, name)
     if isinstance(owner, Special):
         return owner.attribute(tracer, name)
     if isinstance(owner, Expression) or (is_literal(owner) and name in ("dtype", "astype")):
@@ -124,6 +132,10 @@ def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
         raise CompileError("a kernel can use only the tensors that it is passed", "Make this an argument.")
     if type(owner) is tuple and hasattr(list, name) and not hasattr(tuple, name):
         raise CompileError("a list cannot be changed in a kernel", "Use a comprehension or pk.private_array.")
+    return _read_attribute(tracer, owner, name)
+
+
+def _read_attribute(tracer: Tracer, owner: Value, name: str) -> Value:
     read = tracer.dependencies.read
     try:
         if isinstance(owner, tuple) and not tracer.dependencies.knows(owner) and hasattr(owner, "_fields"):
@@ -167,6 +179,8 @@ def _call(tracer: Tracer, node: ast.Call) -> Value:
         return operators.short_circuit(tracer, tests, stop_at=callee is any, empty=callee is all)
 
     callee, *arguments = tracer.in_order(_operands(tracer, node, callee))
+    if not node.keywords:
+        return call(tracer, callee, arguments, {})
     keywords: dict[str, Value] = {}
     count = len(arguments) - len(node.keywords)
     for keyword, value in zip(node.keywords, arguments[count:]):
@@ -181,9 +195,9 @@ def _call(tracer: Tracer, node: ast.Call) -> Value:
 def _operands(tracer: Tracer, node: ast.Call, callee: Value) -> Iterator[Value]:
     yield callee
     for argument in node.args:
-        if isinstance(argument, ast.GeneratorExp):
+        if type(argument) is ast.GeneratorExp:
             yield sequences.consumed(tracer, argument)
-        elif isinstance(argument, ast.Starred):
+        elif type(argument) is ast.Starred:
             yield from sequences.spread(tracer, [argument])
         else:
             yield tracer.visit(argument)
@@ -193,11 +207,14 @@ def _operands(tracer: Tracer, node: ast.Call, callee: Value) -> Iterator[Value]:
 
 def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
     callee, read = _resolved(tracer, callee), tracer.dependencies.read
+    if callee.__class__ is FunctionType and (handler := FUNCTIONS.get(callee)):
+        return tracer.invoke(handler, arguments, keywords)
     if isinstance(callee, Special):
         return callee.call(tracer, arguments, keywords)
     if isinstance(callee, Type):
         return tracer.invoke(maths.construct, [callee, *arguments], keywords)
-    is_key = callable(callee) and isinstance(callee, Hashable) and not isinstance(callee, MethodType)
+    kind = type(callee)
+    is_key = callable(callee) and kind.__hash__ is not None and kind is not MethodType
     if is_key and (handler := FUNCTIONS.get(callee)):
         return tracer.invoke(handler, arguments, keywords)
     if isinstance(callee, FunctionType):

@@ -92,7 +92,7 @@ def typed(tracer: Tracer, value: Value) -> Expression:
 def convert(value: Value, type: Type) -> Expression:
     """`value` as `type`. A scalar fills a vector's lanes."""
     if isinstance(value, Expression):
-        if value.type is type and type.scalar is not float64:
+        if value.type is type:
             return value
         if value.type.lanes not in (1, type.lanes):
             remedy = "Pick a lane, as in v.x, or reduce the vector, as in sum(v)."

@@ -92,7 +92,9 @@ def variable_for(tracer: Tracer, name: str, path: Path, type: Type) -> Variable:
 
 def bind(tracer: Tracer, name: str, value: Value) -> None:
     """Python's `name = value`. Constants stay constants; the rest is copied into the name's variables."""
-    tracer.frame.names[name] = _own(tracer, name, (), detach(tracer, value, [name]))
+    if not isinstance(value, Expression):
+        value = detach(tracer, value, [name])
+    tracer.frame.names[name] = _own(tracer, name, (), value)
     tracer.frame.assigned_at[name] = tracer.node.lineno
 
 

@@ -31,7 +31,7 @@ from pykern.frontend.values import (
     refuse_overloads,
 )
 from pykern.ir import build
-from pykern.ir.nodes import Expression, If
+from pykern.ir.nodes import Expression, If, Load, Operation, Parameter, Swizzle, Variable
 from pykern.ir.operations import OPERATIONS, SAME
 from pykern.ir.types import Type, promote
 
@@ -58,6 +58,11 @@ BINARY: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
     ast.NotEq: ("ne", operator.ne),
 }
 _PYTHON = dict(BINARY.values())
+# The kinds for which an operator is just its row in the IR's table.
+_PLAIN = {name: OPERATIONS[name].kinds for name in ("add", "sub", "mul", "div", "floordiv", "mod", "and")}
+_COMPUTED: frozenset[Any] = frozenset({Variable, Parameter, Operation, Swizzle, Load})
+# On Python's integers these neither raise nor grow quickly.
+_HARMLESS = frozenset({"add", "sub", "lt", "le", "gt", "ge", "eq", "ne"})
 _MAX_CONSTANT_BITS = 4096
 _END = object()
 
@@ -70,6 +75,15 @@ def special_among(*operands: Value) -> Special | None:
 
 
 def binary(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
+    if left.__class__ in _COMPUTED and name in _PLAIN and left.type.kind in _PLAIN[name]:
+        # Most arithmetic needs no promotion.
+        type = left.type
+        if right.__class__ in _COMPUTED and right.type is type:
+            return build.operation(name, type, (left, right))
+        if right.__class__ is int and type.is_integer and type.minimum <= right <= type.maximum:
+            return build.operation(name, type, (left, build.constant(right, type)))
+    elif left.__class__ is int and right.__class__ is int and name in _HARMLESS:
+        return _PYTHON[name](left, right)
     if not (isinstance(left, NUMBERS) and isinstance(right, NUMBERS)):
         if special := special_among(left, right):
             return special.operate(tracer, name, (left, right))

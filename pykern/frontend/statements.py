@@ -27,7 +27,7 @@ def _expression_statement(tracer: Tracer, node: ast.Expr) -> None:
 
 @syntax(ast.Assign)
 def _assignment(tracer: Tracer, node: ast.Assign) -> None:
-    unpacks = isinstance(node.targets[0], ast.Tuple | ast.List)
+    unpacks = isinstance(node.targets[0], (ast.Tuple, ast.List))
     value = sequences.consumed(tracer, node.value) if unpacks else tracer.visit(node.value)
     if len(node.targets) > 1:
         value = map_expressions(value, partial(tracer.temporary, "assigned"))
@@ -54,7 +54,7 @@ def _assign(tracer: Tracer, target: ast.expr, value: Value) -> None:
         ):
             value.buffer.name = target.id
         names.bind(tracer, target.id, value)
-    elif isinstance(target, ast.Tuple | ast.List):
+    elif isinstance(target, (ast.Tuple, ast.List)):
         value = names.detach(tracer, sequences.items(tracer, value), names.changed_names(target))
         if _has_subscript(target):
             value = map_expressions(value, tracer.loaded)
@@ -77,7 +77,7 @@ class _Place:
         self.tracer = tracer
         self.steps: list[ast.Subscript | ast.Attribute] = []
         self.root = target
-        while isinstance(self.root, ast.Subscript | ast.Attribute):
+        while isinstance(self.root, (ast.Subscript, ast.Attribute)):
             self.steps.insert(0, self.root)
             self.root = self.root.value
 

@@ -30,7 +30,8 @@ def trace(
         # Widening a sum changes the type of all that follows from it, so the kernel is traced again.
         narrow = sums.narrow_sums(tracer) - widened
         if not narrow:
-            sums.refuse_sums_in_memory(kernel.body)
+            if tracer.loops:
+                sums.refuse_sums_in_memory(kernel.body)
             return kernel
         widened |= narrow
 

@@ -201,7 +201,7 @@ class Tracer:
 
     def emit(self, statement: Statement) -> None:
         statement.span = self.span
-        self._effects += isinstance(statement, _EFFECTS)
+        self._effects += type(statement) is not nodes.Assign and isinstance(statement, _EFFECTS)
         self.block.append(statement)
 
     def nested(self, block: Block | None = None) -> _Nested:

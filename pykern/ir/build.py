@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import lru_cache, reduce
 from typing import Any
 
@@ -15,6 +14,9 @@ from pykern.ir.operations import OPERATIONS, evaluate, faults
 from pykern.ir.types import Type, bool_
 
 Operand = Expression | int | float
+
+# A failed `isinstance` is slow, and every operand of every operation is asked.
+_CONSTANTS = (Constant, Literal)
 
 
 def constant(value: Any, type: Type) -> Constant:
@@ -35,7 +37,10 @@ def literal(value: float, type: Type) -> Constant:
 
 
 def _with_lanes(value: Constant, lanes: int) -> Constant:
-    return replace(value, type=value.type.with_lanes(lanes))
+    type = value.type.with_lanes(lanes)
+    if isinstance(value, Literal):
+        return Literal(type, (), value.value, value.written)
+    return Constant(type, (), value.value)
 
 
 @lru_cache(4096)
@@ -73,7 +78,8 @@ def apply(name: str, *operands: Operand, exact: bool = False) -> Expression:
 def operation(name: str, type: Type, operands: tuple[Expression, ...], exact: bool = False) -> Expression:
     constants = 0
     for operand in operands:
-        constants += isinstance(operand, Constant)
+        if operand.__class__ in _CONSTANTS:
+            constants += 1
     if constants:
         simpler = _fold(name, type, operands) if constants == len(operands) else None
         if simpler := simpler or _drop_identity(name, type, operands, exact):
