@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pykern.compiler.stages import Stage
-from pykern.ir import matrix_nodes, nodes, tile_nodes, walk
+from pykern.ir import aggregate_nodes, matrix_nodes, nodes, tile_nodes, walk
 from pykern.ir.analysis.effects import effects_of
 from pykern.ir.nodes import Kernel
 from pykern.ir.verifier import verify
@@ -29,16 +29,34 @@ def verify_stage(kernel: Kernel, stage: Stage, target: Target) -> None:
     ]
     gone += () if target.warpgroups else matrix_nodes.WARPGROUP_STATEMENTS
     if stage >= Stage.INLINED:
-        gone += nodes.Region, nodes.Leave
+        gone += nodes.Region, nodes.Leave, aggregate_nodes.Construct, aggregate_nodes.Field
     if stage >= Stage.UNTILED:
         gone += [*_TILES, *[nodes.Assert] * (not target.checked), *[nodes.Print] * (not target.can_print)]
     if stage >= Stage.ADDRESSED:
         gone += [nodes.TensorRead, nodes.TensorWrite, *[nodes.Bounded] * (not target.checked)]
+        gone.append(nodes.Literal)
         _verify_addresses(kernel)
     if stage >= Stage.LOWERED:
         require(not kernel.is_ssa, None, "it is still in SSA form")
         gone += [nodes.Collective] * (not target.keeps_collectives)
+        _verify_types(kernel, target)
     verify(kernel, tuple(gone), ALWAYS_EMULATED if stage >= Stage.LOWERED and not target.checked else ())
+
+
+def _verify_types(kernel: Kernel, target: Target) -> None:
+    """No target computes in an aggregate or an abstract type, so this finds those too."""
+    for part in [*walk.expressions(kernel.body), *walk.assigned_in(kernel.body)]:
+        is_cast = isinstance(part, nodes.Operation) and part.name == "cast"
+        if is_cast or isinstance(part, nodes.Load | nodes.ImageRead | nodes.Constant):
+            is_legal = not (part.type.is_abstract or part.type.fields)  # on its way to or from memory
+        else:
+            is_legal = target.computes(part.type.scalar.name)
+        require(is_legal, None, f"a {part.type} is left")
+    accesses: list[nodes.Load | nodes.Store] = walk.only(
+        walk.everything(kernel.body), nodes.Load, nodes.Store
+    )
+    for access in accesses:
+        require(not access.buffer.element.is_bool, None, f"{access.buffer.name} holds bools")
 
 
 def _verify_addresses(kernel: Kernel) -> None:
