@@ -7,6 +7,7 @@ import json
 import math
 import operator
 import zipfile
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,8 @@ from pykern.errors import Error, ModelError
 from pykern.graph import limits, registry
 from pykern.graph.builder import GraphValue
 from pykern.graph.importing import ImportedGraph, State
-from pykern.graph.network import Network, Port
-from pykern.graph.saving import ARRAYS, DTYPES, FORMAT, GRAPH, VERSION
+from pykern.graph.network import VERSION, Network, Port
+from pykern.graph.saving import ARRAYS, DTYPES, FORMAT, GRAPH
 from pykern.ops.op import Op
 
 MAGIC = b"PK\x03\x04"
@@ -37,7 +38,7 @@ def decode(data: bytes) -> Network:
             "Upgrade pykern.",
         )
     try:
-        return _Reader(arrays).network(document)
+        return replace(_Reader(arrays).network(document), version=int(document["version"]))
     except ModelError:
         raise
     except (

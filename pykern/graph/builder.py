@@ -14,7 +14,7 @@ from pykern.graph import limits, registry
 from pykern.graph.analysis import examine
 from pykern.graph.compiling import Options
 from pykern.graph.model import Model
-from pykern.graph.network import Blank, Call, Launch, Network, Node, OpNode, Port, Variable, bind
+from pykern.graph.network import VERSION, Blank, Call, Launch, Network, Node, OpNode, Port, Variable, bind
 from pykern.ir.precision import Precision
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.op import Op, Symbol, is_array_like
@@ -184,6 +184,7 @@ class Graph:
             dict(self._constants),
             {value: Variable(data, handle._value) for value, (data, handle) in self._variables.items()},
             tuple(node for nodes in (*self._outer, self._nodes) for node in nodes),
+            version=VERSION,
         )
 
     def _record(

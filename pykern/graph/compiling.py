@@ -12,6 +12,7 @@ from pykern.compiler.launch import CompiledLaunch, compile_launch
 from pykern.errors import LaunchError
 from pykern.graph.allocation import PLANNERS, MemoryPlan
 from pykern.graph.fusion import fuse
+from pykern.graph.migration import upgraded
 from pykern.graph.network import Network
 from pykern.graph.program import Dispatch, PlacedPort, PlacedVariable, Program, Region
 from pykern.graph.progress import shown
@@ -50,6 +51,7 @@ def compile_program(
     `on_compiled` gets each kernel as soon as it has code, so that a driver can build it meanwhile.
     """
     _check(options, tuner)
+    network = upgraded(network)
     device_key = f"{device.api}: {device.name}"
     choices = dict(network.choices.get(device_key, {}))
     flat = network.flattened().pruned()

@@ -22,6 +22,8 @@ from pykern.ops.window import Window, sliding_window
 from pykern.runtime.kernel import Kernel
 from pykern.targets.description import DeviceDescription
 
+# Of the saved format, and of what a network's ops mean.
+VERSION = 2
 # Tuned `parameters=`, by device and then by layer.
 Choices = dict[str, dict[str, dict[str, Any]]]
 
@@ -114,6 +116,8 @@ class Network:
     variables: dict[Value, Variable]
     nodes: tuple[Node, ...]
     choices: Choices = field(default_factory=dict)
+    # The first release's pickles have none, and so get this.
+    version: int = 1
 
     @property
     def results(self) -> list[Value]:

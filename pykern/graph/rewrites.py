@@ -138,7 +138,7 @@ class _Context:
         return node.changed(x=padded[0], padding=tuple(map(tuple, (padded[1][-3:-1] + own).tolist())))
 
     def _padding_in_add(self, node: OpNode) -> OpNode | None:
-        """A residual that was given more channels: `add_n` takes the missing ones as zero."""
+        """A residual that was given more channels: `add_n` takes the missing ones as zero, if it had two."""
         if (
             node.op is not ops.add
             or [value.descriptor for value in node.inputs] != [node.outputs[0].descriptor] * 2
@@ -146,7 +146,7 @@ class _Context:
             return None
         for value, other in (node.inputs, node.inputs[::-1]):
             padded = self._zero_padding(value)
-            if padded and not padded[1].ravel()[:-1].any():
+            if padded and not padded[1].ravel()[:-1].any() and padded[0].descriptor.channels != 1:
                 return OpNode({"tensors": (other, padded[0])}, node.outputs, ops.add_n)
         return None
 

@@ -22,7 +22,7 @@ from pykern.graph.network import Call, Launch, Network, Node, OpNode, Port, Vari
 from pykern.ir.types import SCALARS, Type
 from pykern.ops.plan import Value
 
-FORMAT, VERSION = "pykern-model", 2
+FORMAT = "pykern-model"
 GRAPH, ARRAYS = "model.json", "arrays.bin"
 _ALIGNMENT = 64
 DTYPES = {scalar.name: scalar.dtype for scalar in SCALARS}
@@ -61,7 +61,7 @@ class _Writer:
     def document(self, network: Network) -> dict[str, Any]:
         document = {
             "format": FORMAT,
-            "version": VERSION,
+            "version": network.version,
             "inputs": [self._port(*pair) for pair in network.inputs],
             "constants": [
                 {"value": self._number(value), "array": self._array(data)}

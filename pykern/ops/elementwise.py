@@ -122,7 +122,7 @@ def select(device: DeviceDescription, condition: Operand, if_true: Operand, if_f
 @pk.kernel
 def add_tensors(
     dst: pk.Tensor,
-    narrow: pk.Const,
+    widths: pk.Const,
     src0: pk.Tensor,
     src1: pk.Tensor,
     src2: pk.Tensor,
@@ -133,12 +133,14 @@ def add_tensors(
     src7: pk.Tensor,
     spread: pk.Const,
 ) -> None:
-    """`narrow` has an entry for each source in use: whether it has fewer slices than `dst`."""
+    """`widths` has an entry for each source in use: "one" channel, "fewer" slices than `dst`, or "all"."""
 
     def texel(x: Any, y: Any, s: Any, b: Any) -> Any:
         total = pk.accum4(0) if texel_type(dst).is_float else texel_type(dst)(0)
-        for src, is_narrow in zip((src0, src1, src2, src3, src4, src5, src6, src7), narrow):
-            if not is_narrow or s < src.Slices():
+        for src, width in zip((src0, src1, src2, src3, src4, src5, src6, src7), widths):
+            if width == "one":
+                total += src.Read(x, y, 0, b=b).xxxx
+            elif width == "all" or s < src.Slices():
                 total += src.Read(x, y, s, b=b)
         return total
 
@@ -147,7 +149,7 @@ def add_tensors(
 
 @op
 def add_n(device: DeviceDescription, tensors: Sequence[Value]) -> Plan:
-    """The sum of tensors that differ at most in their channels. Missing channels count as zero."""
+    """The sum of tensors that differ at most in their channels. One channel broadcasts; other missing ones are zero."""
     like = common(tensors, NUMBERS)
     for shape in (described(x).shape for x in tensors):
         if shape[:-1] != like.shape[:-1]:
@@ -158,9 +160,13 @@ def add_n(device: DeviceDescription, tensors: Sequence[Value]) -> Plan:
         part, terms = terms[:_TERMS], terms[_TERMS:]
         # What one launch hands to the next is a partial sum, which half might not hold.
         dst = result(device, like, shape, **{"precision": "f32"} if terms and like.precision else {})
-        narrow = tuple(x.descriptor.slices < dst.descriptor.slices for x in part)
+        widths = tuple(_width(x.descriptor, dst.descriptor) for x in part)
         sources = part + part[-1:] * (_TERMS - len(part))
-        plans.append(elementwise(device, add_tensors, dst, dst, narrow, *sources, precision=like.precision))
+        plans.append(elementwise(device, add_tensors, dst, dst, widths, *sources, precision=like.precision))
         if terms:
             terms.insert(0, dst)
     return chained(*plans)
+
+
+def _width(term: TensorDescriptor, total: TensorDescriptor) -> str:
+    return "one" if term.channels == 1 < total.channels else "fewer" if term.slices < total.slices else "all"

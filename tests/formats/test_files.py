@@ -86,6 +86,16 @@ def test_the_first_releases_pickles_still_load():
     np.testing.assert_array_equal(typed.run(np.float32([[[1.5, -2]]]))[0], np.int32([[[4, -6]]]), strict=True)
 
 
+def test_version_1_keeps_its_meaning_of_add_n(tmp_path):
+    path = VERSION_1.with_name("version1_add_n.pkm")
+    pk.load(path, "cpu").save(tmp_path / "again.pkm")
+    pickled = pickle.loads(path.with_suffix(".pickle").read_bytes())
+    for model in (pk.load(path, "cpu"), pk.load(tmp_path / "again.pkm", "cpu"), pickled, copy.copy(pickled)):
+        assert model.run(*(np.ones(port.shape, port.dtype) for port in model.inputs))[0].tolist() == [
+            [[2, 1, 1]]
+        ]
+
+
 def test_a_saved_graph_opens_on_another_device(soft_clip, tmp_path):
     sample_graph("cpu").save(tmp_path / "first.pkm")
     model = pk.load(tmp_path / "first.pkm", "interpret")

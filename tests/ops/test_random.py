@@ -147,7 +147,7 @@ def add_n(draw):
     terms = [draw.integers((*shape[:-1], draw.choice(shape[-1], draw.channels()))) / 2 for _ in range(count)]
     expected = np.zeros((*shape[:-1], max(term.shape[-1] for term in terms)))
     for term in terms:
-        expected[..., : term.shape[-1]] += term
+        expected[..., : None if term.shape[-1] == 1 else term.shape[-1]] += term
     draw.close(ops.add_n([draw.tensor(term) for term in terms]), expected)
 
 
