@@ -15,6 +15,7 @@ from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.binary import larger, smaller
 from pykern.ops.op import op
 from pykern.ops.operands import FLOATS, NUMBERS, axis_of, bhwc, chained, described, flag, result, single
+from pykern.ops.overflow import ExactOp
 from pykern.ops.places import (
     BATCH,
     CHANNELS,
@@ -178,13 +179,13 @@ def reduce_mean(device: DeviceDescription, x: Value, axis: Axes = None) -> Plan:
     return _reduce(device, x, axis, Reduction(operator.add, 0, _texel(described(x, FLOATS)), is_mean=True))
 
 
-@op
+@ExactOp
 def reduce_sum(device: DeviceDescription, x: Value, axis: Axes = None) -> Plan:
     """The sum over `axis`: one, several or by default all. Reduced axes stay, with length 1."""
     return _reduce(device, x, axis, Reduction(operator.add, 0, _texel(_summable(x))))
 
 
-@op
+@ExactOp
 def reduce_product(device: DeviceDescription, x: Value, axis: Axes = None) -> Plan:
     """The product over `axis`: one, several or by default all. Reduced axes stay, with length 1."""
     return _reduce(device, x, axis, Reduction(operator.mul, 1, _texel(_summable(x))))
@@ -245,7 +246,7 @@ def running_sum(
         add_up(texel(0), 0, sizes[axis])
 
 
-@op
+@ExactOp
 def cumsum(
     device: DeviceDescription, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False
 ) -> Plan:

@@ -241,3 +241,19 @@ def test_groups_fit_the_device(limit):
     plans += [ops.mean_stddev_normalization.plan(device, x), ops.transpose.plan(device, x, (3, 2, 1, 0))]
     plans += [ops.fully_connected.plan(device, vector, np.ones((4, 8192)))]
     assert max(math.prod(step.group or ()) for plan in plans for step in plan.steps) <= limit
+
+
+@pytest.mark.parametrize(
+    ("op", "exact", "fitting", "too_large"),
+    [
+        (ops.reduce_sum, np.sum, [100_000] * 21_474, [100_000] * 40_000),
+        (ops.reduce_sum, np.sum, [2**31 - 2, 1], [2**31 - 1, 1]),
+        (ops.reduce_sum, np.sum, [1 - 2**31, -1], [-(2**31), -1]),
+        (ops.reduce_product, np.prod, [46_340, -46_340], [65_536, 65_536]),
+        (ops.cumsum, np.cumsum, [2**30, 2**30 - 1, -5], [2**30, 2**30, -5]),
+    ],
+)
+def test_totals_of_narrowed_integers_are_right_or_refused(device, op, exact, fitting, too_large):
+    equal(op(row(fitting, device, np.int64), axis=-1).numpy().ravel(), np.ravel(exact(fitting)))
+    with pytest.raises(pk.CheckError, match="int32"):
+        op(x=row(too_large, device, np.int64), axis=-1)
