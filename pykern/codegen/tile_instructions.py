@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from pykern.codegen import warpgroup_instructions
+from pykern.codegen.printing import Printing
 from pykern.ir import matrix_nodes
 from pykern.ir.nodes import Expression, Load, Statement, Variable
-
-if TYPE_CHECKING:
-    from pykern.codegen.c_family import Printer
 
 _LOAD = """\
 {prefix} {result} {name}({0} place) {{
@@ -79,7 +75,7 @@ for (int pk_column = 0; pk_column < {columns}; pk_column++) {{
 }}"""
 
 
-def spell(printer: Printer, statement: Statement, declares: Variable | None) -> list[str]:
+def spell(printer: Printing, statement: Statement, declares: Variable | None) -> list[str]:
     if isinstance(statement, matrix_nodes.WARPGROUP_STATEMENTS):
         return warpgroup_instructions.spell(printer, statement, declares)
     match statement:
@@ -96,7 +92,7 @@ def spell(printer: Printer, statement: Statement, declares: Variable | None) -> 
     return _simdgroup(printer, statement).splitlines()
 
 
-def _pointer(printer: Printer, place: Expression) -> str:
+def _pointer(printer: Printing, place: Expression) -> str:
     assert isinstance(place, Load)
     # OpenCL without half arithmetic declares every buffer of halves as scalars.
     is_opaque = (
@@ -107,7 +103,7 @@ def _pointer(printer: Printer, place: Expression) -> str:
     return printer.address(place.buffer, place.operands[0]).code
 
 
-def _fragment(printer: Printer, statement: matrix_nodes.Fragment) -> str:
+def _fragment(printer: Printing, statement: matrix_nodes.Fragment) -> str:
     (template, variant), name = _FRAGMENTS[statement.name], f"pk_fragment_{statement.name}"
     if template is _LOAD:
         types, arguments = ["unsigned int"], [printer.local_address(statement.operands[0])]
@@ -122,7 +118,7 @@ def _fragment(printer: Printer, statement: matrix_nodes.Fragment) -> str:
     return f"{name}({', '.join(arguments)})"
 
 
-def _copy(printer: Printer, copy: matrix_nodes.AsyncCopy) -> str:
+def _copy(printer: Printing, copy: matrix_nodes.AsyncCopy) -> str:
     (place, source, condition), name = copy.operands, f"pk_start_copy_{copy.nbytes}"
     cache = "cg" if copy.nbytes == 16 else "ca"
     definition = _COPY.format(
@@ -133,7 +129,7 @@ def _copy(printer: Printer, copy: matrix_nodes.AsyncCopy) -> str:
 
 
 def _simdgroup(
-    printer: Printer, statement: matrix_nodes.SimdZero | matrix_nodes.SimdMultiply | matrix_nodes.SimdStore
+    printer: Printing, statement: matrix_nodes.SimdZero | matrix_nodes.SimdMultiply | matrix_nodes.SimdStore
 ) -> str:
     sums = statement.sums
     if isinstance(statement, matrix_nodes.SimdZero):

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from pykern.codegen.printing import Printing
 from pykern.ir import build, matrix_nodes
 from pykern.ir.nodes import Constant, Expression, Statement, Variable
 from pykern.ir.types import uint64
-
-if TYPE_CHECKING:
-    from pykern.codegen.c_family import Printer
 
 _DESCRIBE = """\
 // A matrix in local memory, as wgmma takes it. Its address and strides count 16 bytes.
@@ -35,7 +31,7 @@ _HOLD = """\
 _SWIZZLES = {64: 1, 32: 2, 16: 3}
 
 
-def spell(printer: Printer, statement: Statement, declares: Variable | None) -> list[str]:
+def spell(printer: Printing, statement: Statement, declares: Variable | None) -> list[str]:
     hold = printer.helper("pk_hold", _HOLD.format(prefix=printer.function_prefix))
     match statement:
         case matrix_nodes.SetSums(sums=sums):
@@ -70,7 +66,7 @@ def _instruction(text: str) -> str:
     return f'asm volatile("{text};" ::: "memory");'
 
 
-def _matrix(printer: Printer, operand: Expression, panels: matrix_nodes.Panels | None) -> str:
+def _matrix(printer: Printing, operand: Expression, panels: matrix_nodes.Panels | None) -> str:
     if not panels:
         return printer.code(operand)
     definition = _DESCRIBE.format(prefix=printer.function_prefix, long=printer.type_name(uint64))
@@ -80,7 +76,7 @@ def _matrix(printer: Printer, operand: Expression, panels: matrix_nodes.Panels |
     return f"{printer.helper('pk_matrix', definition)}({', '.join(map(str, fields))})"
 
 
-def _product(printer: Printer, product: matrix_nodes.StartProduct) -> str:
+def _product(printer: Printing, product: matrix_nodes.StartProduct) -> str:
     (left, right), count = product.panels, product.sums.columns // 2
     is_turned = [int(not panels.is_along_depth) for panels in (left, right) if panels]
     forms = ["r" if not panels else "nt"[not panels.is_along_depth] for panels in (left, right)]

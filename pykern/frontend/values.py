@@ -14,7 +14,7 @@ import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -24,10 +24,9 @@ from pykern.ir import build
 from pykern.ir.nodes import Constant, Expression, Operation, Variable
 from pykern.ir.types import BY_DTYPE, Type, scalar_named
 
-if TYPE_CHECKING:
-    from pykern.frontend.tracer import Tracer
-
 Value = Any
+# `tracer.Tracer`, which is built on this module. Values only pass it on, and their subclasses name its type.
+Tracer = Any
 
 # The longest constant sequence: an unrolled loop, a tuple or a table.
 MAX_SEQUENCE = 1 << 16

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import importlib
 import os
 import threading
@@ -29,7 +30,11 @@ _lock = threading.RLock()
 
 @cache
 def _discover(driver: str) -> list[Device | Unused]:
-    return importlib.import_module(_DRIVERS[driver]).discover()
+    found = importlib.import_module(_DRIVERS[driver]).discover()
+    for kind in {type(item) for item in found if isinstance(item, Device)}:
+        # A device is pickled as its name.
+        copyreg.pickle(kind, lambda item: (device, (item.name,)))
+    return found
 
 
 def _found(driver: str) -> list[Device | Unused]:

@@ -86,8 +86,6 @@ class Device(ABC):
     language: str
     # Whether kernels can work on NumPy arrays in place, through `wrap`.
     shares_host_memory = False
-    # Whether `build` needs `Code.kernel`, so that the disk cache cannot serve it.
-    runs_ir = False
     # Whether `build` joins what several threads ask for. Otherwise each thread runs a compiler of its own.
     builds_in_batches = False
 
@@ -172,11 +170,6 @@ class Device(ABC):
         work()
         self.synchronize()
         return time.perf_counter() - start
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from pykern.runtime.devices import device
-
-        return device, (self.name,)
 
     def __repr__(self) -> str:
         return f"<device {self.name!r}: {self.description.name}>"

@@ -27,6 +27,18 @@ def test_the_architecture_page_names_real_files_and_every_pass():
     assert passes <= named
 
 
+def test_the_tests_mirror_the_packages():
+    across_packages = {"fuzz", "kernels", "platforms", "project"}
+    folders = {path.parent.relative_to(ROOT / "tests") for path in (ROOT / "tests").rglob("test_*.py")}
+    strays = [
+        folder
+        for folder in folders
+        if str(folder) not in across_packages
+        and not ((PACKAGE / folder).is_dir() or (PACKAGE / folder).with_suffix(".py").exists())
+    ]
+    assert strays == []
+
+
 def test_every_public_name_is_documented():
     manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     words = set(re.findall(r"\w+", manual))

@@ -40,7 +40,6 @@ class InterpretDevice(Device):
     name = "interpret"
     description = _DESCRIPTION
     language = "ir"
-    runs_ir = True
 
     def allocate(self, nbytes: int) -> Memory:
         try:

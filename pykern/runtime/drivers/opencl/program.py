@@ -7,7 +7,7 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyopencl as cl
@@ -19,10 +19,8 @@ from pykern.runtime.driver import Memory, Program, Triple
 from pykern.runtime.drivers.opencl.building import Built
 from pykern.runtime.drivers.opencl.description import version_in
 from pykern.runtime.drivers.opencl.library import check, library, set_argument
+from pykern.targets.description import DeviceDescription
 from pykern.targets.vendors import vendor_of
-
-if TYPE_CHECKING:
-    from pykern.runtime.drivers.opencl.device import OpenCLDevice
 
 # An argument in this form needs no converting at each call.
 _pointer = ctypes.c_void_p.from_param
@@ -32,8 +30,21 @@ _BACKLOG = 2048
 _MAX_SUB_GROUP_SIZE = 0x2033
 
 
+class Owner(Protocol):
+    """What a program needs of its device."""
+
+    handle: Any
+    description: DeviceDescription
+    is_forked: bool
+
+    @property
+    def queue(self) -> Any: ...
+    def refuse_after_fork(self) -> None: ...
+    def synchronize(self) -> None: ...
+
+
 class OpenCLProgram(Program):
-    def __init__(self, device: OpenCLDevice, built: Built, interface: Interface) -> None:
+    def __init__(self, device: Owner, built: Built, interface: Interface) -> None:
         self._device, self._built, self._interface = device, built, interface
         limit, kernel = ctypes.c_size_t(), _KernelObject(built)
         query = cl.kernel_work_group_info.WORK_GROUP_SIZE
@@ -119,7 +130,7 @@ class OpenCLProgram(Program):
         return launch
 
 
-def sequence(device: OpenCLDevice, launches: Sequence[Any]) -> Callable[[], None] | None:
+def sequence(device: Owner, launches: Sequence[Any]) -> Callable[[], None] | None:
     """One loop over the driver's calls, if that is all there is to `launches`."""
     if not all(hasattr(launch, "opencl_operands") for launch in launches):
         return None
@@ -138,7 +149,7 @@ def sequence(device: OpenCLDevice, launches: Sequence[Any]) -> Callable[[], None
     return run
 
 
-def transfer(device: OpenCLDevice, buffer: Memory, inward: bool) -> Callable[[np.ndarray], None]:
+def transfer(device: Owner, buffer: Memory, inward: bool) -> Callable[[np.ndarray], None]:
     """Copies all of `buffer`. Only a copy out waits: until then, an array that went in must stay as it is."""
     enqueue = library.clEnqueueWriteBuffer if inward else library.clEnqueueReadBuffer
     queue, size = _pointer(device.queue.int_ptr), ctypes.c_size_t(buffer.nbytes)
