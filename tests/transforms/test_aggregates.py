@@ -10,6 +10,7 @@ from pykern.ir.nodes import Assign, Kernel
 from pykern.ir.printer import show_expression
 from pykern.ir.verifier import verify
 from pykern.transforms.aggregates import split_aggregates
+from tests.graph.reference import kernel_names
 
 Found = namedtuple("Found", "value place")
 
@@ -81,3 +82,21 @@ def test_so_is_a_sum_into_memory():
 
     with pytest.raises(pk.CompileError, match="would round to half at every step"):
         add_up.source("opencl", *np.ones((2, 4), np.float16))
+
+
+def test_a_kernel_with_an_aggregate_is_fused():
+    @pk.kernel
+    def spread(src: pk.Tensor, dst: pk.Tensor):
+        x, y, s = pk.global_id(0), pk.global_id(1), pk.global_id(2)
+        v = src.Read(x, y, s)
+        low, high = (v.x, v.y) if v.x < v.y else (v.y, v.x)
+        dst.Write(v * (high - 2 * low), x, y, s)
+
+    data, graph = np.random.default_rng(0).integers(-9, 9, (2, 3, 4)).astype(np.float32), pk.Graph()
+    negated = pk.ops.neg(graph.input(data.shape))
+    result = pk.empty_like(negated)
+    spread[result.grid](negated, result)
+    model = graph.compile([result], "interpret")
+    assert any("neg + spread" in name for name in kernel_names(model))
+    low, high = np.split(np.sort(-data[..., :2]), 2, -1)
+    np.testing.assert_array_equal(model.run(data)[0], -data * (high - 2 * low))
