@@ -6,7 +6,6 @@ work items in a unit along x, and a rough count of the operations in a work item
 
 from __future__ import annotations
 
-import os
 from importlib import resources
 
 from pykern.codegen import Emitted
@@ -26,8 +25,7 @@ _FEW_NODES = 150
 
 def target(device: DeviceDescription) -> Target:
     missing = frozenset({"erf", "expm1", "log1p"})
-    # Windows' C library has printf only as an inline function.
-    return Target(device, keeps_collectives=True, missing=missing, can_print=os.name != "nt")
+    return Target(device, keeps_collectives=True, missing=missing, can_print=True)
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:
@@ -46,7 +44,7 @@ def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:
         *frame.tables,
         frame.functions(ENTRY_POINT),
         "\n".join(frame.builder.declarations),
-        resources.files(__name__).joinpath("halves.ll").read_text() if lacks_halves else "",
+        resources.files(__name__).joinpath("halves.ll").read_text("ascii") if lacks_halves else "",
         METADATA,
     )
     return Emitted(ENTRY_POINT, "\n\n".join(filter(None, parts)) + "\n")

@@ -12,6 +12,8 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from pykern.compiler import cache as disk
+from pykern.errors import CompileError
+from pykern.runtime.drivers.cpu import windows
 
 _names = itertools.count()
 if hasattr(os, "register_at_fork"):
@@ -27,29 +29,35 @@ class Processor(NamedTuple):
     # As LLVM spells them: "+avx2,-avx512f".
     features: str
 
+    @property
+    def is_windows(self) -> bool:
+        return "-windows-" in self.triple
+
 
 @cache
 def host() -> Processor:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return Processor(
-        llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    )
+    # Windows' calling convention in ELF files: COFF's relocations overflow where code is loaded far apart.
+    triple = llvm.get_process_triple() + "-elf" * (os.name == "nt")
+    return Processor(triple, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
 
 
 @cache
 def target_machine(processor: Processor) -> llvm.TargetMachine:
     target = llvm.Target.from_triple(processor.triple)
+    reloc, model = ("static", "large") if processor.is_windows else ("pic", "small")
     return target.create_target_machine(
-        processor.name, processor.features, opt=2, reloc="pic", codemodel="small", jit=True
+        processor.name, processor.features, opt=2, reloc=reloc, codemodel=model, jit=True
     )
 
 
 @cache
 def _linker() -> llvm.LLJIT:
     # JITLink keeps a library's code and constants close together, as the small code model needs.
+    # llvmlite has it everywhere but on Windows.
     linker = llvm.create_lljit_compiler(
-        target_machine(host()), use_jit_link=os.name != "nt", suppress_errors=True
+        target_machine(host()), use_jit_link=not host().is_windows, suppress_errors=True
     )
     # Never closed: worker threads outlive the interpreter's shutdown.
     linker._dispose = lambda: None
@@ -80,9 +88,35 @@ def load(
         return target_machine(processor).emit_object(optimise(text, processor))
 
     code = disk.remember(disk.key("cpu", llvmlite.__version__, processor, text), translate)
-    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    library, imports = llvm.JITLibraryBuilder().add_object_img(code), dict(imports or {})
+    if processor.is_windows:
+        imports |= {name: _on_windows(name) for name in windows.undefined_symbols(code) - imports.keys()}
+    else:
+        library.add_current_process()
     for name in exports:
         library.export_symbol(name)
-    for name, address in (imports or {}).items():
+    for name, address in imports.items():
         library.import_symbol(name, address)
-    return library.link(_linker(), f"pykern{next(_names)}")
+    try:
+        return library.link(_linker(), f"pykern{next(_names)}")
+    except RuntimeError as error:
+        raise _unlinked(str(error)) from None
+
+
+@cache
+def _on_windows(name: str) -> int:
+    if name == "printf":
+        library = load(windows.PRINTF, (name,))
+        library.detach()  # kernels call it until the process ends
+        return library[name]
+    address = windows.address(name)
+    if address is None:
+        raise _unlinked(f"the C runtime has no {name}")
+    return address
+
+
+def _unlinked(log: str) -> CompileError:
+    return CompileError(
+        f"llvmlite {llvmlite.__version__} could not load code for {host().triple}: {log}",
+        "Please report it with the kernel's source. Other devices are not affected.",
+    )

@@ -18,7 +18,8 @@ _RELAX = {
     "arm64": "llvm.aarch64.isb(i32 15)",
 }
 
-# CPython's threads and locks are the portable ones at hand, and they work without the GIL.
+# CPython's own threads and locks, which its Stable ABI guarantees. They work without the GIL, so that native code
+# can wake a worker, and they save a version of the pool for pthreads and another for Windows.
 _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
 _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
     ("PyThread_acquire_lock", ctypes.pythonapi)
@@ -47,7 +48,8 @@ class Pool:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         relax = _RELAX.get(machine.host().triple.partition("-")[0], "llvm.donothing()")
-        text = Template(resources.files("pykern.codegen.llvm").joinpath("pool.ll").read_text()).substitute(
+        template = resources.files("pykern.codegen.llvm").joinpath("pool.ll").read_text("ascii")
+        text = Template(template).substitute(
             {"relax": f"call void @{relax}", "yield": "SwitchToThread" if os.name == "nt" else "sched_yield"}
         )
         imports = {
