@@ -65,7 +65,8 @@ class _Dispatch(ctypes.Structure):
 
 # The scheduler's state and a kernel's threadgroup arrays are static.
 _lock = threading.Lock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+if hasattr(os, "register_at_fork"):  # listing the devices imports this on Windows too
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Function:

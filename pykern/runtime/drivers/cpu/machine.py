@@ -56,9 +56,7 @@ def target_machine(processor: Processor) -> llvm.TargetMachine:
 def _linker() -> llvm.LLJIT:
     # JITLink keeps a library's code and constants close together, as the small code model needs.
     # llvmlite has it everywhere but on Windows.
-    linker = llvm.create_lljit_compiler(
-        target_machine(host()), use_jit_link=not host().is_windows, suppress_errors=True
-    )
+    linker = llvm.create_lljit_compiler(target_machine(host()), use_jit_link=not host().is_windows)
     # Never closed: worker threads outlive the interpreter's shutdown.
     linker._dispose = lambda: None
     return linker
@@ -100,6 +98,7 @@ def load(
     try:
         return library.link(_linker(), f"pykern{next(_names)}")
     except RuntimeError as error:
+        # LLVM has written the cause to standard error.
         raise _unlinked(str(error)) from None
 
 

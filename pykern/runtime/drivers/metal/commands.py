@@ -79,6 +79,8 @@ class Commands:
     def _command_buffer(self) -> Any:
         if self._open is None:
             self._open = self._queue.commandBuffer()
+            if self._open is None:
+                raise LaunchError("Metal could not make a command buffer")
         return self._open
 
     def _end_compute(self) -> None:

@@ -57,13 +57,15 @@ class MetalProgram(BoundProgram):
         library, error = gpu.newLibraryWithSource_options_error_(code.text, _compile_options(gpu), None)
         if library is None:
             raise CompileError(
-                f"Metal refused the source of {name}:\n{error.localizedDescription()}",
+                f"Metal on {gpu.name()} refused the source of {name}:\n{error.localizedDescription()}",
                 "This is a bug in pykern. Please report it.",
             )
         function = library.newFunctionWithName_(name)
         self._pipeline, error = gpu.newComputePipelineStateWithFunction_error_(function, None)
         if self._pipeline is None:
-            raise CompileError(f"Metal could not build {name}: {error.localizedDescription()}")
+            raise CompileError(
+                f"Metal on {gpu.name()} could not build {name}: {error.localizedDescription()}"
+            )
         self.max_group_size = self._pipeline.maxTotalThreadsPerThreadgroup()
         width = self._pipeline.threadExecutionWidth()
         if code.interface.subgroup_size not in (0, width):

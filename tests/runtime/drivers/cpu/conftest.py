@@ -4,7 +4,7 @@ from functools import cache
 import pytest
 
 import pykern as pk
-from pykern.runtime.drivers.cpu import CpuDevice
+from pykern.runtime.drivers.cpu.device import CpuDevice
 
 FEATURES = {"128": set(), "256": {"avx2"}, "512": {"avx2", "avx512f"}}
 

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import pykern as pk
-from pykern.runtime.drivers.cpu import CpuDevice, machine
+from pykern.runtime.drivers.cpu import machine
+from pykern.runtime.drivers.cpu.device import CpuDevice
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-apple-darwin"
 

@@ -12,6 +12,7 @@ import pytest
 import pykern as pk
 from pykern.ir.tensor import AXES
 from pykern.runtime import storage
+from pykern.runtime.drivers.metal import discover
 from tests.runtime.drivers.metal import stand_in
 from tests.runtime.drivers.metal.as_mac import metal_device
 
@@ -164,3 +165,11 @@ def test_the_kernel_suite_on_an_older_family(emulator):
         text=True,
     )
     assert done.returncode == 0, done.stdout[-5000:]
+
+
+def test_a_mac_without_pyobjc_is_told_so(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setitem(sys.modules, "Metal", None)
+    monkeypatch.delitem(sys.modules, "pykern.runtime.drivers.metal.device", raising=False)
+    (unused,) = discover()
+    assert unused.name == "PyObjC" and "Metal" in unused.reason and "pip install" in unused.remedy
