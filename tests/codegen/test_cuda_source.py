@@ -97,3 +97,8 @@ def test_names_that_cuda_owns():
 def test_a_gpu_that_nvrtc_has_dropped():
     with pytest.raises(pk.LaunchError, match="opencl"):
         compiled("", "kernel", 35)
+
+
+def test_a_rejection_quotes_nvrtcs_log():
+    with pytest.raises(pk.CompileError, match=r'(?s)NVRTC 1\d\.\d+ .* rejected .*"mystery" is undefined'):
+        compiled("__global__ void kernel() { mystery(); }", "kernel", 86)

@@ -1,54 +1,37 @@
-"""CUDA source to machine code, with NVRTC. It needs no GPU."""
+"""CUDA source to what a GPU's driver loads, through NVRTC and the disk cache."""
 
 from __future__ import annotations
 
-from functools import cache as once
-
-from cuda.bindings import nvrtc
-
 from pykern.compiler import cache
-from pykern.errors import CompileError, LaunchError
+from pykern.errors import LaunchError
+from pykern.runtime.drivers.cuda import nvrtc
+
+# Turing, the first that both NVRTC 12 and 13 compile for.
+OLDEST_GENERATION = 75
 
 
-@once
-def _version() -> tuple[int, int]:
-    try:
-        return tuple(nvrtc.nvrtcVersion()[1:])
-    except RuntimeError as error:
-        raise LaunchError("the device 'cuda' needs NVRTC", "pip install 'pykern-dsl[cuda]'") from error
+def too_old(generation: int) -> LaunchError:
+    return LaunchError(
+        f"'cuda' needs a GPU from Turing (sm_{OLDEST_GENERATION}) on, not sm_{generation}",
+        "Use device='opencl'.",
+    )
 
 
-def _architecture(generation: int) -> str:
-    known = nvrtc.nvrtcGetSupportedArchs()[1]
-    if generation < min(known):
-        raise LaunchError(
-            f"NVRTC {_version()[0]} no longer compiles for this GPU (sm_{generation})", "Use device='opencl'."
-        )
-    if generation not in known:  # the driver translates PTX for a GPU that is newer than NVRTC
+def _architecture(generation: int, known: tuple[int, ...]) -> str:
+    """Machine code wherever NVRTC can make it: a driver runs that from any NVRTC of its major version.
+
+    It reads PTX only from an NVRTC no newer than itself, which holds if it knows a GPU that NVRTC does not.
+    """
+    if generation < OLDEST_GENERATION:
+        raise too_old(generation)
+    if generation not in known:
         return f"compute_{max(number for number in known if number < generation)}"
     return "sm_90a" if generation == 90 else f"sm_{generation}"
 
 
-def compiled(text: str, name: str, generation: int) -> bytes:
+def compiled(text: str, name: str, generation: int, driver_major: int = nvrtc.NEWEST) -> bytes:
     """What the driver loads for the kernel `name` in `text`, from the disk cache if it is there."""
-    key = cache.key("nvrtc", _version(), generation, text)
-    return cache.remember(key, lambda: _compile(text, name, _architecture(generation)))
-
-
-def _compile(text: str, name: str, architecture: str) -> bytes:
-    program = nvrtc.nvrtcCreateProgram(text.encode(), f"{name}.cu".encode(), 0, [], [])[1]
-
-    def output(kind: str) -> bytes:
-        data = bytearray(getattr(nvrtc, f"nvrtcGet{kind}Size")(program)[1])
-        getattr(nvrtc, f"nvrtcGet{kind}")(program, data)
-        return bytes(data)
-
-    try:
-        if nvrtc.nvrtcCompileProgram(program, 2, [f"-arch={architecture}".encode(), b"-w"])[0]:
-            raise CompileError(
-                f"NVRTC rejected the code for {name}, which is a bug in pykern",
-                "Please report it with the kernel's source. NVRTC's log is this error's cause.",
-            ) from RuntimeError(output("ProgramLog").decode(errors="replace").rstrip("\0"))
-        return output("CUBIN" if architecture.startswith("sm_") else "PTX")
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
+    compiler = nvrtc.for_driver(driver_major)
+    architecture = _architecture(generation, compiler.generations)
+    key = cache.key("nvrtc", compiler.version, architecture, text)
+    return cache.remember(key, lambda: compiler.compile(text, name, architecture))

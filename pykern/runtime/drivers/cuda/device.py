@@ -15,8 +15,9 @@ import numpy as np
 from cuda.bindings import driver
 
 from pykern.errors import LaunchError
-from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program
-from pykern.runtime.drivers.cuda.compiler import compiled
+from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program, Unused
+from pykern.runtime.drivers.cuda import library, nvrtc
+from pykern.runtime.drivers.cuda.compiler import OLDEST_GENERATION, compiled, too_old
 from pykern.runtime.drivers.cuda.pool import Block, Pool
 from pykern.runtime.drivers.cuda.program import CudaProgram
 from pykern.runtime.drivers.cuda.status import checked
@@ -24,17 +25,25 @@ from pykern.targets.description import DeviceDescription
 from pykern.targets.vendors.nvidia import under_cuda
 
 OWN_STREAM = 0
-# What cuda-bindings 13 was built for, as the driver counts.
-_OLDEST_DRIVER = 13000
+_LOG_BYTES = 8192
 
 
-def present_devices() -> list[Device]:
-    checked("start", driver.cuInit(0))
-    if checked("start", driver.cuDriverGetVersion()) < _OLDEST_DRIVER:
-        raise LaunchError(
-            "NVIDIA's driver is older than CUDA 13", "Update it to 580, or use device='opencl'."
-        )
-    return [CudaDevice(number) for number in range(checked("start", driver.cuDeviceGetCount()))]
+def present_devices(driver_major: int) -> list[Device | Unused]:
+    started = driver.cuInit(0)
+    if started[0] == driver.CUresult.CUDA_ERROR_NO_DEVICE:
+        remedy = "Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+        return [Unused("NVIDIA's driver", "it has no device here", remedy, is_fault=False)]
+    checked("start", started)
+    # Without a compiler the GPU must not become the default device, as OpenCL may serve it.
+    nvrtc.for_driver(driver_major)
+    gpus = [CudaDevice(number, driver_major) for number in range(checked("start", driver.cuDeviceGetCount()))]
+    # Other libraries know a GPU by its number, so an old one before a new one keeps its place, and fails to build.
+    unused: list[Device | Unused] = []
+    while gpus and gpus[-1].description.generation < OLDEST_GENERATION:
+        description = gpus.pop().description
+        error = too_old(description.generation)
+        unused.insert(0, Unused(description.name, error.message, error.remedy, is_fault=False))
+    return [*gpus, *unused]
 
 
 def _describe(handle: Any) -> DeviceDescription:
@@ -64,8 +73,9 @@ class _Image(Memory):
 class CudaDevice(Device):
     language = "cuda"
 
-    def __init__(self, number: int) -> None:
+    def __init__(self, number: int, driver_major: int = nvrtc.NEWEST) -> None:
         self.number, self.name = number, f"cuda:{number}" if number else "cuda"
+        self._driver_major = driver_major
         self._handle = checked("start", driver.cuDeviceGet(number))
         self.description = _describe(self._handle)
         self._pool = Pool(self.description.max_allocation // 16, self._current)
@@ -95,7 +105,7 @@ class CudaDevice(Device):
         finally:
             # To them no context means the first GPU, so that one can stay.
             if int(before) or self.number:
-                driver.cuCtxSetCurrent(before)
+                checked("restore the current GPU", driver.cuCtxSetCurrent(before))
 
     def retry(self, call: Callable[..., tuple[Any, ...]], *operands: Any) -> None:
         """A launch does not ask which GPU is current. If it is refused, this is most often why."""
@@ -120,11 +130,23 @@ class CudaDevice(Device):
             checked("copy data", driver.cuMemcpyDtoH(array.ctypes.data, memory.address, array.nbytes))
 
     def build(self, code: Code) -> Program:
-        binary = compiled(code.text, code.interface.name, self.description.generation)
+        binary = compiled(code.text, code.interface.name, self.description.generation, self._driver_major)
         with self._current():
             if binary not in self._modules:
-                self._modules[binary] = checked("load a kernel", driver.cuModuleLoadData(binary))
+                self._modules[binary] = self._load(binary)
             return CudaProgram(self, self._modules[binary], code.interface)
+
+    def _load(self, binary: bytes) -> Any:
+        answer = driver.cuModuleLoadData(binary)
+        if not answer[0]:
+            return answer[1]
+        # Only this longer call says why.
+        log, option = bytearray(_LOG_BYTES), driver.CUjit_option
+        options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        answer = driver.cuModuleLoadDataEx(binary, len(options), options, [log, len(log)])
+        major, minor = library.version()
+        action = f"load code from {nvrtc.for_driver(self._driver_major)} into its driver for {major}.{minor}"
+        return checked(action, answer, log.partition(b"\0")[0].decode(errors="replace"))
 
     def synchronize(self) -> None:
         with self._current():
@@ -137,7 +159,8 @@ class CudaDevice(Device):
             work()
             checked("time work", driver.cuEventRecord(end, OWN_STREAM))
             checked("time work", driver.cuEventSynchronize(end))
-            return checked("time work", driver.cuEventElapsedTime(start, end)) / 1000
+            status, milliseconds = library.elapsed_time(int(start), int(end))
+            return checked("time work", (driver.CUresult(status), milliseconds)) / 1000
 
     @contextlib.contextmanager
     def _event(self, flags: int) -> Iterator[Any]:

@@ -246,8 +246,8 @@ def test_memory_that_another_stream_had_is_awaited_before_reuse(stand_in):
 
 def test_without_the_driver_nothing_is_imported_and_the_error_says_how_to_get_it():
     script = """
-import sys, pykern as pk, pykern.runtime.drivers.cuda as cuda
-cuda._LIBRARY = "no such library"
+import sys, pykern as pk, pykern.runtime.drivers.cuda.library as library
+library.NAME = "no such library"
 assert "cpu" in [device.name for device in pk.devices()] and pk.device().name != "cuda"
 assert "cuda.bindings" not in sys.modules
 pk.device("cuda")
