@@ -1,5 +1,5 @@
-# Runs the kernel suite on Metal itself. A hosted runner's GPU is paravirtual and reports Apple's fifth
-# family, so SIMD-group instructions and float atomics are emitted only on a Mac of one's own.
+# Runs the kernel suite on Metal itself and on the Mac's CPU. A hosted runner's GPU is paravirtual and
+# reports Apple's fifth family, so SIMD-group instructions and float atomics are emitted only on one's own Mac.
 name: macOS
 
 on:
@@ -12,7 +12,7 @@ permissions:
   contents: read
 
 jobs:
-  metal:
+  metal-and-cpu:
     runs-on: macos-15
     timeout-minutes: 45
     env:
@@ -24,6 +24,7 @@ jobs:
         with:
           python-version: "3.12"
       - run: python -m pip install -e ".[test]"
+      - run: python -m pytest tests/kernels tests/runtime/storage tests/runtime/drivers/cpu --devices cpu
       - name: Show the device, or fail if there is none
         run: python -c "import pykern; print(pykern.device('metal').description)"
       - run: python -m pytest tests/runtime/drivers/metal/test_selectors.py

@@ -65,16 +65,19 @@ def debian(label, *packages):
     return cached(label, packages, install)
 
 
-def wheels(label, *requirements, python=None, platforms=()):
-    """A folder for PYTHONPATH, with `requirements` as built for a `python` version and wheel `platforms`."""
+def wheels(label, *requirements, python=None, platforms=(), installer=sys.executable):
+    """A folder for PYTHONPATH, with `requirements` as built for a `python` version and wheel `platforms`.
+
+    By default they are built for `installer`, the Python that runs pip.
+    """
     options = ["--only-binary=:all:", *(f"--platform={name}" for name in platforms)]
     options += [f"--python-version={python}"] if python else []
 
     def install(folder):
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--target", folder]
+        pip = [installer, "-m", "pip", "install", "--quiet", "--no-compile", "--target", folder]
         _fetch(*pip, *options, *requirements)
 
-    return cached(label, (requirements, options), install)
+    return cached(label, (requirements, options, installer), install)
 
 
 def _fetch(*command, folder=None):
