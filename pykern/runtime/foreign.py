@@ -89,7 +89,7 @@ def borrow_tensor(value: Any, name: str) -> Any:
         key = value.shape, value.stride(), value.dtype, value.device, address % 16
     except RuntimeError:  # it has no strides, or no memory
         return borrow(value, name, True, None)[0]
-    if like := _torch_tensors.get(key):
+    if (like := _torch_tensors.get(key)) is not None:
         return like.over(Memory(value, like.memory.nbytes, address))
     tensor = borrow(value, name, True, None)[0]
     if len(_torch_tensors) >= _KEPT:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import math
+import numbers
+import operator
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -24,12 +27,44 @@ class _Resident(MemoryArgument):
 
     device: Device
     memory: Memory
+    shape: Any
     # All that a launch depends on but the memory itself. A string remembers its hash.
     launch_key: str
 
     @property
     def identity(self) -> Hashable:
         return self.memory, self.launch_key
+
+    def numpy(self) -> np.ndarray:
+        raise NotImplementedError
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError(f"NumPy can only copy {self!r}; np.from_dlpack shares what can be shared")
+        return np.asarray(self.numpy(), dtype)
+
+    def __bool__(self) -> bool:
+        if math.prod(self.shape) != 1:
+            raise LaunchError(f"{self!r} is neither true nor false", "Ask np.any or np.all about it.")
+        return bool(self.numpy())
+
+    def __eq__(self, other: object) -> Any:
+        return self._compared(operator.eq, other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compared(operator.ne, other)
+
+    __hash__ = object.__hash__
+
+    def _compared(self, compare: Callable[[Any, Any], Any], other: Any) -> Any:
+        """Element by element, as NumPy does and on the host."""
+        if isinstance(other, numbers.Number):
+            return compare(self.numpy(), other)
+        if isinstance(other, Placeholder | str | bytes) or not (
+            isinstance(other, Sequence) or hasattr(other, "__array__") or hasattr(other, "__dlpack__")
+        ):
+            return NotImplemented
+        return compare(self.numpy(), host_array(other, "what it is compared with"))
 
 
 class Tensor(_Resident, TensorArgument, TensorAccessors):
@@ -140,6 +175,20 @@ class Placeholder(ABC):
     def record_launch(
         self, kernel: Any, grid: Any, values: Sequence[Any], group: Any, precision: Any
     ) -> None: ...
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise LaunchError(
+            f"{self!r} has no elements until its model runs",
+            "Use pk.ops.equal and pk.ops.select on it, or make it an output.",
+        )
+
+    __array__ = __bool__ = _refuse
+
+    def __eq__(self, other: object) -> bool:
+        is_data = isinstance(other, Placeholder | MemoryArgument | numbers.Number | np.ndarray | list | tuple)
+        return self._refuse() if is_data else NotImplemented
+
+    __hash__ = object.__hash__
 
 
 def argument_key(value: Any) -> object:
