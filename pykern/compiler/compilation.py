@@ -6,7 +6,7 @@ import dataclasses
 import json
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -48,6 +48,8 @@ class Compiled:
     device: DeviceDescription
     code: Code
     dependencies: Dependencies
+    # Where a copy of the kernel was compiled to this very code, that compilation.
+    original: Compiled | None = None
 
     @cached_property
     def is_current(self) -> Callable[[], bool]:
@@ -63,12 +65,27 @@ def compiled(variant: Variant, language: str, device: DeviceDescription) -> Comp
     # Beside a thread that traces, each of the cache's system calls would wait milliseconds for the interpreter.
     with _turn:
         if not ((found := known.get(key)) and found.is_current()):
-            # What runs "ir" needs the nodes, which the disk does not keep.
-            compile = compile_kernel if language == "ir" else _compile_through_disk
-            code, dependencies = compile(variant, language, device)
-            found = Compiled(variant.signature, language, device, code, dependencies)
+            found = _from_relative(variant, key) or _new(variant, key)
             cache.keep(known, key, found)
         return found
+
+
+def _from_relative(variant: Variant, key: Hashable) -> Compiled | None:
+    if original := (variant.definition.relatives or {}).get(key):
+        own, theirs = Dependencies(variant.roots), original.dependencies
+        if own.root_key == theirs.root_key and own.replay(theirs.steps) and own.key == theirs.key:
+            return dataclasses.replace(original, dependencies=own, original=original)
+    return None
+
+
+def _new(variant: Variant, key: tuple[Signature, str, DeviceDescription]) -> Compiled:
+    signature, language, device = key
+    # What runs "ir" needs the nodes, which the disk does not keep.
+    compile = compile_kernel if language == "ir" else _compile_through_disk
+    found = Compiled(signature, language, device, *compile(variant, language, device))
+    if variant.definition.relatives is not None:
+        cache.keep(variant.definition.relatives, key, found)
+    return found
 
 
 def compile_kernel(variant: Variant, language: str, device: DeviceDescription) -> tuple[Code, Dependencies]:

@@ -41,9 +41,11 @@ class Definition(ABC):
         self.group = None if group is None else triple(group, "group", 1)
         # Its most recent variants, which `compilation` keeps here so that they are freed with it.
         self.compiled: dict[Hashable, Any] = {}
+        # The same, shared among copies of it that each have globals of their own.
+        self.relatives: dict[Hashable, Any] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"compiled": {}}
+        return vars(self) | {"compiled": {}, "relatives": None}
 
     @property
     @abstractmethod

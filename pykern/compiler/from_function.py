@@ -48,6 +48,8 @@ class FunctionDefinition(Definition):
 
 def plain_kind(kind: Any) -> Any:
     """A parameter's kind, with `pk.Tensor` and `pk.Array` as the compiler knows them."""
+    if isinstance(kind, type(Const)) and kind == Const:  # a pickle makes another
+        return Const
     bases = (
         base for base in (TensorArgument, ArrayArgument) if isinstance(kind, type) and issubclass(kind, base)
     )

@@ -6,6 +6,7 @@ import hashlib
 import io
 import linecache
 import marshal
+import operator
 import sys
 from types import CodeType, FunctionType
 from typing import Any
@@ -33,15 +34,43 @@ class SourcePickler(cloudpickle.Pickler):
     def __init__(self, stream: io.BytesIO) -> None:
         super().__init__(stream)
         self._texts: dict[str, str] = {}
+        self._functions: list[FunctionType] = []
 
     def reducer_override(self, item: Any) -> Any:
         if item is types.Const:  # it is told by its identity
             return getattr, (types, "Const")
         if isinstance(item, CodeType):
-            text = remembered_text(item) or "".join(linecache.getlines(item.co_filename))
-            # Pickle writes one object once, however many functions share the file.
-            return code_with_source, (marshal.dumps(item), self._texts.setdefault(text, text))
-        return super().reducer_override(item)
+            return code_with_source, self._with_source(item)
+        reduced = super().reducer_override(item)
+        if isinstance(item, FunctionType) and reduced is not NotImplemented:
+            self._functions.append(item)
+        return reduced
+
+    def functions(self) -> list[tuple[FunctionType, bytes, str]]:
+        """Those that were pickled by value, each with the arguments of `code_with_source`."""
+        return [(function, *self._with_source(function.__code__)) for function in self._functions]
+
+    def _with_source(self, code: CodeType) -> tuple[bytes, str]:
+        text = remembered_text(code) or "".join(linecache.getlines(code.co_filename))
+        # Pickle writes one object once, however many functions share the file.
+        return marshal.dumps(code), self._texts.setdefault(text, text)
+
+
+class Either:
+    """Pickles as one thing under cloudpickle, and as another under any other pickler. Both are as from `__reduce__`."""
+
+    def __init__(self, plain: tuple[Any, ...], cloud: tuple[Any, ...]) -> None:
+        self.plain, self.cloud = plain, cloud
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.plain
+
+
+cloudpickle.Pickler.dispatch_table[Either] = operator.attrgetter("cloud")
+
+
+def unwrapped(item: Any) -> Any:
+    return item
 
 
 def code_with_source(data: bytes, text: str) -> CodeType:

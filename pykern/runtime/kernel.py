@@ -105,11 +105,10 @@ class Kernel:
     ) -> Callable[[], None]:
         """Compiles now, and gives a function that repeats this one launch at the driver's own cost.
 
-        It keeps the globals' present values. `static_shapes` compiles the arguments' shapes in.
+        Like any launch, it compiles again when a global has changed. `static_shapes` compiles the arguments' shapes in.
         """
         matched = self.definition.match(values, keywords)
-        launch = launcher.prepare(self.definition, grid, matched, group, precision, device, static_shapes)
-        return foreign.guarded(self.parameters, matched, launch.bound())
+        return launcher.bind(self.definition, grid, matched, group, precision, device, static_shapes)
 
     def source(
         self,

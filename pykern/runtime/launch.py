@@ -63,6 +63,7 @@ def queuer(
 
 def build(compiled: Compiled, device: Device) -> Program:
     """Threads that want one program wait for each other. A forked child must not wait for its parent's."""
+    compiled = compiled.original or compiled
     built, key = _programs.setdefault(compiled, {}), (os.getpid(), compiled, device)
     with _building.setdefault(key, threading.Lock()):
         try:

@@ -42,6 +42,33 @@ def prepare(
     )
 
 
+def bind(
+    definition: Definition,
+    grid: Any,
+    values: Sequence[Any],
+    group: Group,
+    precision: Any,
+    device: Any,
+    static_shapes: bool,
+) -> Callable[[], None]:
+    """A function that repeats one launch, with the values that the globals have each time."""
+    first = prepare(definition, grid, values, group, precision, device, static_shapes)
+    # The caller may change a list, or the default device.
+    grid, group, device = first.plan.grid, first.compiled.signature.group, first.device
+    # One tuple, so that no thread pairs a new check with old code.
+    ready = first.compiled.is_current, first.bound()
+
+    def launch() -> None:
+        nonlocal ready
+        is_current, queue = ready
+        if not is_current():
+            again = prepare(definition, grid, values, group, precision, device, static_shapes)
+            ready = _, queue = again.compiled.is_current, again.bound()
+        queue()
+
+    return foreign.guarded(definition.parameters, values, launch)
+
+
 def device_for(definition: Definition, values: Sequence[Any], asked: Any) -> Device:
     chosen, reason = (None, "") if asked is None else (devices.device(asked), "the launch asks for")
     for parameter, value in zip(definition.parameters, values):

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pytest
 
@@ -180,3 +181,62 @@ def test_a_kernel_travels_with_the_text_that_it_was_imported_from(tmp_path, dele
         "pickle.load(sys.stdin.buffer)[1](a, device='interpret')\nassert a[0] == 1"
     )
     subprocess.run([sys.executable, "-c", program], input=pickle.dumps(kernel), check=True)
+
+
+CHANGING = """
+import sys, cloudpickle, types, pykern as pk
+
+G, H, settings = 1, 10, types.SimpleNamespace(value=100)
+
+def helper():
+    return H
+
+class Filler:
+    @pk.kernel
+    def fill(self, out):
+        out[1] = G + Filler.extra
+    extra = 1000
+
+@pk.kernel
+def fill(out):
+    out[0] = G + helper() + settings.value + (nope if G < 0 else 0)
+
+def task(out, g, filler=Filler()):
+    global G, H
+    G, H, settings.value = g, 10 * g, 100 * g
+    fill[1](out)
+    filler.fill[1](out)
+
+sys.stdout.buffer.write(cloudpickle.dumps(task))
+"""
+
+
+@pytest.fixture
+def changing(tmp_path):
+    (script := tmp_path / "script.py").write_text(CHANGING)
+    sent = subprocess.check_output([sys.executable, script])
+    script.unlink()
+    return sent
+
+
+def test_a_task_changes_the_globals_of_its_own_kernels(changing, device):
+    first, out = pickle.loads(changing), np.zeros(2, np.int32)
+    for g in (2, 3, 2):
+        first(out, g)
+        assert out.tolist() == [111 * g, 1000 + g]
+    # Each copy has globals of its own. Its class's methods are the last copy's, as cloudpickle has it.
+    second, forwarded = pickle.loads(changing), pickle.loads(cloudpickle.dumps(first))
+    for task, g in ((second, 2), (first, 4), (forwarded, 5), (second, 6)):
+        task(out, g)
+        assert out[0] == 111 * g
+    with pytest.raises(pk.CompileError, match=r"script\.py.*:17: the name 'nope'.*\n.*G \+ helper"):
+        second(out, -1)
+
+
+def test_a_kernel_that_comes_with_each_task_is_built_once(monkeypatch):
+    kernel, out = pk.from_source("G = 6\ndef fill(out):\n    out[0] += G"), np.zeros(1, np.int32)
+    sent = cloudpickle.dumps(kernel)
+    pickle.loads(sent)[1](out, device="cpu")
+    monkeypatch.setattr(pk.device("cpu"), "build", None)
+    pickle.loads(sent)[1](out, device="cpu")
+    assert out == 12

@@ -182,3 +182,17 @@ def test_a_branch_on_data_does_not_fit_a_batch_into_one():
     for case, expected in (("chosen", [5, 6, 7, 8]), ("flag", [9] * 4)):
         write[1](src, dst, case)
         assert dst.numpy().ravel().tolist() == expected
+
+
+def test_a_bound_launch_follows_the_globals(device):
+    kernel = pk.from_source("G, TABLE = 1, [10]\ndef fill(out):\n    out[0] = G + TABLE[0]")
+    names, out = kernel.function.__globals__, pk.array(np.zeros(1, np.int32))
+    launch, seen = kernel.bind(1, out), []
+    for change in ("", "G = 2", "TABLE[0] = 20", "G = 1"):
+        exec(change, names)
+        launch()
+        seen += out.numpy().tolist()
+    assert seen == [11, 12, 22, 21]
+    del names["G"]
+    with pytest.raises(pk.CompileError, match="'G' is not defined"):
+        launch()

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import pykern as pk
+from tests.runtime.queuing import queuer
 
 
 @pk.kernel
@@ -79,7 +80,7 @@ def test_python_runs_while_a_kernel_does():
 
 def test_sequence_keeps_order_and_its_memory():
     cpu, x, seen = pk.device("cpu"), pk.array(np.zeros((300, 301), np.int32), device="cpu"), []
-    launches = [increment.bind((300, 301), x, amount) for amount in (1, 10, 100)]
+    launches = [queuer(increment, (300, 301), x, amount) for amount in (1, 10, 100)]
     launches.insert(2, lambda: seen.append(np.unique(x.numpy()).tolist()))
     run = cpu.sequence(launches)
     del launches

@@ -8,6 +8,7 @@ import pytest
 
 import pykern as pk
 from tests.interop.kernels import add_position, scale
+from tests.runtime.queuing import queuer
 
 
 @pk.kernel(group=(2, 1, 1))
@@ -43,7 +44,7 @@ def test_local_memory_beyond_48_kilobytes(cuda):
 
 def test_a_sequence_replays_in_order(cuda):
     a, b = (pk.array(np.ones((4, 6), np.float32), device=cuda) for _ in range(2))
-    replay = cuda.sequence([scale.bind((6, 4), a, b, 2.0), scale.bind((6, 4), b, a, 3.0)])
+    replay = cuda.sequence([queuer(scale, (6, 4), a, b, 2.0), queuer(scale, (6, 4), b, a, 3.0)])
     assert (a.numpy() == 1).all()
     assert 0 < cuda.time(replay) < 1
     replay()

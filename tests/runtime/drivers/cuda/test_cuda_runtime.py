@@ -19,6 +19,7 @@ from pykern.runtime.drivers.cuda import device as device_module
 from pykern.runtime.drivers.cuda import pool, program
 from tests.interop.kernels import Foreign, add_position, scale
 from tests.runtime.drivers.cuda.test_cuda_device import record_ids, reverse
+from tests.runtime.queuing import queuer
 
 Launch = collections.namedtuple("Launch", "groups group local_bytes stream parameters")
 ATTRIBUTES = {"MAJOR": 9, "MINOR": 0, "COUNT": 132, "OPTIN": 227 * 1024}
@@ -132,7 +133,7 @@ def test_large_local_memory_is_asked_for(stand_in):
 
 def test_a_launch_under_another_context_leaves_it_current(stand_in):
     data = ones()
-    launch = scale.bind((6, 4), data, data)
+    launch = queuer(scale, (6, 4), data, data)
     stand_in.context = 9
     launch()
     assert len(stand_in.launches) == 1 and stand_in.context == 9
@@ -152,7 +153,7 @@ def test_memory_is_reused_and_given_back_when_it_runs_short(stand_in):
 
 def test_a_sequence_is_captured_once_around_whatever_is_not_a_launch(stand_in):
     data = ones()
-    launch = scale.bind((6, 4), data, data)
+    launch = queuer(scale, (6, 4), data, data)
     replay = stand_in.device.sequence([launch, launch, lambda: stand_in.calls.append(("other",)), launch])
     assert [item.stream for item in stand_in.launches] == [77, 77]
     stand_in.calls.clear()

@@ -15,6 +15,7 @@ from pykern.runtime import storage
 from pykern.runtime.drivers.metal import discover
 from tests.runtime.drivers.metal import stand_in
 from tests.runtime.drivers.metal.as_mac import metal_device
+from tests.runtime.queuing import queuer
 
 
 @pytest.fixture
@@ -68,7 +69,7 @@ def test_an_upload_waits_for_queued_work(metal):
 
 def test_a_sequence_is_one_command_buffer_and_is_timed_by_the_gpu(metal):
     values = pk.array(np.zeros(4, np.int32), metal)
-    run = metal.sequence([step.bind(4, values, 0)] * 3)
+    run = metal.sequence([queuer(step, 4, values, 0)] * 3)
     run()
     assert len(metal._commands._in_flight) == 1
     # The stand-in's clock counts three dispatches and the end of their encoder.

@@ -12,6 +12,7 @@ from pykern.codegen import Emitted
 from pykern.codegen.joining import can_join
 from pykern.compiler import cache
 from pykern.runtime.drivers.opencl import building
+from tests.runtime.queuing import queuer
 
 
 class Gate:
@@ -103,7 +104,7 @@ def test_a_round_trip_through_a_sequence(opencl, monkeypatch):
 
     monkeypatch.setattr(opencl, "description", dataclasses.replace(opencl.description, is_gpu=True))
     out, step = (pk.array(np.zeros(64, np.int32), device=opencl) for _ in range(2))
-    work = opencl.sequence([grow.bind(64, out, step, factor) for factor in (2, 3)])
+    work = opencl.sequence([queuer(grow, 64, out, step, factor) for factor in (2, 3)])
     assert work.__module__ == "pykern.runtime.drivers.opencl.program"
     run, result = opencl.round_trip([out.memory, step.memory], work, out.memory), np.empty(64, np.int32)
     for start in range(3):
