@@ -2,8 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
-from typing import NamedTuple
+import os
+from collections.abc import Callable
+from types import FrameType, TracebackType
+from typing import NamedTuple, ParamSpec, TypeVar
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+# The file of the functions that are written for launches.
+GENERATED = "<pykern launch>"
 
 
 class Span(NamedTuple):
@@ -62,3 +71,52 @@ class CheckError(Error):
 
 class ModelError(Error):
     """A model file or a graph is damaged, or uses something unsupported."""
+
+
+def hide_internals(error: Error) -> None:
+    """Leaves only the user's frames in the traceback of an error and of its causes, unless PYKERN_DEBUG is set.
+
+    A bare `raise` after this adds no frame of its own. Any other exception is a bug, and keeps all its frames.
+    """
+    if os.environ.get("PYKERN_DEBUG"):
+        return
+    seen: set[int] = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        link.__traceback__ = _users_part(link.__traceback__)
+        # An exception that the user was handling is theirs.
+        link = link.__cause__
+
+
+def _users_part(traceback: TracebackType | None) -> TracebackType | None:
+    entries = []
+    while traceback:
+        entries += [traceback] * (not _is_internal(traceback.tb_frame))
+        traceback = traceback.tb_next
+    for entry in reversed(entries):
+        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback
+
+
+def _is_internal(frame: FrameType) -> bool:
+    """Ours, or that of a thread pool or a progress bar that we work through."""
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return (
+        package in ("pykern", "concurrent", "contextlib", "functools", "tqdm")
+        or frame.f_code.co_filename == GENERATED
+    )
+
+
+def entry_point(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """For what users call. Where an extra call would cost too much, catch the error as this does."""
+
+    @functools.wraps(function)
+    def call(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
+        try:
+            return function(*arguments, **keywords)
+        except Error as error:
+            hide_internals(error)
+            raise
+
+    return call

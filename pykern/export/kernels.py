@@ -10,7 +10,7 @@ from typing import Any
 from pykern.compiler.arguments import Group
 from pykern.compiler.cache import write_atomically
 from pykern.compiler.specialisation import specialise
-from pykern.errors import LaunchError
+from pykern.errors import LaunchError, entry_point
 from pykern.export.manifest import Manifest
 from pykern.ir.precision import Precision
 from pykern.runtime import devices, foreign
@@ -21,6 +21,7 @@ from pykern.runtime.kernel import Kernel, unbound
 SUFFIXES = {"opencl": ".cl", "msl": ".metal"}
 
 
+@entry_point
 def export(
     kernel: Kernel,
     folder: str | os.PathLike[str],

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from pykern.errors import ModelError
+from pykern.errors import ModelError, entry_point
 from pykern.formats import saved
 from pykern.graph import limits
 from pykern.graph.compiling import Options
@@ -16,6 +16,7 @@ from pykern.ir.precision import Precision
 from pykern.runtime.driver import Device
 
 
+@entry_point
 def load(
     path: str | os.PathLike[str],
     device: Device | str | None = None,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pykern.compiler.arguments import triple
-from pykern.errors import LaunchError, ModelError
+from pykern.errors import LaunchError, ModelError, entry_point
 from pykern.graph import limits, registry
 from pykern.graph.analysis import examine
 from pykern.graph.compiling import Options
@@ -116,6 +116,7 @@ class Graph:
         self._nodes.append(Blank({}, (value,)))
         return GraphValue(self, value)
 
+    @entry_point
     def call(self, name: str, /, *inputs: Any, **options: Any) -> Any:
         """Applies the op that `pk.register_op` knows as `name`. A saved model refers to it by that name."""
         if not isinstance(name, str) or name not in registry.REGISTERED:
@@ -147,6 +148,7 @@ class Graph:
         handles = tuple(GraphValue(self, value) for value in outputs)
         return handles if is_several else handles[0]
 
+    @entry_point
     def compile(
         self,
         outputs: GraphValue | Sequence[GraphValue],

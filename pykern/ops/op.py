@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pykern.errors import LaunchError
+from pykern.errors import Error, LaunchError, hide_internals
 from pykern.frontend.keys import by_identity, contents, key_of
 from pykern.ops.execution import Executable
 from pykern.ops.plan import Choice, Plan, Value
@@ -54,23 +54,27 @@ class Op:
         self.__signature__ = inspect.Signature(list(signature.parameters.values())[1:])
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        found = list(_operands((arguments, tuple(keywords.values()))))
-        for operand in found:
-            if isinstance(operand, Symbol):
-                return operand.record(self, arguments, keywords)
-        if any(map(is_foreign, found)):
-            found = []
-            arguments = self._borrowed(arguments, found)
-            keywords = {name: self._borrowed(item, found) for name, item in keywords.items()}
-        device = self._device_of(found)
-        arrays: list[_Contents] = []
-        key = (self, device, key_of((arguments, keywords), functools.partial(_identify, arrays)))
-        executable = _recent.get(key)
-        if executable is None:
-            executable = self._prepare(device, arguments, keywords)
-            _recent.add(key, executable, sum(array.detach() for array in arrays) + executable.nbytes)
-        outputs = executable.run(found)
-        return outputs if self.returns_tuple or len(outputs) != 1 else outputs[0]
+        try:
+            found = list(_operands((arguments, tuple(keywords.values()))))
+            for operand in found:
+                if isinstance(operand, Symbol):
+                    return operand.record(self, arguments, keywords)
+            if any(map(is_foreign, found)):
+                found = []
+                arguments = self._borrowed(arguments, found)
+                keywords = {name: self._borrowed(item, found) for name, item in keywords.items()}
+            device = self._device_of(found)
+            arrays: list[_Contents] = []
+            key = (self, device, key_of((arguments, keywords), functools.partial(_identify, arrays)))
+            executable = _recent.get(key)
+            if executable is None:
+                executable = self._prepare(device, arguments, keywords)
+                _recent.add(key, executable, sum(array.detach() for array in arrays) + executable.nbytes)
+            outputs = executable.run(found)
+            return outputs if self.returns_tuple or len(outputs) != 1 else outputs[0]
+        except Error as error:
+            hide_internals(error)
+            raise
 
     def plan(self, device: DeviceDescription, /, *arguments: Any, **keywords: Any) -> Plan:
         """The plan for `Value`s in place of tensors. Its errors name the op."""

@@ -13,7 +13,7 @@ from pykern.compiler.compilation import Code
 from pykern.compiler.definition import Declared, Definition
 from pykern.compiler.from_function import FunctionDefinition, plain_kind
 from pykern.compiler.launch import compile_source
-from pykern.errors import CompileError, LaunchError
+from pykern.errors import CompileError, Error, LaunchError, entry_point, hide_internals
 from pykern.frontend import source
 from pykern.ir.precision import Precision
 from pykern.runtime import devices, foreign, launcher
@@ -59,8 +59,12 @@ class Kernel:
         return kernel_type(self.definition, self._binder)
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
-        # A bound method is the cheapest way to attach the grid.
-        return MethodType(self._binder, () if grid is None else grid)
+        try:
+            # A bound method is the cheapest way to attach the grid.
+            return MethodType(self._binder, () if grid is None else grid)
+        except Error as error:
+            hide_internals(error)
+            raise
 
     def __call__(self, *values: Any, **keywords: Any) -> None:
         raise LaunchError(
@@ -92,6 +96,7 @@ class Kernel:
     def __repr__(self) -> str:
         return f"<kernel {self.__name__}>"
 
+    @entry_point
     def bind(
         self,
         grid: Any,
@@ -110,6 +115,7 @@ class Kernel:
         matched = self.definition.match(values, keywords)
         return launcher.bind(self.definition, grid, matched, group, precision, device, static_shapes)
 
+    @entry_point
     def source(
         self,
         language: str,
@@ -162,9 +168,11 @@ class _Method:
     def __call__(self, *values: Any, **keywords: Any) -> None:
         self._kernel()
 
+    @entry_point
     def bind(self, grid: Any, /, *values: Any, **keywords: Any) -> Callable[[], None]:
         return self._kernel.bind(grid, self._instance, *values, **keywords)
 
+    @entry_point
     def source(self, language: str, /, *values: Any, **keywords: Any) -> Listing:
         return self._kernel.source(language, self._instance, *values, **keywords)
 
@@ -178,6 +186,7 @@ def unbound(kernel: Any, values: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
 def kernel(function: Callable[..., None], /, *, group: Group = None, simd: int = 32) -> Kernel: ...
 @overload
 def kernel(*, group: Group = None, simd: int = 32) -> Callable[[Callable[..., None]], Kernel]: ...
+@entry_point
 def kernel(function: Any = None, /, *, group: Group = None, simd: int = 32) -> Any:
     """Makes a function a kernel. `group` fixes its work group; `simd` is the width of its SIMD operations."""
     return (
@@ -187,6 +196,7 @@ def kernel(function: Any = None, /, *, group: Group = None, simd: int = 32) -> A
     )
 
 
+@entry_point
 def from_source(text: str, name: str | None = None) -> Kernel:
     """The kernel that Python source defines, for where there is no file. `text` is run as a module.
 

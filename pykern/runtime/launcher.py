@@ -10,7 +10,7 @@ from pykern.compiler import cache
 from pykern.compiler.arguments import Group, MemoryArgument, triple
 from pykern.compiler.definition import OPTIONS, Definition
 from pykern.compiler.launch import compile_launch
-from pykern.errors import LaunchError
+from pykern.errors import Error, LaunchError, entry_point, hide_internals
 from pykern.frontend.keys import key_of
 from pykern.ir.tensor import TensorDescriptor
 from pykern.language.types import Const
@@ -62,7 +62,7 @@ def bind(
         nonlocal ready
         is_current, queue = ready
         if not is_current():
-            again = prepare(definition, grid, values, group, precision, device, static_shapes)
+            again = entry_point(prepare)(definition, grid, values, group, precision, device, static_shapes)
             ready = _, queue = again.compiled.is_current, again.bound()
         queue()
 
@@ -128,7 +128,16 @@ def binder(definition: Definition, record: Callable[..., None]) -> Callable[...,
         f"    if replay({values}): return",
         f"first_launch(key, ({values}))",
     ]
+    lines = [
+        "try:",
+        *(f"    {line}" for line in lines),
+        "except Error as error:",
+        "    hide_internals(error)",
+        "    raise",
+    ]
     scope = {
+        "Error": Error,
+        "hide_internals": hide_internals,
         "Tensor": Tensor,
         "Array": Array,
         "key_of": key_of,

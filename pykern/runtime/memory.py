@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pykern.compiler.arguments import ArrayArgument, MemoryArgument, TensorArgument, integer_type
-from pykern.errors import LaunchError
+from pykern.errors import LaunchError, entry_point
 from pykern.interop.dlpack import NotShareable
 from pykern.ir.precision import Precision
 from pykern.ir.tensor import TensorDescriptor
@@ -245,6 +245,7 @@ def empty_like(tensor: Tensor) -> Tensor:
     return Tensor(tensor.descriptor, tensor.device, storage.allocate(tensor.descriptor, tensor.device))
 
 
+@entry_point
 def tensor(
     array: Any,
     precision: Precision | str | None = None,
@@ -273,6 +274,7 @@ def _fill(tensor: Tensor, data: np.ndarray) -> None:
     storage.upload(tensor.descriptor, tensor.device, tensor.memory, data)
 
 
+@entry_point
 def array(array: Any, device: Device | str | None = None, memory: str = "global") -> Array:
     """Copies an array to a device. With `memory="constant"`, kernels read it from constant memory."""
     data, place = host_array(array, "the data for pk.array"), devices.device(device)

@@ -15,7 +15,7 @@ import numpy as np
 
 from pykern.compiler import cache
 from pykern.compiler.arguments import is_same_memory
-from pykern.errors import CompileError, LaunchError
+from pykern.errors import CompileError, LaunchError, entry_point
 from pykern.frontend.dependencies import Dependencies
 from pykern.frontend.keys import key_of
 from pykern.language.types import Const
@@ -135,6 +135,7 @@ class TunedKernel:
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return functools.partial(self._launch, grid)
 
+    @entry_point
     def _launch(self, grid: Any, /, *values: Any, **keywords: Any) -> None:
         choice = self.choice(grid, *values, **keywords)
         sizes = _grid_for(grid, self._stated(values, keywords) | choice)
@@ -149,6 +150,7 @@ class TunedKernel:
     def __reduce__(self) -> tuple[Any, ...]:
         return TunedKernel, (self.kernel, self._options)
 
+    @entry_point
     def choice(self, grid: Any, /, *values: Any, **keywords: Any) -> dict[str, Any]:
         """What this launch would use, found by timing if it is not yet known. The arguments stay as they are."""
         stated = self._stated(values, keywords)
@@ -247,9 +249,11 @@ class _TunedMethod:
     def __call__(self, *values: Any, **keywords: Any) -> None:
         self.kernel()
 
+    @entry_point
     def choice(self, grid: Any, /, *values: Any, **keywords: Any) -> dict[str, Any]:
         return self._with_self(functools.partial(self._tuned.choice, grid), *values, **keywords)
 
+    @entry_point
     def _with_self(self, function: Callable[..., Any], /, *values: Any, **keywords: Any) -> Any:
         is_given = "self" in keywords or (values and values[0] is self._instance)
         return function(*values, **keywords) if is_given else function(self._instance, *values, **keywords)
