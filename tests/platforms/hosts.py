@@ -91,8 +91,9 @@ def windows(prefix, has_opencl):
     if has_opencl:
         intel = ("intel-opencl-rt>=2026", "intel-cmplr-lib-rt>=2026")
         libraries.append(tools.wheels("windows-opencl", *intel, platforms=["win_amd64"]) / "Library/bin")
-    # Wine's own C runtime and WMI abort in calls that NumPy and `platform` make. The rest would open windows.
-    overrides = f"ucrtbase=n;opencl={'n' * has_opencl};wbemprox,mscoree,mshtml,winedbg.exe="
+    # Wine's own C runtime and WMI abort in calls that NumPy and `platform` make, and its OpenCL.dll leads to
+    # Linux's drivers. The rest would open windows.
+    overrides = "ucrtbase=n;opencl,wbemprox,mscoree,mshtml,winedbg.exe="
     environment = {
         "WINEPREFIX": str(prefix),
         "WINEDEBUG": "-all",

@@ -81,6 +81,7 @@ def wheels(label, *requirements, python=None, platforms=(), installer=sys.execut
 
 
 def _fetch(*command, folder=None):
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    environment = os.environ | {"PYTHONPATH": ""}  # the tests' own would break another Python
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if done.returncode:
         missing(f"{' '.join(map(str, command))} failed:\n{(done.stdout + done.stderr)[-2000:]}")

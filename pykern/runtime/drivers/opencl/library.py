@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import sys
+from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
 
 from pykern.errors import LaunchError
 
-# The very loader that pyopencl is linked with, since handles pass between the two.
-_LOADER = "OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__
+# The very loader that pyopencl is linked with, since handles pass between the two. Windows does not search a
+# library's dependencies, and pyopencl's wheel brings a loader of its own there.
+_LOADER = cl._cl.__file__
+if sys.platform == "win32":
+    _LOADER = str(next(Path(_LOADER).parents[1].glob("pyopencl.libs/opencl*.dll"), "OpenCL.dll"))
 library = ctypes.CDLL(_LOADER)
 # This call never waits, so it need not let go of the interpreter.
 set_argument = ctypes.PyDLL(_LOADER).clSetKernelArg
