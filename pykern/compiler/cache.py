@@ -15,11 +15,14 @@ import stat
 import time
 from collections.abc import Callable, Hashable
 from functools import cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pykern.errors import Error
 from pykern.version import __version__
+
+# Importing pathlib would be a tenth of `import pykern`.
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _ENTRY_NAME = re.compile(r"[0-9a-f]{64}")
@@ -43,6 +46,8 @@ class Entry(NamedTuple):
 
 def folder() -> Path:
     """PYKERN_CACHE_DIR, or the user's cache folder."""
+    from pathlib import Path
+
     import platformdirs
 
     return Path(os.environ.get("PYKERN_CACHE_DIR") or platformdirs.user_cache_dir("pykern"))
@@ -61,6 +66,8 @@ def limit() -> int:
 @cache
 def compiler_version() -> str:
     """The release and a hash of the compiler's own files, so that a changed checkout misses too."""
+    from pathlib import Path
+
     root = Path(__file__).parent.parent
     digest = hashlib.sha256()
     for stage in ("language", "frontend", "ir", "targets", "transforms", "codegen", "compiler"):
@@ -152,7 +159,7 @@ def write_atomically(path: Path, data: bytes) -> None:
     if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
         path.write_bytes(data)
         return
-    path = Path(os.path.realpath(path))
+    path = type(path)(os.path.realpath(path))
     partial = path.with_name(f"{_PARTIAL_PREFIX}{os.urandom(8).hex()}")
     try:
         with partial.open("xb") as file:
