@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import unicodedata
 from functools import lru_cache
 
@@ -27,16 +26,33 @@ _RESERVED = frozenset(
     tan tanh trunc
     """.split()  # noqa: SIM905
 )
-_OWNED = re.compile(
-    r"""
-    (packed_|make_|atomic_)?(bool|u?char|u?short|u?int|u?long|half|float|double|quad|bfloat)(\d+(x\d+)?)?
-    | [A-Z][A-Z0-9_]*[A-Z0-9]  # the targets' macros
-    | (as|atom|atomic|pk|cl|clk|cles|convert|get|memory_order|simd|simdgroup|sub_group|threadgroup|work_group)_\w*[^_]
-    | (read_image|write_image|vload|vstore|texture\d|depth\d)\w*[^_]
-    | \w*_t
-    """,
-    re.VERBOSE,
+_TYPES = frozenset("bool char uchar short ushort int uint long ulong half float double quad bfloat".split())  # noqa: SIM905
+_FAMILIES = (
+    *("as_", "atom_", "atomic_", "pk_", "cl_", "clk_", "cles_", "convert_", "get_", "memory_order_", "simd_"),
+    *(
+        "simdgroup_",
+        "sub_group_",
+        "threadgroup_",
+        "work_group_",
+        "read_image",
+        "write_image",
+        "vload",
+        "vstore",
+    ),
+    *(f"{kind}{axes}" for kind in ("texture", "depth") for axes in "123"),
 )
+
+
+def _is_owned(name: str) -> bool:
+    """Whether it has the look of a target's type, macro or library function."""
+    scalar = name.removeprefix("packed_").removeprefix("make_").rstrip("0123456789x")
+    is_macro = len(name) > 1 and name.isupper()
+    return (
+        scalar in _TYPES
+        or is_macro
+        or name.endswith("_t")
+        or (name.startswith(_FAMILIES) and name not in _FAMILIES)
+    )
 
 
 @lru_cache(4096)
@@ -45,14 +61,15 @@ def _ascii(name: str) -> str:
         letter if letter.isascii() else unicodedata.name(letter, "x").split()[-1].lower() for letter in name
     )
     # Leading and doubled underscores belong to the implementation in C and C++.
-    spelled = re.sub(r"[\W_]+", "_", spelled).strip("_")[:80] or "unnamed"
+    words = "".join(letter if letter.isalnum() else " " for letter in spelled).split()
+    spelled = "_".join(words)[:80] or "unnamed"
     return f"v{spelled}" if spelled[0].isdigit() else spelled
 
 
 @lru_cache(4096)
 def _numbered(base: str, number: int) -> str:
     name = base if number == 1 else f"{base}_{number}"
-    return f"{name}_" if name in _RESERVED or _OWNED.fullmatch(name) else name
+    return f"{name}_" if name in _RESERVED or _is_owned(name) else name
 
 
 class Namer:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from pykern.compiler.stages import Stage
 from pykern.ir import aggregate_nodes, matrix_nodes, nodes, tile_nodes, walk
 from pykern.ir.analysis.effects import effects_of
@@ -24,7 +26,7 @@ _INSTRUCTIONS = {
 
 
 def verify_stage(kernel: Kernel, stage: Stage, target: Target) -> None:
-    gone: list[type] = [
+    gone: list[Any] = [
         kind for name, kinds in _INSTRUCTIONS.items() if name != target.matrices for kind in kinds
     ]
     gone += () if target.warpgroups else matrix_nodes.WARPGROUP_STATEMENTS
@@ -32,14 +34,19 @@ def verify_stage(kernel: Kernel, stage: Stage, target: Target) -> None:
         gone += nodes.Region, nodes.Leave, aggregate_nodes.Construct, aggregate_nodes.Field
     if stage >= Stage.UNTILED:
         gone += [*_TILES, *[nodes.Assert] * (not target.checked), *[nodes.Print] * (not target.can_print)]
+    if stage >= Stage.TYPED:
+        gone.append(nodes.Literal)
     if stage >= Stage.ADDRESSED:
         gone += [nodes.TensorRead, nodes.TensorWrite, *[nodes.Bounded] * (not target.checked)]
-        gone.append(nodes.Literal)
         _verify_addresses(kernel)
     if stage >= Stage.LOWERED:
         require(not kernel.is_ssa, None, "it is still in SSA form")
         gone += [nodes.Collective] * (not target.keeps_collectives)
         _verify_types(kernel, target)
+    for statement in walk.statements(kernel.body):
+        for type in {part.type for part in (*walk.parts(statement), *walk.targets(statement))}:
+            is_gone = stage >= Stage.INLINED if type.fields else stage >= Stage.TYPED and type.is_abstract
+            require(not is_gone, statement, f"a value of {type} is left")
     verify(kernel, tuple(gone), ALWAYS_EMULATED if stage >= Stage.LOWERED and not target.checked else ())
 
 

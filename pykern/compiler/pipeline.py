@@ -23,7 +23,6 @@ from pykern.transforms.dead_code import remove_dead_code
 from pykern.transforms.indices import resolve_indices
 from pykern.transforms.inline import inline
 from pykern.transforms.legalise.arrays import lower_arrays
-from pykern.transforms.legalise.barriers import merge_barriers
 from pykern.transforms.legalise.collectives import lower_collectives
 from pykern.transforms.legalise.diagnostics import remove_diagnostics
 from pykern.transforms.legalise.emulate import emulate_operations
@@ -80,22 +79,31 @@ def lower(kernel: Kernel, target: Target) -> Usage:
         from pykern.transforms.tiles import lower_tiles
 
         run(Stage.UNTILED, *targeted(lower_tiles))
-    run(Stage.UNTILED, widen_sums, *targeted(fix_literals))
-    optimise(Stage.UNTILED, into_ssa)
-    if any(store.buffer.space == "private" for store in walk.only(walk.statements(kernel.body), Store)):
-        optimise(Stage.UNTILED, unroll, keep_in_registers)
-    optimise(Stage.UNTILED, remove_dead_code)
-    run(Stage.UNTILED, *targeted(resolve_indices))
-    optimise(Stage.UNTILED, mark_addresses, simplify)
-    run(Stage.UNTILED, partial(lower_grid, usage=usage), lower_arrays)
+    run(Stage.UNTILED, widen_sums)
+    run(Stage.TYPED, *targeted(fix_literals))
+    # Arrays whose indices are constant already go first, which spares most kernels a second entry into SSA form.
+    optimise(Stage.TYPED, *[keep_in_registers] * _has_private_arrays(kernel), into_ssa)
+    optimise(Stage.TYPED, *[unroll, keep_in_registers] * _has_private_arrays(kernel))
+    optimise(Stage.TYPED, remove_dead_code)
+    run(Stage.TYPED, *targeted(resolve_indices))
+    optimise(Stage.TYPED, mark_addresses, simplify)
+    run(Stage.TYPED, partial(lower_grid, usage=usage), lower_arrays)
     run(Stage.ADDRESSED, *targeted(lower_tensors))
     optimise(Stage.ADDRESSED, remove_dead_code, out_of_ssa)
     run(Stage.ADDRESSED, *targeted(lower_collectives, legalise_types))
     optimise(Stage.LOWERED, *targeted(emulate_operations), remove_copies)
-    run(Stage.LOWERED, *targeted(guard_comparisons, merge_barriers))
+    run(Stage.LOWERED, *targeted(guard_comparisons))
+    if target.merges_barriers:
+        from pykern.transforms.legalise.barriers import merge_barriers
+
+        run(Stage.LOWERED, *targeted(merge_barriers))
     collect_resources(kernel, target)
     check_limits(kernel, target.device)
     return usage
+
+
+def _has_private_arrays(kernel: Kernel) -> bool:
+    return any(store.buffer.space == "private" for store in walk.only(walk.statements(kernel.body), Store))
 
 
 def interface_of(kernel: Kernel, usage: Usage, entry_point: str) -> Interface:

@@ -5,10 +5,13 @@ import enum
 
 class Stage(enum.IntEnum):
     TRACED = 0
+    # No regions and no aggregates.
     INLINED = 1
     # One work item's own code, with no tiles.
     UNTILED = 2
+    # No literal is still abstract.
+    TYPED = 3
     # The hardware's ids, and flat places in buffers and images.
-    ADDRESSED = 3
+    ADDRESSED = 4
     # Only what the back end can spell.
-    LOWERED = 4
+    LOWERED = 5

@@ -234,8 +234,7 @@ class TensorRead(Placed):
 class _Surveyed:
     """Room for what `walk` has found in a statement's operands. It is no part of the IR."""
 
-    __slots__ = ("survey",)
-    survey: tuple[tuple[Expression, ...], list[Expression], set[type]]
+    __slots__ = ("found", "found_kinds", "found_variables", "surveyed")
 
 
 @dataclass(eq=False, slots=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any, TypeVar
 
 from pykern.errors import Span
@@ -41,13 +41,17 @@ Node = TypeVar("Node", bound=Expression | Statement)
 
 def statements(block: Block) -> list[Statement]:
     """Every statement, nested ones too, in program order."""
-    found = []
+    found: list[Statement] = []
+    _gather(block, found)
+    return found
+
+
+def _gather(block: Block, found: list[Statement]) -> None:
     for statement in block:
         found.append(statement)
-        if statement.blocks:
-            for inner in statement.blocks:
-                found += statements(inner)
-    return found
+        for inner in statement.blocks:
+            if inner:
+                _gather(inner, found)
 
 
 def subexpressions(roots: Iterable[Expression]) -> list[Expression]:
@@ -59,28 +63,37 @@ def subexpressions(roots: Iterable[Expression]) -> list[Expression]:
     return found
 
 
-def _survey(statement: Statement) -> tuple[tuple[Expression, ...], list[Expression], set[type]]:
+def _survey(statement: Any) -> None:
     """Most passes leave most statements alone, so one walk serves until the operands change."""
-    survey = getattr(statement, "survey", None)
-    if survey is None or survey[0] is not statement.operands:
-        found = subexpressions(statement.operands)
-        survey = statement.survey = statement.operands, found, set(map(type, found))  # type: ignore[misc]
-    return survey
+    statement.found = found = [*statement.operands]
+    statement.found_variables = variables = []
+    for expression in found:
+        if operands := expression.operands:
+            found += operands
+        elif expression.__class__ in _ASSIGNED:
+            variables.append(expression)
+    statement.surveyed, statement.found_kinds = statement.operands, frozenset(map(type, found))
 
 
-def parts(statement: Statement) -> Sequence[Expression]:
+def parts(statement: Any) -> Sequence[Expression]:
     """The statement's own operands, and everything under them."""
-    return _survey(statement)[1]
+    if getattr(statement, "surveyed", None) is not statement.operands:
+        _survey(statement)
+    return statement.found
 
 
-def holds(statement: Statement, kinds: tuple[type, ...]) -> bool:
-    """Whether any of its `parts` is of one of these kinds."""
-    return any(map(issubclass, _survey(statement)[2], repeat(kinds)))
+def holds(statement: Any, kinds: Iterable[type]) -> bool:
+    """Whether any of its `parts` is of one of these very classes."""
+    if getattr(statement, "surveyed", None) is not statement.operands:
+        _survey(statement)
+    return not statement.found_kinds.isdisjoint(kinds)
 
 
-def read_by(statement: Statement) -> list[Variable]:
+def read_by(statement: Any) -> Sequence[Variable]:
     """The variables among its `parts`, other than parameters."""
-    return [part for part in _survey(statement)[1] if type(part) in _ASSIGNED]  # type: ignore[misc]
+    if getattr(statement, "surveyed", None) is not statement.operands:
+        _survey(statement)
+    return statement.found_variables
 
 
 def targets(statement: Statement) -> tuple[Variable, ...]:
@@ -90,7 +103,13 @@ def targets(statement: Statement) -> tuple[Variable, ...]:
 
 
 def expressions(block: Block) -> list[Expression]:
-    return [part for statement in statements(block) for part in _survey(statement)[1]]
+    return [*chain.from_iterable(map(parts, statements(block)))]
+
+
+def found_in(block: Block, *kinds: type[Kind]) -> list[Kind]:
+    """The expressions of these very classes."""
+    holders = [statement for statement in statements(block) if holds(statement, kinds)]
+    return [part for part in chain.from_iterable(map(parts, holders)) if part.__class__ in kinds]  # type: ignore[misc]
 
 
 def only(nodes: Collection[Any], *kinds: type[Kind]) -> list[Kind]:
@@ -102,7 +121,7 @@ def only(nodes: Collection[Any], *kinds: type[Kind]) -> list[Kind]:
 def everything(block: Block) -> list[Statement | Expression]:
     """`statements`, and then `expressions`."""
     found = statements(block)
-    return [*found, *[part for statement in found for part in _survey(statement)[1]]]
+    return [*found, *chain.from_iterable(map(parts, found))]
 
 
 def any_is(nodes: Iterable[object], kinds: type | tuple[type, ...]) -> bool:
@@ -120,7 +139,7 @@ def variables_in(roots: Iterable[Expression]) -> set[Variable]:
 
 
 def assigned_in(block: Block) -> set[Variable]:
-    return {target for statement in statements(block) for target in targets(statement)}
+    return set(chain.from_iterable(map(targets, statements(block))))
 
 
 def reads_memory(expression: Expression) -> bool:
@@ -189,10 +208,12 @@ def with_operands(expression: Expression, operands: tuple[Expression, ...]) -> E
     """`expression` over other operands, simplified where they allow it."""
     if operands == expression.operands:
         return expression
-    if isinstance(expression, Operation):
+    if type(expression) is Operation:
         return build.operation(expression.name, expression.type, operands, expression.exact)
-    if isinstance(expression, Swizzle):
+    if type(expression) is Swizzle:
         return build.swizzle(operands[0], *expression.lanes)
+    if type(expression) is Load:
+        return Load(expression.type, operands, expression.buffer, expression.aligned, span=expression.span)
     changed = copied(expression)
     changed.operands = operands
     return changed
@@ -211,24 +232,26 @@ def substituted(expression: Expression, names: Mapping[Any, Expression]) -> Expr
 
 def rename(statement: Statement, names: dict[Any, Any]) -> None:
     """Replaces the variables that `statement` itself reads, by `names`."""
+    if names and not names.keys().isdisjoint(read_by(statement)):
+        statement.operands = _renamed(statement.operands, names)
 
-    def renamed(operands: tuple[Expression, ...]) -> tuple[Expression, ...]:
-        return tuple(
-            [
-                with_operands(part, renamed(part.operands)) if part.operands else names.get(part, part)
-                for part in operands
-            ]
-        )
 
-    if not names.keys().isdisjoint(parts(statement)):
-        statement.operands = renamed(statement.operands)
+def _renamed(operands: tuple[Expression, ...], names: dict[Any, Any]) -> tuple[Expression, ...]:
+    result = []
+    for part in operands:
+        if not (inner := part.operands):
+            part = names.get(part, part)
+        elif (changed := _renamed(inner, names)) != inner:
+            part = with_operands(part, changed)
+        result.append(part)
+    return tuple(result)
 
 
 class Rewriter:
     """Rewrites a block from the leaves up. Subclasses override `expression`, `statement` or both."""
 
-    # What `expression` is called for. Few statements hold any one kind, and the rest are not walked.
-    kinds: tuple[type, ...] = (Expression,)
+    # The very classes that `expression` is called for, or None for all. Statements that hold none are not walked.
+    kinds: tuple[type, ...] | None = None
 
     def __init__(self) -> None:
         self.span: Span | None = None
@@ -257,22 +280,27 @@ class Rewriter:
                 self.run(inner)
             self.span = statement.span
             self._before = None if isinstance(statement, While) else rewritten
-            if kinds and holds(statement, kinds):
-                statement.operands = tuple([self._visit(operand) for operand in statement.operands])
+            if kinds is None or (kinds and holds(statement, kinds)):
+                operands = self._visit(statement.operands)
+                if operands != statement.operands:
+                    statement.operands = operands
             for replacement in self.statement(statement):
                 replacement.span = replacement.span or statement.span
                 rewritten.append(replacement)
         block[:] = rewritten
 
-    def _visit(self, expression: Expression) -> Expression:
-        if operands := expression.operands:
-            if isinstance(expression, Operation) and expression.name in LAZY:
-                first, before = self._visit(operands[0]), self._before
-                self._before = None
-                visited = (first, *[self._visit(operand) for operand in operands[1:]])
-                self._before = before
-            else:
-                visited = tuple([self._visit(operand) for operand in operands])
-            if visited != operands:
-                expression = with_operands(expression, visited)
-        return self.expression(expression) if isinstance(expression, self.kinds) else expression
+    def _visit(self, operands: tuple[Expression, ...]) -> tuple[Expression, ...]:
+        result, kinds = [], self.kinds
+        for part in operands:
+            if inner := part.operands:
+                if type(part) is Operation and part.name in LAZY:
+                    first, before = self._visit(inner[:1]), self._before
+                    self._before = None
+                    visited = first + self._visit(inner[1:])
+                    self._before = before
+                else:
+                    visited = self._visit(inner)
+                if visited != inner:
+                    part = with_operands(part, visited)
+            result.append(self.expression(part) if kinds is None or part.__class__ in kinds else part)
+        return tuple(result)

@@ -54,7 +54,7 @@ def mark_addresses(kernel: Kernel) -> None:
             and statement.target.type.is_signed
             and statement.target not in general
         )
-        is_access = isinstance(statement, _ACCESSES) or walk.holds(statement, _ACCESSES)
+        is_access = isinstance(statement, _ACCESSES) or walk.holds(statement, walk.READS)
         if (is_address or is_access) and (marked := mark(statement, is_address)) != statement.operands:
             statement.operands = marked
 
@@ -94,7 +94,7 @@ def _general_variables(statements: list[Statement]) -> set[Expression]:
                 feeds[merge].append(value)
         elif isinstance(statement, Assign) and statement.target.type.is_signed:
             scan(statement, True, statement.target)
-        elif isinstance(statement, _ACCESSES) or walk.holds(statement, _ACCESSES):
+        elif isinstance(statement, _ACCESSES) or walk.holds(statement, walk.READS):
             scan(statement, False, None)
         else:
             general += walk.read_by(statement)

@@ -2,45 +2,51 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
+from typing import Any
+
 from pykern.ir import walk
-from pykern.ir.analysis.definitions import Definitions
 from pykern.ir.analysis.effects import is_pure
-from pykern.ir.nodes import Block, Feed, Kernel, Statement, Variable
+from pykern.ir.nodes import Block, Definition, Expression, Feed, Kernel, Statement
 
 
 def remove_dead_code(kernel: Kernel) -> None:
-    definitions = Definitions(kernel.body)
-    statements = definitions.statements
-    owners = {item: owner for owner in statements for block in owner.blocks for item in block}
-    running: set[Statement] = set()
-    wanted: list[Variable] = []
-
-    def run(statement: Statement | None) -> None:
-        while statement and statement not in running:
-            running.add(statement)
-            if type(statement) is not Feed:
-                wanted.extend(walk.read_by(statement))
-            statement = owners.get(statement)
-
-    for statement in statements:
+    owners: dict[Statement, Statement] = {}
+    # What each variable needs: its definition, or for a merge its feeds and their values.
+    sources: dict[Expression, Statement] = {}
+    fed: dict[Expression, list[Statement | Expression]] = defaultdict(list)
+    pending: list[Any] = []
+    for statement in walk.statements(kernel.body):
+        if type(statement) is Feed:
+            for merge, value in zip(statement.targets, statement.operands):
+                fed[merge] += statement, value
+        elif isinstance(statement, Definition):
+            sources[statement.target] = statement
+        for block in statement.blocks:
+            owners.update(dict.fromkeys(block, statement))
         if not is_pure(statement):
-            run(statement)
-    needed: set[Variable] = set()
-    for variable in wanted:
-        if variable not in needed:
-            needed.add(variable)
-            for statement, operands in definitions.of.get(variable, ()):
-                run(statement)
-                if type(statement) is Feed and isinstance(operands[0], Variable):
-                    wanted.append(operands[0])
-    _sweep(kernel.body, running, needed)
+            pending.append(statement)
+    needed = set()
+    for item in pending:
+        if item in needed:
+            continue
+        needed.add(item)
+        if item in sources:
+            pending.append(sources[item])
+        elif item in fed:
+            pending += fed[item]
+        elif isinstance(item, Statement):
+            pending += () if type(item) is Feed else walk.read_by(item)
+            if item in owners:
+                pending.append(owners[item])
+    _sweep(kernel.body, needed)
 
 
-def _sweep(block: Block, running: set[Statement], needed: set[Variable]) -> None:
-    block[:] = [statement for statement in block if statement in running]
+def _sweep(block: Block, needed: set[Statement | Expression]) -> None:
+    block[:] = [statement for statement in block if statement in needed]
     for statement in block:
         for inner in statement.blocks:
-            _sweep(inner, running, needed)
+            _sweep(inner, needed)
         if type(statement) is Feed and not needed.issuperset(statement.targets):
             kept = [pair for pair in zip(statement.targets, statement.operands) if pair[0] in needed]
             statement.targets, statement.operands = zip(*kept)

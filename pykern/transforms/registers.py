@@ -25,7 +25,8 @@ def keep_in_registers(kernel: Kernel) -> None:
             Assign((build.constant(0, element.type),), element, span=kernel.span)
             for element in splitter.elements.values()
         ]
-        into_ssa(kernel)
+        if kernel.is_ssa:
+            into_ssa(kernel)
 
 
 def _position(access: Load | Store) -> tuple[int, ...] | None:

@@ -9,10 +9,9 @@ from __future__ import annotations
 from importlib import resources
 
 from pykern.codegen import Emitted
-from pykern.codegen.llvm import schedule
 from pykern.codegen.llvm.builder import METADATA
-from pykern.codegen.llvm.frame import Frame
 from pykern.codegen.llvm.phases import synchronises
+from pykern.codegen.llvm.schedule import scheduled
 from pykern.ir import walk
 from pykern.ir.nodes import Block, Constant, For, ImageWrite, Kernel, Load, Operation, Print, Store, While
 from pykern.targets.description import DeviceDescription, Target
@@ -29,13 +28,7 @@ def target(device: DeviceDescription) -> Target:
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:
-    frame, width = Frame(kernel), _gang_width(kernel, device)
-    if kernel.group is None:
-        schedule.run_items(frame, width)
-    elif synchronises(kernel.body) or any(buffer.space == "local" for buffer in kernel.allocations):
-        schedule.run_phases(frame, width)
-    else:
-        schedule.run_groups(frame, min(width, 1 << kernel.group[0].bit_length() - 1))
+    frame, width = scheduled(kernel, _gang_width(kernel, device))
     cost = min(_cost(kernel.body), 1 << 20)
     lacks_halves = device.api == "cpu" and "sse2" in device.extensions and "f16c" not in device.extensions
     parts = (

@@ -180,6 +180,7 @@ class Access:
 
     def _each(self) -> list[str]:
         gang, index, pure = self.gang, self.index, self.builder.pure
+        self.builder.block.split_accesses += gang.width
         if index.is_linear and index.type.is_signed and gang.mask is None:
             # Every item's index is valid, so none wrapped: offsets from the first can leave the loops.
             first, held = self._address(index.text), spell(index.type)

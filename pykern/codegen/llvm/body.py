@@ -45,6 +45,8 @@ if TYPE_CHECKING:
 Values = dict[Variable, Value]
 # Code of up to this many nodes costs less to run than to branch around.
 _CHEAP_NODES = 48
+# LLVM weighs each test against all that came before it. Past this many, few gangs would pass them all anyway.
+_MOST_ASSUMPTIONS = 96
 
 
 class Body:
@@ -163,6 +165,8 @@ class Body:
 
     def run(self, block: Block) -> None:
         for statement in block:
+            if self.gang.assumptions > _MOST_ASSUMPTIONS:
+                self.gang.retreat = None
             self.execute(statement)
 
     def execute(self, statement: Statement) -> None:

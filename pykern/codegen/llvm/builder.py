@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from pykern.ir.types import Type
@@ -14,6 +15,7 @@ _FLOATS = {16: "half", 32: "float", 64: "double"}
 _MANGLED = {"half": "f16", "float": "f32", "double": "f64", "ptr": "p0"}
 
 
+@cache
 def spell(type: Type, repeat: int = 1) -> str:
     """The LLVM type that holds `repeat` values of `type`, one after another."""
     scalar = _FLOATS[type.bits] if type.is_float else "i1" if type.is_bool else f"i{type.bits}"
@@ -21,6 +23,7 @@ def spell(type: Type, repeat: int = 1) -> str:
     return scalar if count == 1 else f"<{count} x {scalar}>"
 
 
+@cache
 def mangle(spelled: str) -> str:
     """A type as it appears in the name of an intrinsic."""
     count, _, scalar = spelled.strip("<>").rpartition(" x ")
@@ -41,6 +44,8 @@ class BasicBlock:
     lines: list[str] = field(default_factory=list)
     # Kept apart from `lines`, so that a merge can add conversions to its predecessors.
     terminator: str = "unreachable"
+    # Loads and stores that stand for one item's share of a gang's.
+    split_accesses: int = 0
 
 
 class Builder:

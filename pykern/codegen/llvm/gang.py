@@ -94,7 +94,7 @@ class Gang:
         self.mask_type = spell(bool_, width)
         # Where to go to run the items again one by one. None once that would repeat an effect.
         self.retreat: BasicBlock | None = None
-        self.has_assumed = False
+        self.assumptions = 0
         # The code runs even if the kernel would have skipped it, so its values may be poison.
         self.eager = False
         # Uniform conditions that compare a linear value, and so tell the inside of a range from its edges.
@@ -114,7 +114,7 @@ class Gang:
         if self.eager:
             condition = builder.pure(f"freeze i1 {condition}")
         builder.branch(condition, holds, self.retreat, likely=True)
-        self.has_assumed = True
+        self.assumptions += 1
         builder.enter(holds)
 
     def held_as(self, value: Value) -> str:

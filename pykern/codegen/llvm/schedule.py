@@ -12,12 +12,31 @@ from pykern.codegen.llvm.body import Body
 from pykern.codegen.llvm.builder import BasicBlock, phi_text, spell
 from pykern.codegen.llvm.frame import Frame
 from pykern.codegen.llvm.gang import Gang, Value, common_shape, constant, portable_shape
-from pykern.codegen.llvm.phases import FirstItem, Phase, Phases, Reduce
+from pykern.codegen.llvm.phases import FirstItem, Phase, Phases, Reduce, synchronises
 from pykern.codegen.llvm.strips import in_strips
 from pykern.codegen.llvm.structure import Liveness, without_jumps
 from pykern.ir import walk
-from pykern.ir.nodes import Block, Buffer, Expression, Statement, Variable
+from pykern.ir.nodes import Block, Buffer, Expression, Kernel, Statement, Variable
 from pykern.ir.types import int64, uint8
+
+# LLVM's time grows with the square of these. With so many, a narrower gang runs about as fast.
+_MOST_SPLIT_ACCESSES = 1536
+
+
+def scheduled(kernel: Kernel, width: int) -> tuple[Frame, int]:
+    """The kernel's code, and the width of its gangs, which is at most `width`."""
+    while True:
+        frame = Frame(kernel)
+        if kernel.group is None:
+            _run_items(frame, width)
+        elif synchronises(kernel.body) or any(buffer.space == "local" for buffer in kernel.allocations):
+            _run_phases(frame, width)
+        else:
+            _run_groups(frame, min(width, 1 << kernel.group[0].bit_length() - 1))
+        excess = sum(block.split_accesses for block in frame.builder.blocks) // _MOST_SPLIT_ACCESSES
+        if not excess or width == 1:
+            return frame, width
+        width = max(1, width >> excess.bit_length())
 
 
 @contextmanager
@@ -92,7 +111,7 @@ def _run_row(
         singly, done = builder.new_block("singly"), builder.new_block("done")
         stop = builder.pure(f"add nsw {index} {first}, {width}")
         with builder.scope():
-            if not run(width, first, singly if width > 1 else None).has_assumed:
+            if not run(width, first, singly if width > 1 else None).assumptions:
                 return
         builder.jump(done)
         builder.enter(singly)
@@ -105,11 +124,13 @@ def _run_row(
         builder.enter(done)
 
 
-def _prepared(frame: Frame, width: int) -> Block:
-    return frame.without_images(without_jumps(in_strips(frame.kernel) if width > 1 else frame.kernel.body))
+def _prepared(frame: Frame, width: int, axis: int = 0) -> Block:
+    return frame.without_images(
+        without_jumps(in_strips(frame.kernel, axis) if width > 1 else frame.kernel.body)
+    )
 
 
-def run_items(frame: Frame, width: int) -> None:
+def _run_items(frame: Frame, width: int) -> None:
     """For a kernel that cannot observe its group. A unit is a gang."""
     with _rows(frame, width) as (start, stop, y, z):
         _run_row(frame, width, (start, stop), [_id(frame, y), _id(frame, z)], None)
@@ -138,16 +159,20 @@ def _local_ids(frame: Frame, steps: dict[int, int]) -> Iterator[dict[int, Value]
         yield ids
 
 
-def run_groups(frame: Frame, width: int) -> None:
+def _run_groups(frame: Frame, width: int) -> None:
     """For a kernel with a fixed group whose items never meet. A unit is a group."""
     assert frame.kernel.group
     with _groups(frame) as groups, _local_ids(frame, {2: 1, 1: 1}) as ids:
         _run_row(frame, width, ("0", str(frame.kernel.group[0])), [ids[1], ids[2]], groups)
 
 
-def run_phases(frame: Frame, width: int) -> None:
+def _gang_axis(kernel: Kernel) -> int:
+    return next((axis for axis, size in enumerate(kernel.group or ()) if size > 1), 0)
+
+
+def _run_phases(frame: Frame, width: int) -> None:
     """For a kernel with barriers, collectives or local memory. A unit is a group."""
-    phases, builder = Phases(frame.kernel, _prepared(frame, width)), frame.builder
+    phases, builder = Phases(frame.kernel, _prepared(frame, width, _gang_axis(frame.kernel))), frame.builder
     with _groups(frame) as groups:
         body = _PhasedBody(frame, phases, groups, width)
         entry, count, length = builder.block, len(builder.blocks), len(builder.block.lines)
@@ -164,7 +189,7 @@ class _PhasedBody(Body):
     def __init__(self, frame: Frame, phases: Phases, groups: list[Value], width: int) -> None:
         shape = frame.kernel.group
         assert shape
-        self.axis = next((axis for axis in range(3) if shape[axis] > 1), 0)
+        self.axis = _gang_axis(frame.kernel)
         super().__init__(frame, Liveness(phases.body), math.gcd(width, shape[self.axis]))
         self.phases, self.groups, self.shape = phases, groups, shape
         self.gangs = math.prod(shape) // self.gang.width

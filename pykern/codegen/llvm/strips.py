@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 
 from pykern.ir import build, walk
-from pykern.ir.analysis.uniformity import within_group
+from pykern.ir.analysis.strides import Strides
 from pykern.ir.nodes import (
     Assign,
     Block,
@@ -36,22 +36,22 @@ _STRIP = 4
 _MOST_NODES = 120
 
 
-def in_strips(kernel: Kernel) -> Block:
-    """The kernel's body, which is left as it is, with such loops rewritten."""
+def in_strips(kernel: Kernel, axis: int) -> Block:
+    """The kernel's body, which is left as it is, with such loops rewritten for gangs along `axis`."""
     if not any(isinstance(statement, For) for statement in walk.statements(kernel.body)):
         return kernel.body
-    return _rewrite(kernel.body, within_group(kernel).variables)
+    return _rewrite(kernel.body, Strides(kernel, axis))
 
 
-def _rewrite(block: Block, varying: set[Variable]) -> Block:
+def _rewrite(block: Block, strides: Strides) -> Block:
     result: Block = []
     for statement in block:
-        if isinstance(statement, For) and (rows := _rows(statement, varying)):
+        if isinstance(statement, For) and (rows := _rows(statement, strides)):
             result += _split(statement, rows)
         elif isinstance(statement, If):
-            result.append(If(statement.operands, *(_rewrite(arm, varying) for arm in statement.blocks)))
+            result.append(If(statement.operands, *(_rewrite(arm, strides) for arm in statement.blocks)))
         elif isinstance(statement, For | While):
-            result.append(dataclasses.replace(statement, body=_rewrite(statement.body, varying)))
+            result.append(dataclasses.replace(statement, body=_rewrite(statement.body, strides)))
         else:
             result.append(statement)
     return result
@@ -66,7 +66,7 @@ def _key(expression: Expression) -> Hashable:
     return repr(expression.value) if isinstance(expression, Constant) else expression
 
 
-def _rows(loop: For, varying: set[Variable]) -> dict[Buffer, Expression]:
+def _rows(loop: For, strides: Strides) -> dict[Buffer, Expression]:
     """Each buffer that the loop touches only at `start + counter`, and on every pass, with that start."""
     parts = walk.expressions(loop.body)
     is_straight = all(isinstance(statement, Assign | Store) for statement in loop.body)
@@ -88,7 +88,7 @@ def _rows(loop: For, varying: set[Variable]) -> dict[Buffer, Expression]:
             # A half that is stored must be rounded before it is read again.
             is_plain &= isinstance(access, Load) or type is access.buffer.element
             starts[access.buffer].append(
-                _start(access.operands[0], loop.target, changing, varying) if is_plain else None
+                _start(access.operands[0], loop.target, changing, strides) if is_plain else None
             )
     return {
         buffer: found[0]
@@ -98,7 +98,7 @@ def _rows(loop: For, varying: set[Variable]) -> dict[Buffer, Expression]:
 
 
 def _start(
-    index: Expression, counter: Variable, changing: set[Variable], varying: set[Variable]
+    index: Expression, counter: Variable, changing: set[Variable], strides: Strides
 ) -> Expression | None:
     if not (isinstance(index, Operation) and index.name == "add" and index.exact):
         return None
@@ -113,8 +113,8 @@ def _start(
     parts = walk.subexpressions((start,))
     if walk.reads_memory(start) or not changing.isdisjoint(parts):
         return None
-    is_own = any(part in varying or (isinstance(part, WorkItem) and part.axis == 0) for part in parts)
-    return start if is_own else None
+    # Items that read one place, or neighbouring places, share their cache lines as it is.
+    return None if strides.of(start) in (0, 1) else start
 
 
 def _split(loop: For, rows: dict[Buffer, Expression]) -> Block:

@@ -9,7 +9,7 @@ from pykern.codegen.llvm import arithmetic
 from pykern.codegen.llvm.access import Access
 from pykern.codegen.llvm.builder import Builder, mangle, spell
 from pykern.codegen.llvm.gang import Gang, Value, constant, varying
-from pykern.ir import walk
+from pykern.ir.analysis.definitions import Definitions
 from pykern.ir.analysis.effects import effects_of
 from pykern.ir.nodes import Atomic, Buffer, Kernel
 from pykern.ir.types import bool_, int64
@@ -17,7 +17,7 @@ from pykern.ir.types import bool_, int64
 
 def unobserved_sums(kernel: Kernel) -> list[Buffer]:
     """The global buffers that are only added to, with the old values thrown away."""
-    effects, used = effects_of(kernel.body), set(walk.expressions(kernel.body))
+    effects, used = effects_of(kernel.body), Definitions(kernel.body).uses
     return [
         buffer
         for buffer, writes in effects.writes.items()

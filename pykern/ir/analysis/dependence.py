@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 
 from pykern.ir import walk
 from pykern.ir.nodes import (
@@ -27,12 +26,12 @@ from pykern.ir.nodes import (
 Varying = set[Variable | Buffer]
 
 
-@dataclass
 class _Loop:
-    head: Varying = field(default_factory=set)
-    # The statement that lets some items stop iterating before others.
-    cause: Statement | None = None
-    at_jumps: Varying = field(default_factory=set)
+    def __init__(self) -> None:
+        self.head: Varying = set()
+        # The statement that lets some items stop iterating before others.
+        self.cause: Statement | None = None
+        self.at_jumps: Varying = set()
 
 
 class Dependence:

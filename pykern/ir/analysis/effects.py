@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
 from pykern.ir import walk
 from pykern.ir.nodes import (
     Assign,
     Atomic,
-    Barrier,
     Block,
     Buffer,
     Collective,
@@ -20,7 +17,6 @@ from pykern.ir.nodes import (
     ImageWrite,
     Load,
     MatrixInstruction,
-    Shuffle,
     Statement,
     Store,
     Tensor,
@@ -48,14 +44,12 @@ def is_pure(statement: Statement) -> bool:
     return type(statement) in _PURE
 
 
-@dataclass
 class Effects:
     """What a block may do. An atomic both reads and writes. Dictionaries keep the order of the text."""
 
-    reads: dict[Memory, list[Read | Atomic]] = field(default_factory=dict)
-    writes: dict[Memory, list[Statement]] = field(default_factory=dict)
-    # Whether work items wait for each other.
-    synchronises: bool = False
+    def __init__(self) -> None:
+        self.reads: dict[Memory, list[Read | Atomic]] = {}
+        self.writes: dict[Memory, list[Statement]] = {}
 
     @property
     def memories(self) -> list[Memory]:
@@ -72,9 +66,7 @@ def effects_of(block: Block) -> Effects:
     for instruction in walk.only(statements, MatrixInstruction):
         if instruction.writes_place:
             effects.writes.setdefault(instruction.operands[0].buffer, []).append(instruction)  # type: ignore[attr-defined, arg-type]
-    reading = [part for item in statements if walk.holds(item, walk.READS) for part in walk.parts(item)]
-    reads: list[Read] = walk.only(reading, *walk.READS)
+    reads: list[Read] = walk.found_in(block, *walk.READS)
     for read in reads:
         effects.reads.setdefault(memory_of(read), []).append(read)
-    effects.synchronises = bool(walk.only(statements, Barrier, Collective, Shuffle))
     return effects

@@ -19,7 +19,7 @@ def declarations(body: Block) -> dict[Statement, list[Variable]]:
         here = id(block)
         for statement in block:
             trail = (*outer, (here, statement))
-            used = [part for part in walk.parts(statement) if type(part) is Variable]
+            used = [*walk.read_by(statement)]
             if isinstance(statement, Definition) and not isinstance(statement, For):
                 used.append(statement.target)
             for variable in used:

@@ -18,9 +18,14 @@ from pykern.ir.nodes import (
 
 
 def within_group(kernel: Kernel) -> Dependence:
-    def is_source(expression: Expression) -> bool:
-        is_own = isinstance(expression, WorkItem) and expression.name in ("global_id", "local_id")
-        return is_own and (kernel.group is None or kernel.group[expression.axis] > 1)  # type: ignore[attr-defined]
+    return along(kernel, *(axis for axis in range(3) if kernel.group is None or kernel.group[axis] > 1))
+
+
+def along(kernel: Kernel, *axes: int) -> Dependence:
+    """Among the items of a group whose ids differ along `axes` alone."""
+
+    def is_source(part: Expression) -> bool:
+        return isinstance(part, WorkItem) and part.name in ("global_id", "local_id") and part.axis in axes
 
     def decides(statement: Definition) -> bool | None:
         if isinstance(statement, Assign):

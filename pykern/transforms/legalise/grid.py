@@ -33,9 +33,11 @@ def _is_batch_id(expression: Expression) -> bool:
 
 def find_usage(kernel: Kernel) -> Usage:
     """Reads how the kernel uses its launch, and makes tensors of batch 1 broadcast."""
-    found = walk.everything(kernel.body)
-    statements, work_items = walk.only(found, Statement), walk.only(found, WorkItem)
-    accesses: list[TensorRead | TensorWrite] = walk.only(found, TensorRead, TensorWrite)
+    statements, work_items = walk.statements(kernel.body), walk.found_in(kernel.body, WorkItem)
+    accesses: list[TensorRead | TensorWrite] = [
+        *walk.only(statements, TensorWrite),
+        *walk.found_in(kernel.body, TensorRead),
+    ]
     implicit = [access for access in accesses if "b" in access.omitted]
     if not implicit and any(map(_is_batch_id, work_items)):
         raise CompileError(
@@ -48,10 +50,9 @@ def find_usage(kernel: Kernel) -> Usage:
     if implicit:
         _Broadcaster(any(access.tensor.type.batched for access in implicit)).run(kernel.body)
 
+    writers: list[Statement] = walk.only(statements, TensorWrite, Store, Atomic)
     writes = {
-        statement: argument
-        for statement in statements
-        if (argument := _written_argument(statement)) is not None
+        statement: argument for statement in writers if (argument := _written_argument(statement)) is not None
     }
     repeated = []
     if any(access.tensor.type.batched for access in implicit):
@@ -146,7 +147,7 @@ def lower_grid(kernel: Kernel, usage: Usage) -> None:
         prologue.append(Assign((value,), variable, span=kernel.span))
         return variable
 
-    work_items = walk.only(walk.expressions(kernel.body), WorkItem)
+    work_items = walk.found_in(kernel.body, WorkItem)
     if any(map(_is_batch_id, work_items)):
         batch = Parameter(index, (), "batch", Source(None, "batch"))
         if kernel.group is None:

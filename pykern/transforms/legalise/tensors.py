@@ -36,9 +36,9 @@ Coordinates = dict[str, Expression]
 
 
 def lower_tensors(kernel: Kernel, target: Target) -> None:
-    written = {
-        statement.tensor for statement in walk.statements(kernel.body) if isinstance(statement, TensorWrite)
-    }
+    written = {write.tensor for write in walk.only(walk.statements(kernel.body), TensorWrite)}
+    if not (written or walk.found_in(kernel.body, TensorRead)):
+        return
     if not target.checked:
         share_taps(kernel.body, written)
     _Lowering(target, written).run(kernel.body)

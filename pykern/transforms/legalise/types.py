@@ -129,7 +129,7 @@ def _retyped(node: walk.Node, type: Type) -> walk.Node:
 class _Legaliser(walk.Rewriter):
     def __init__(self, forms: dict[Type, _Form]) -> None:
         super().__init__()
-        self.forms, self.kinds = forms, (Expression,) if forms else (Load,)
+        self.forms, self.kinds = forms, None if forms else (Load,)
         self.variables: dict[Variable, Variable] = {}
         self.memories: dict[Buffer | Image, _Form | None] = {}
 

@@ -51,7 +51,7 @@ def _simplified(node: Expression, bounds: Bounds) -> Expression:
         if node.operands != changed:
             return node  # it folded
     if type(node) is Operation:
-        if changed[0].type.is_integer:
+        if not changed[0].type.is_float:
             for rule in RULES.get(node.name, ()):
                 if simpler := rule(bounds, node, *changed):
                     return simpler

@@ -38,6 +38,13 @@ def certain_comparison(bounds: Bounds, node: Operation, *_: Expression) -> Expre
     return None if outcome is None else build.constant(outcome, node.type)
 
 
+@rule("logical_and", "logical_or")
+def decided_by_the_second(
+    _: Bounds, node: Operation, first: Expression, second: Expression
+) -> Expression | None:
+    return second if build.is_constant(second, node.name == "logical_or") else None
+
+
 @rule("min", "max")
 def certain_extreme(
     bounds: Bounds, node: Operation, left: Expression, right: Expression

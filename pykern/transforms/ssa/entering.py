@@ -1,6 +1,6 @@
 """Gives each assignment a variable of its own, and merges them where paths meet.
 
-On the way it carries constants to their uses, and drops the branches and loops that they rule out.
+On the way it carries constants and copies to their uses, and drops the branches and loops that they rule out.
 The kernel may be in SSA form already, wholly or in part. Unused merges are left for `remove_dead_code`.
 """
 
@@ -28,6 +28,7 @@ from pykern.ir.nodes import (
     Version,
     While,
 )
+from pykern.transforms.copies import other_names
 
 # The value that each variable has on some path; None if it has none.
 Values = dict[Variable, Expression | None]
@@ -47,7 +48,9 @@ class _Entry:
         self._values: Values = {}
         # What a read of a variable becomes, where that is not the variable itself.
         self._renamed: dict[Variable, Expression] = {}
-        self._constants: dict[Expression, Expression] = {}
+        self._copies = other_names(body)
+        # The constants and the earlier variables that versions are copies of.
+        self._copied: dict[Expression, Expression] = {}
         self._taken: set[Variable] = set()
         # For each loop round the present statement, the merge of each variable that it carries.
         self._loops: list[dict[Variable, Variable]] = []
@@ -61,7 +64,7 @@ class _Entry:
 
     def _set(self, variable: Variable, value: Expression | None) -> None:
         self._values[variable] = value
-        if value is None or (value := self._constants.get(value, value)) is variable:
+        if value is None or (value := self._copied.get(value, value)) is variable:
             self._renamed.pop(variable, None)
         else:
             self._renamed[variable] = value
@@ -88,6 +91,11 @@ class _Entry:
         pending, is_open = block[::-1], True
         while pending and is_open:
             statement = pending.pop()
+            if type(statement) is Assign:
+                walk.rename(statement, self._renamed)
+                self._define(statement)
+                result.append(statement)
+                continue
             if isinstance(statement, Feed):
                 fed = [self._fed(operand) for operand in statement.operands]
                 self._set_all(dict(zip(statement.targets, fed)))
@@ -118,8 +126,8 @@ class _Entry:
     def _define(self, statement: Definition) -> None:
         variable, source = statement.target, statement.operands[0]
         statement.target = version = self._version(variable)
-        if isinstance(source, Constant) and isinstance(statement, Assign):
-            self._constants[version] = source
+        if type(statement) is Assign and (type(source) is Constant or variable in self._copies):
+            self._copied[version] = source
         self._set(variable, version)
 
     def _branch(self, statement: If) -> bool:

@@ -99,12 +99,7 @@ def check(seed, device, is_large=False):
     actual, expected = np.zeros(program.shape, dtype), np.zeros(program.shape)
     in_numpy(program.text, a.astype(float), expected, turns)
     kernel = pk.from_source("from pykern import tile as tl\n" + program.text)
-    try:
-        kernel[group](a.astype(dtype), actual, turns, group=group, device=device)
-    except pk.CompileError as error:
-        if "local memory" not in error.message:
-            raise
-        pytest.skip("these tiles do not fit the device")
+    kernel[group](a.astype(dtype), actual, turns, group=group, device=device)
     np.testing.assert_array_equal(actual, expected, program.text)
 
 
