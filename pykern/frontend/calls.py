@@ -270,7 +270,7 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
 def _is_pure(callee: Any) -> bool:
     if not isinstance(callee, BuiltinFunctionType):
         return False
-    if callee.__self__ is math:
+    if getattr(math, callee.__name__, None) is callee:  # from Python 3.15, some belong to math.integer
         return True
     return isinstance(callee.__self__, str | int | tuple | dict) and callee.__name__ in _PURE_METHODS
 
