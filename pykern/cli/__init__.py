@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -31,6 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Through the main parser, a file that follows an option would be refused.
     chosen = commands.choices.get(words[0]) if words else None
     arguments = chosen.parse_intermixed_args(words[1:]) if chosen else parser.parse_args(words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Windows encodes a pipe in its code page, which may lack a letter of a name or a path.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         arguments.main(arguments)
     except (Error, OSError) as error:

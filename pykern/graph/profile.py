@@ -43,7 +43,7 @@ class Profile(tuple[Timing, ...]):
             for row in (*self, total)
             if self
         ]
-        return tabulate(rows, ("kernel", "output", "µs", "%", "GB/s", "GFLOP/s"), floatfmt=".1f")
+        return tabulate(rows, ("kernel", "output", "us", "%", "GB/s", "GFLOP/s"), floatfmt=".1f")
 
 
 def measure(

@@ -68,7 +68,13 @@ def test_windows_with_opencl(passes, tmp_path):
 
 def test_the_newest_python(passes):
     tests = ["tests/frontend", "tests/kernels/test_habits.py", f"{CPU}/test_threads.py"]
-    passes(hosts.newest_python(), f"python {hosts.NEWEST_PYTHON}.", *tests, "-k", "not the_example and not ipython")
+    passes(
+        hosts.newest_python(),
+        f"python {hosts.NEWEST_PYTHON}.",
+        *tests,
+        "-k",
+        "not the_example and not ipython",
+    )
 
 
 def test_the_oldest_llvmlite(passes):
