@@ -147,17 +147,24 @@ def random_input(shape: Shape, position: int, precision: str, device: Any) -> tu
     return pk.tensor(whole, precision=precision, device=device), last.astype(np.float32)
 
 
-def measure(work: Case, precision: str, device: Any, repeats: int = 1) -> tuple[float, int]:
-    """Checks the result, and returns the seconds that one run takes and the bytes that it must move."""
+def prepared(work: Case, precision: str, device: Any) -> tuple[list[Any], list[pk.Tensor]]:
+    """The launches, whose result is checked, and the tensors that they read and write."""
     tensors, arrays = zip(
         *(random_input(shape, at, precision, device) for at, shape in enumerate(work.shapes))
     )
     values = [Value(tensor.descriptor) for tensor in tensors]
     launches, outputs = Executable(work.plan(device.description, *values), values, device).bind(tensors)
-    elapsed = seconds(device.sequence(launches * repeats), device.synchronize, budget=0.01) / repeats
+    device.sequence(launches)()
     last = ops.strided_slice(outputs[0], [-1, 0, 0, 0], [None] * 4)
     check(last.numpy(), work.reference(*arrays), 1e-5 if precision == "f32" else 1e-3, work.name)
-    return elapsed, sum(tensor.descriptor.nbytes for tensor in (*tensors, *outputs))
+    return launches, [*tensors, *outputs]
+
+
+def measure(work: Case, precision: str, device: Any, repeats: int = 1) -> tuple[float, int]:
+    """The seconds that one run takes, and the bytes that it must move."""
+    launches, tensors = prepared(work, precision, device)
+    elapsed = seconds(device.sequence(launches * repeats), device.synchronize, budget=0.01) / repeats
+    return elapsed, sum(tensor.descriptor.nbytes for tensor in tensors)
 
 
 def copy_bandwidth(device: Any, nbytes: int) -> float:

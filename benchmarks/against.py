@@ -1,0 +1,89 @@
+"""This checkout against another, on the work of the other benchmarks, in one run.
+
+    git worktree add ../release COMMIT
+    python -m benchmarks.against ../release [--device NAME] [GROUP ...]
+
+Each checkout gets a process. The two prepare a piece of work together, must agree on its result, and then take
+turns to time it. A ratio is our time over the other's, each the best of its turns.
+"""
+
+from __future__ import annotations
+
+import argparse
+import compileall
+import importlib
+import multiprocessing
+import statistics
+import sys
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+GROUPS = ("compiling", "launches", "kernels", "storage", "ops", "convolution", "tiles", "models", "loading")
+
+
+def serve(checkout: Path, group: str, device_name: str | None, driver: Connection) -> None:
+    sys.path.insert(0, str(checkout))
+    pk = importlib.import_module("pykern")
+    sys.path.pop(0)
+    from benchmarks import workloads
+
+    for work in getattr(workloads, group)(pk.device(device_name)):
+        driver.send((work.name, work.result, work.limit, work.turns))
+        while driver.recv():
+            driver.send(work.seconds())
+    driver.send(None)
+
+
+def compare(checkouts: list[Path], group: str, device_name: str | None) -> list[list[Any]]:
+    from benchmarks.common import check
+
+    context, sides, rows = multiprocessing.get_context("spawn"), [], []
+    for checkout in checkouts:
+        own, theirs = context.Pipe()
+        context.Process(target=serve, args=(checkout, group, device_name, theirs), daemon=True).start()
+        theirs.close()
+        sides.append(own)
+
+    def turn(side: Connection) -> float:
+        side.send(True)
+        return side.recv()
+
+    while all(offers := [side.recv() for side in sides]):
+        (name, result, limit, turns), (_, expected, *_) = offers
+        if result is not None:
+            check(result, expected, limit, name)
+        ours, other = map(min, zip(*([turn(side) for side in sides] for _ in range(turns))))
+        rows.append([name, 1e6 * ours, 1e6 * other, ours / other])
+        for side in sides:
+            side.send(False)
+    return rows
+
+
+def main() -> None:
+    import pykern as pk
+    from benchmarks.common import report
+
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("other", type=Path)
+    parser.add_argument("groups", nargs="*", help=", ".join(GROUPS))
+    parser.add_argument("--device")
+    options = parser.parse_intermixed_args()
+    checkouts = [Path(__file__).parents[1], options.other.resolve()]
+    for checkout in checkouts:
+        compileall.compile_dir(checkout / "pykern", quiet=1)  # as pip does when it installs
+    device = pk.device(options.device)
+    print(f"Device: {device.description.name}, through {device.name}")
+    summary = []
+    for group in options.groups or GROUPS:
+        if rows := compare(checkouts, group, device.name):
+            report(group, ["work", "ours, µs", "other, µs", "time"], rows)
+            worst = max(rows, key=lambda row: row[3])
+            summary.append(
+                [group, len(rows), statistics.geometric_mean(row[3] for row in rows), *worst[::-3]]
+            )
+    report("Our time over the other's", ["group", "rows", "geometric mean", "worst", "at"], summary)
+
+
+if __name__ == "__main__":
+    main()
