@@ -27,10 +27,8 @@ def clang(tmp_path_factory):
         extensions = sorted(GPUS[gpu].extensions) + CORE
         options = ["-x", "cl", "-cl-std=CL1.2", "-cl-no-stdinc", "-nostdinc", "--target=x86_64-linux-gnu"]
         options += ["-Xclang", "-cl-ext=" + ",+".join(["-all", *extensions])]
-        # Clang knows these two by their macros alone.
-        options += [
-            f"-D{name}" for name in extensions if name in ("cl_khr_subgroup_shuffle", "cl_intel_subgroups")
-        ]
+        # Clang knows these by their macros alone.
+        options += [f"-D{name}" for name in extensions if "subgroup" in name]
         return subprocess.run([zig(), "clang", *options, *arguments], capture_output=True, text=True)
 
     def complaints(gpu, paths):

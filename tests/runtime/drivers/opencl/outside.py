@@ -18,7 +18,7 @@ def zig():
 
 def clang_header():
     """Zig's clang comes without it."""
-    return next(tools.conda("pocl", "pocl-cpu=7.1").rglob("opencl-c.h"))
+    return next(tools.debian("opencl-headers", "libclang-common-14-dev").rglob("opencl-c.h"))
 
 
 def python(*arguments, **variables):
