@@ -9,6 +9,7 @@ import pytest
 
 from pykern.testing.metal_emu import toolchain
 from tests.platforms import tools
+from tests.platforms.hosts import ROOT
 
 PRELUDE = """
 import numpy as np, pykern as pk
@@ -69,6 +70,10 @@ def nvrtc_12():
     return tools.wheels("nvrtc", "nvidia-cuda-nvrtc-cu12==12.4.127")
 
 
+def with_nvrtc_12():
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(nvrtc_12()), os.environ["PYTHONPATH"]])}
+
+
 def nvrtc_13_0():
     """PyTorch's, which cannot find its own built-ins."""
     return tools.wheels("nvrtc", "nvidia-cuda-nvrtc==13.0.88")
@@ -90,10 +95,22 @@ def test_the_driver_chooses_nvrtc_whatever_the_bindings(run, tmp_path, version, 
 
 
 @pytest.mark.sweep
+def test_nvrtc_12_compiles_what_pykern_emits():
+    plugins = ["-p", "tests.runtime.drivers.cuda.nvrtc_12", "-p", "tests.codegen.nvrtc_plugin"]
+    tests = [f"tests/kernels/test_{name}.py" for name in ("arithmetic", "groups", "precision")]
+    tests += [
+        f"tests/transforms/tiles/test_{name}.py::test_nvrtc_assembles_the_instructions"
+        for name in ("nvidia", "hopper")
+    ]
+    command = [sys.executable, "-m", "pytest", "-q", *plugins, "--devices=interpret", *tests]
+    done = subprocess.run(command, cwd=ROOT, env=with_nvrtc_12(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.sweep
 def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx():
     script = "from pykern.runtime.drivers.cuda.compiler import compiled; print(compiled('', 'k', 120, 12))"
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(nvrtc_12()), os.environ["PYTHONPATH"]])}
-    assert b".target sm_90\\n" in subprocess.check_output([sys.executable, "-c", script], env=environment)
+    assert b".target sm_90\\n" in subprocess.check_output([sys.executable, "-c", script], env=with_nvrtc_12())
 
 
 @pytest.mark.parametrize(
