@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -109,6 +110,7 @@ def windows(prefix, has_opencl):
         yield host
     finally:
         Host([tools.program("wineserver")], environment).run("--kill")  # of this prefix alone
+        shutil.rmtree(prefix, ignore_errors=True)  # 700 MB
 
 
 def _on_drive(path):

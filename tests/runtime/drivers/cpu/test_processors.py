@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import pykern as pk
-from pykern.runtime.drivers.cpu import machine
+from pykern.runtime.drivers.cpu import machine, windows
 from pykern.runtime.drivers.cpu.device import CpuDevice
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-apple-darwin"
@@ -56,6 +56,27 @@ def test_multiply_adds_fill_the_registers(triple, name, features, instruction):
         scale_texels.source("llvm", tensor, weights, tensor, device=device),
     ):
         assert re.search(instruction, target.emit_assembly(machine.optimise(str(text), processor)))
+
+
+def test_code_for_windows_names_what_llvm_added_to_it():
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    processor = machine.Processor("x86_64-pc-windows-msvc-elf", "x86-64", "")
+    try:
+        target = machine.target_machine(processor)
+    except RuntimeError:
+        pytest.skip("this build of llvmlite cannot generate code for x86")
+    text = """
+    declare float @llvm.floor.f32(float)
+    declare void @use(ptr, float)
+    define void @large_frame(float %x) {
+      %pages = alloca [65536 x i8]
+      %whole = call float @llvm.floor.f32(float %x)
+      call void @use(ptr %pages, float %whole)
+      ret void
+    }"""
+    code = target.emit_object(machine.optimise(text, processor))
+    assert windows.undefined_symbols(code) == {"__chkstk", "floorf", "use"}
 
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="runs x86 code")
