@@ -62,6 +62,9 @@ class OpenCLProgram(Program):
         asked = kernel.handle, ctypes.c_void_p(self._device.handle.int_ptr), _MAX_SUB_GROUP_SIZE
         sizes = [ctypes.c_size_t(ctypes.sizeof(item)) for item in (group, width)]
         status = library.clGetKernelSubGroupInfo(*asked, sizes[0], group, sizes[1], ctypes.byref(width), None)
+        # OpenCL 3 answers so if it has no sub-groups of its own, and the shuffles are then the vendor's assembly.
+        if status == cl.status_code.INVALID_OPERATION:
+            return
         check(status, "query for the width of sub-groups")
         wanted, items = self._interface.subgroup_size, math.prod(self._interface.group)
         if min(width.value, items) != min(wanted, items):
