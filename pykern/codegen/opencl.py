@@ -52,14 +52,15 @@ static inline {type} {name}({type} value) {{
 
 
 def target(device: DeviceDescription) -> Target:
-    vendor = vendor_of(device)
+    vendor, driver = vendor_of(device), driver_of(device)
     return Target(
         device,
         missing=frozenset(() if vendor.tanh_reaches_one else ("tanh",)),
         zero_sampler=True,
         can_print=True,
         forgets_nan=vendor.forgets_nan,
-        merges_barriers=not device.is_gpu and not driver_of(device).keeps_barriers_apart,
+        merges_barriers=not device.is_gpu and not driver.keeps_barriers_apart,
+        hides_merges=driver.misjudges_merges,
         has_ordered_lanes=vendor.has_ordered_lanes,
         matrices=vendor.matrices,
     )

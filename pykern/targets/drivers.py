@@ -20,6 +20,8 @@ class Driver:
     frees_images_early: bool = False
     compiles_each_group_shape: bool = False
     miscompiles_vector_loops: bool = False
+    # It can take a variable for the same in all work items, though their paths have parted.
+    misjudges_merges: bool = False
     # The widest sub-groups with which convert_*_sat can be called.
     widest_saturation: int = 128
 
@@ -28,6 +30,7 @@ _INTEL_CPU = Driver(
     keeps_barriers_apart=True,
     # Once it has vectorised a loop, what a counter held before its last step comes out wrong.
     miscompiles_vector_loops=True,
+    misjudges_merges=True,
     # With 32 it fails to link.
     widest_saturation=16,
 )

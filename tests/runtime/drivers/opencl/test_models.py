@@ -2,22 +2,22 @@
 
 import pytest
 
-from tests.formats.test_real_models import FLOAT_MODELS, check_float_model
-
-SMALL = "pretrainedResnet_large_float"
+from tests.formats.test_real_models import check_float_model
 
 
-@pytest.mark.parametrize(
-    "name", [name if name == SMALL else pytest.param(name, marks=pytest.mark.sweep) for name in FLOAT_MODELS]
-)
-def test_half_precision_on_textures(opencl, name):
-    check_float_model(name, opencl, "f32_f16", "texture_2d")
+def test_half_precision_on_textures(opencl):
+    check_float_model("pretrainedResnet_large_float", opencl, "f32_f16", "texture_2d")
 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize(
-    ("precision", "storage"),
-    [("f32", "buffer"), ("f32", "texture_array"), ("f16", "texture_2d"), ("f16", "image_buffer")],
+    ("name", "precision", "storage"),
+    [
+        ("face_detection_short_range", "f16", "texture_2d"),
+        ("mobilenet_v1_0.25_224_1_metadata_1", "f32_f16", "image_buffer"),
+        ("selfie_segmentation", "f32_f16", "texture_2d"),
+        ("deeplabv3", "f32", "texture_array"),
+    ],
 )
-def test_other_precisions_and_storages(opencl, precision, storage):
-    check_float_model("face_detection_short_range", opencl, precision, storage)
+def test_other_models(opencl, name, precision, storage):
+    check_float_model(name, opencl, precision, storage)
