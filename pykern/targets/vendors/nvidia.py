@@ -26,6 +26,8 @@ _MODELS = {
     r"\bp100\b": 60,
 }
 
+# Turing, the first that both NVRTC 12 and 13 compile for.
+OLDEST_UNDER_CUDA = 75
 # Local memory under CUDA, by compute capability.
 _LOCAL_KILOBYTES = {70: 96, 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 120: 99}
 _LONGEST_AXIS = (1 << 30) - 1
@@ -166,6 +168,15 @@ class NVIDIA(Vendor):
         is_compact = problem.window.taps <= 9 and problem.window.y.stride == 1
         large = (2, 4) if load > 2048 and is_compact else (2, 2)
         return (1, 1) if load < 128 else (1, 2) if load < 640 else large
+
+
+def runs_cuda(generation: int) -> bool:
+    return generation >= OLDEST_UNDER_CUDA
+
+
+def architecture(generation: int) -> str:
+    """The compiler's name for a compute capability, with its warpgroup products if it has any."""
+    return "sm_90a" if generation == 90 else f"sm_{generation}"
 
 
 def under_cuda(device: DeviceDescription) -> DeviceDescription:

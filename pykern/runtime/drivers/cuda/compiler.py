@@ -5,14 +5,12 @@ from __future__ import annotations
 from pykern.compiler import cache
 from pykern.errors import LaunchError
 from pykern.runtime.drivers.cuda import nvrtc
-
-# Turing, the first that both NVRTC 12 and 13 compile for.
-OLDEST_GENERATION = 75
+from pykern.targets.vendors import nvidia
 
 
 def too_old(generation: int) -> LaunchError:
     return LaunchError(
-        f"'cuda' needs a GPU from Turing (sm_{OLDEST_GENERATION}) on, not sm_{generation}",
+        f"'cuda' needs a GPU from Turing (sm_{nvidia.OLDEST_UNDER_CUDA}) on, not sm_{generation}",
         "Use device='opencl'.",
     )
 
@@ -22,11 +20,11 @@ def _architecture(generation: int, known: tuple[int, ...]) -> str:
 
     It reads PTX only from an NVRTC no newer than itself, which holds if it knows a GPU that NVRTC does not.
     """
-    if generation < OLDEST_GENERATION:
+    if not nvidia.runs_cuda(generation):
         raise too_old(generation)
     if generation not in known:
         return f"compute_{max(number for number in known if number < generation)}"
-    return "sm_90a" if generation == 90 else f"sm_{generation}"
+    return nvidia.architecture(generation)
 
 
 def compiled(text: str, name: str, generation: int, driver_major: int = nvrtc.NEWEST) -> bytes:

@@ -17,12 +17,12 @@ from cuda.bindings import driver
 from pykern.errors import LaunchError
 from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program, Unused
 from pykern.runtime.drivers.cuda import library, nvrtc
-from pykern.runtime.drivers.cuda.compiler import OLDEST_GENERATION, compiled, too_old
+from pykern.runtime.drivers.cuda.compiler import compiled, too_old
 from pykern.runtime.drivers.cuda.pool import Block, Pool
 from pykern.runtime.drivers.cuda.program import CudaProgram
 from pykern.runtime.drivers.cuda.status import checked
 from pykern.targets.description import DeviceDescription
-from pykern.targets.vendors.nvidia import under_cuda
+from pykern.targets.vendors.nvidia import runs_cuda, under_cuda
 
 OWN_STREAM = 0
 _LOG_BYTES = 8192
@@ -39,7 +39,7 @@ def present_devices(driver_major: int) -> list[Device | Unused]:
     gpus = [CudaDevice(number, driver_major) for number in range(checked("start", driver.cuDeviceGetCount()))]
     # Other libraries know a GPU by its number, so an old one before a new one keeps its place, and fails to build.
     unused: list[Device | Unused] = []
-    while gpus and gpus[-1].description.generation < OLDEST_GENERATION:
+    while gpus and not runs_cuda(gpus[-1].description.generation):
         description = gpus.pop().description
         error = too_old(description.generation)
         unused.insert(0, Unused(description.name, error.message, error.remedy, is_fault=False))
