@@ -50,7 +50,9 @@ def test_zen_5(passes):
 
 def test_arm(passes):
     threads = f"{CPU}/test_threads.py::test_threads_share_a_kernel"
-    passes(hosts.arm(), "aarch64 neoverse-n1", *MATHS, threads, f"{CPU}/test_library.py", "-k", "not x86")
+    # An emulated Python cannot start another, as the test of a broken llvmlite does.
+    library = [f"{CPU}/test_library.py", "-k", "not x86 and not broken"]
+    passes(hosts.arm(), "aarch64 neoverse-n1", *MATHS, threads, *library)
 
 
 def test_windows_without_opencl(passes, tmp_path):
