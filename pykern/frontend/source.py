@@ -30,6 +30,7 @@ _TOP_LEVEL = re.compile(r"^(?:@.*\n(?:[ )].*\n)*)*(?:def|class) ", re.MULTILINE)
 # latest, and printing a traceback refreshes it.
 _versions: dict[str, list[list[str]]] = {}
 _KEPT_VERSIONS = 8
+_FROM_TEXT = "<pykern source "
 
 
 def remember_source(function: FunctionType) -> None:
@@ -82,11 +83,10 @@ def definition_of(function: FunctionType) -> Definition:
 def execute(text: str, namespace: dict[str, Any]) -> ast.Module:
     """Runs `text` as a module whose source stays available."""
     text = textwrap.dedent(text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
-    file = f"<pykern source {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}>"
+    file = f"{_FROM_TEXT}{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}>"
     linecache.cache[file] = (len(text), None, [line + "\n" for line in text.split("\n")], file)
     try:
-        tree = ast.parse(text, file)
-        code = compile(tree, file, "exec", dont_inherit=True)
+        tree, code = _compiled(file)
     except SyntaxError as error:
         span = Span(file, error.lineno or 1, (error.offset or 1) - 1, error.offset)
         raise CompileError(f"invalid Python: {error.msg}", span=span) from None
@@ -94,6 +94,13 @@ def execute(text: str, namespace: dict[str, Any]) -> ast.Module:
         raise CompileError(f"Python cannot compile this text: {error}") from None
     exec(code, namespace)
     return tree
+
+
+@lru_cache(maxsize=16)
+def _compiled(file: str) -> tuple[ast.Module, CodeType]:
+    """A text that `execute` was given. Generated kernels are long, so tracing them uses this same tree."""
+    tree = ast.parse("".join(linecache.getlines(file))[:-1], file)
+    return tree, compile(tree, file, "exec", dont_inherit=True)
 
 
 @lru_cache(maxsize=256)
@@ -108,11 +115,10 @@ def _parsed(text: str) -> tuple[ast.Module, CodeType] | None:
 
 
 @lru_cache(maxsize=512)
-def _index(text: str, with_lambdas: bool) -> dict[tuple[str, int], tuple[list[Definition], list[CodeType]]]:
+def _index(
+    tree: ast.Module, module: CodeType, with_lambdas: bool
+) -> dict[tuple[str, int], tuple[list[Definition], list[CodeType]]]:
     """A file's functions by name and first line, as trees and as code."""
-    if (parsed := _parsed(text)) is None:
-        return {}
-    tree, module = parsed
     index: dict[tuple[str, int], tuple[list[Any], list[CodeType]]] = {}
     for code in _nested_code(module):
         index.setdefault((code.co_name, code.co_firstlineno), ([], []))[1].append(code)
@@ -136,7 +142,9 @@ def _statements(tree: ast.AST) -> list[ast.AST]:
 
 def _find(code: CodeType, text: str) -> Definition | None:
     """Parsing whole files would be a twentieth of a model's compilation, so the function's part is tried first."""
-    return _find_in(code, _excerpt(text, code.co_firstlineno)) or _find_in(code, text)
+    if code.co_filename.startswith(_FROM_TEXT) and text and text == "".join(linecache.getlines(code.co_filename)):
+        return _find_in(code, _compiled(code.co_filename))
+    return _find_in(code, _parsed(_excerpt(text, code.co_firstlineno))) or _find_in(code, _parsed(text))
 
 
 @lru_cache(maxsize=64)
@@ -160,8 +168,8 @@ def _excerpt(text: str, line: int) -> str:
     return head + "\n" * starts[after - 1] + part + tail
 
 
-def _find_in(code: CodeType, text: str) -> Definition | None:
-    index = _index(text, with_lambdas=code.co_name == "<lambda>")
+def _find_in(code: CodeType, parsed: tuple[ast.Module, CodeType] | None) -> Definition | None:
+    index = _index(*parsed, with_lambdas=code.co_name == "<lambda>") if parsed else {}
     nodes, compiled = index.get((code.co_name, code.co_firstlineno), ([], []))
     if not any(_same_code(code, candidate) for candidate in compiled):
         return None
