@@ -39,7 +39,7 @@ _TRITON_MATMULS = {
     torch.float16: [((128, 256, 64), 8, 3), ((128, 128, 64), 4, 4)],
     torch.float32: [((128, 128, 32), 8, 3), ((64, 128, 32), 4, 3)],
 }
-_ATTENTION = {"opencl": ((128, 64), 256), "cuda": ((128, 128), 128)}
+_ATTENTION = {"opencl": ((128, 64), 128), "cuda": ((128, 128), 128)}
 
 
 def noise(*shape: int, dtype: Any) -> Any:

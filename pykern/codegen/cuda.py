@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pykern.codegen import Emitted
+from pykern.codegen import Emitted, ptx
 from pykern.codegen.c_family import _INFIX, INDENT, PREFIX, PRODUCT, SUM, Printer, Text, call
 from pykern.ir import build, nodes
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel, Operation
@@ -390,7 +390,9 @@ class Cuda(Printer):
         return call(function, place.code, *values)
 
     def shuffle(self, value: Expression, lane: Expression) -> Text:
-        return call("__shfl_sync", "0xffffffff", self.code(value), self.code(lane))
+        return call(
+            "__shfl_sync", self.code(ptx.warp_members(self.kernel)), self.code(value), self.code(lane)
+        )
 
     def barrier(self, fences_global: bool) -> str:
         return "__syncthreads()"

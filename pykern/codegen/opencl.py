@@ -340,8 +340,9 @@ class OpenCL(Printer):
         type = self.type_name(value.type)
         if self.vendor.takes_ptx:
             definition = ptx.SHUFFLE.format(type=type, kind="f" if value.type.is_float else "r")
-            function = self.helper(f"pk_shuffle_{type}", definition)
-        elif "cl_intel_subgroups" in self.device.extensions:
+            operands = value, lane, ptx.warp_members(self.kernel)
+            return call(self.helper(f"pk_shuffle_{type}", definition), *map(self.code, operands))
+        if "cl_intel_subgroups" in self.device.extensions:
             function = "intel_sub_group_shuffle"
             self.extensions.add("cl_intel_subgroups")
         else:

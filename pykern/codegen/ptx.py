@@ -1,4 +1,10 @@
-"""Helpers in OpenCL C for a driver that has no sub-groups, float atomics or half arithmetic, but takes PTX."""
+"""PTX for the C dialects: helpers for an OpenCL driver that has no sub-groups, float atomics or halves of its own."""
+
+import math
+
+from pykern.ir import build
+from pykern.ir.nodes import Expression, Kernel
+from pykern.ir.types import uint32
 
 ATOMIC_ADD = """\
 static inline float pk_atomic_add_global(volatile __global float* place, float value) {
@@ -7,9 +13,10 @@ static inline float pk_atomic_add_global(volatile __global float* place, float v
     return old;
 }"""
 SHUFFLE = """\
-static inline {type} pk_shuffle_{type}({type} value, int lane) {{
+static inline {type} pk_shuffle_{type}({type} value, int lane, uint members) {{
     {type} result;
-    asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, -1;" : "={kind}"(result) : "{kind}"(value), "r"(lane));
+    asm volatile("shfl.sync.idx.b32 %0, %1, %2, 31, %3;"
+        : "={kind}"(result) : "{kind}"(value), "r"(lane), "r"(members));
     return result;
 }}"""
 OPAQUE = """\
@@ -39,3 +46,15 @@ static inline float4 pk_unpack_half4(uint2 bits) {
 static inline uint2 pk_pack_half4(float4 value) {
     return (uint2)(pk_pack_half2(value.xy), pk_pack_half2(value.zw));
 }"""
+
+
+def warp_members(kernel: Kernel) -> Expression:
+    """A bit for each lane of the work item's warp. Naming a lane that a short warp lacks can be an illegal instruction."""
+    assert kernel.group
+    full, rest = divmod(math.prod(kernel.group), 32)
+    everyone, last = (build.constant((1 << count) - 1, uint32) for count in (32, rest))
+    if not (full and rest):
+        return everyone if full else last
+    return build.choose(
+        build.apply("lt", build.linear_local_id(kernel.group, kernel.index), 32 * full), everyone, last
+    )

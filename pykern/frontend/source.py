@@ -142,7 +142,11 @@ def _statements(tree: ast.AST) -> list[ast.AST]:
 
 def _find(code: CodeType, text: str) -> Definition | None:
     """Parsing whole files would be a twentieth of a model's compilation, so the function's part is tried first."""
-    if code.co_filename.startswith(_FROM_TEXT) and text and text == "".join(linecache.getlines(code.co_filename)):
+    if (
+        code.co_filename.startswith(_FROM_TEXT)
+        and text
+        and text == "".join(linecache.getlines(code.co_filename))
+    ):
         return _find_in(code, _compiled(code.co_filename))
     return _find_in(code, _parsed(_excerpt(text, code.co_firstlineno))) or _find_in(code, _parsed(text))
 

@@ -22,7 +22,8 @@ def identify(vendor_string: str, device_name: str) -> tuple[str, int]:
     name = device_name.lower()
     # The name goes first: Apple's OpenCL also drives other makers' GPUs.
     for text in (name, vendor_string.lower()):
-        for vendor in vendors.names():
+        # Asking a vendor loads its module, so one that is named goes first.
+        for vendor in sorted(vendors.names(), key=lambda vendor: vendor not in text):
             if re.search(rf"\b({vendors.named(vendor).words})(?![a-z])", text):
                 return vendor, vendors.named(vendor).generation(name)
     return "other", 0

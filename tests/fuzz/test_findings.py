@@ -125,3 +125,18 @@ def test_a_tuple_that_doubles_meets_the_size_limit():
 
     with pytest.raises(pk.CompileError, match="longer than the limit"):
         doubling[1](np.zeros(1), device="interpret")
+
+
+@pytest.mark.parametrize(("group", "members"), [(16, "65535u"), (48, "< 32 ? 4294967295u : 65535u")])
+def test_a_shuffle_names_only_the_lanes_of_a_short_warp(device, group, members):
+    """Naming all 32 was an illegal instruction on NVIDIA, after work items had parted ways."""
+
+    @pk.kernel(group=group, simd=16)
+    def reverse(values):
+        i = pk.global_id(0)
+        values[i] = pk.simd_shuffle(values[i], 15 - pk.simd_lane())
+
+    reverse[96](values := np.arange(96, dtype=np.int32))
+    assert values.tolist() == np.arange(96).reshape(-1, 16)[:, ::-1].ravel().tolist()
+    for language in ("cuda", "opencl"):
+        assert members in reverse.source(language, values, device="NVIDIA H100")
