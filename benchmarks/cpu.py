@@ -1,4 +1,4 @@
-"""The "cpu" device against Numba and PoCL, on the same threads: python -m benchmarks.cpu
+"""The "cpu" device against Numba and an OpenCL driver for the CPU, on the same threads: python -m benchmarks.cpu
 
 Each kernel is written plainly, and Numba runs the same algorithm, except that its reduction is its own
 `prange` sum. PYKERN_CPU_THREADS sets the threads of all three.
@@ -254,7 +254,7 @@ def best_seconds(run: Callable[[], object], calls: int = 1) -> float:
 
 
 def on_device(work: Work, device: Any, calls: int = 1) -> float:
-    """With the arrays already there, so that PoCL pays for no copies."""
+    """With the arrays already there, so that OpenCL pays for no copies."""
     work.arguments[-1][...] = 0
     arguments = [pk.array(item, device=device) if np.ndim(item) else item for item in work.arguments]
 
@@ -305,16 +305,16 @@ def compare(names: list[str]) -> None:
     threads = cpu.description.compute_units
     os.environ["POCL_MAX_PTHREAD_COUNT"] = os.environ["POCL_CPU_MAX_CU_COUNT"] = str(threads)
     numba.set_num_threads(threads)
-    pocl = next(
+    driver = next(
         found for found in pk.devices() if found.description.api == "opencl" and not found.description.is_gpu
     )
-    print(f"{cpu}, {pocl}, Numba {numba.__version__}, {threads} threads")
+    print(f"{cpu}, {driver}, Numba {numba.__version__}, {threads} threads")
 
     rows = []
     for name in names:
         work = make_work(name)
         ours, theirs, opencl = in_turns(
-            partial(on_device, work, cpu), partial(in_numba, work), partial(on_device, work, pocl)
+            partial(on_device, work, cpu), partial(in_numba, work), partial(on_device, work, driver)
         )
         first, their_first = in_new_process("--first-call", name, threads=threads)
         times = (1e3 * seconds for seconds in (ours, theirs, opencl))
@@ -326,24 +326,24 @@ def compare(names: list[str]) -> None:
         "size",
         "cpu ms",
         "Numba ms",
-        "PoCL ms",
+        "OpenCL ms",
         "x Numba",
-        "x PoCL",
+        "x OpenCL",
         "first call s",
         "Numba's s",
         "ratio",
     ]
     report("Kernels", headers, rows)
     means = [statistics.geometric_mean(row[column] for row in rows) for column in (5, 6)]
-    print(f"\ngeometric mean: {means[0]:.2f} x Numba, {means[1]:.2f} x PoCL")
+    print(f"\ngeometric mean: {means[0]:.2f} x Numba, {means[1]:.2f} x OpenCL")
 
     one, two = (in_new_process("--time", "mandelbrot", threads=count)[0] for count in (1, 2))
     print(f"mandelbrot: {1e3 * one:.2f} ms on one thread, {1e3 * two:.2f} ms on two, {one / two:.2f} x")
 
     x = np.arange(16, dtype=np.float32)
     tiny = Work("16", saxpy, None, x.shape, (3.0, x, x + 1, np.zeros_like(x)), close_to(4 * x + 1))
-    ours, opencl = in_turns(*(partial(on_device, tiny, device, calls=1000) for device in (cpu, pocl)))
-    print(f"warm launch: {1e6 * ours:.1f} us, PoCL {1e6 * opencl:.1f} us, ratio {ours / opencl:.2f}")
+    ours, opencl = in_turns(*(partial(on_device, tiny, device, calls=1000) for device in (cpu, driver)))
+    print(f"warm launch: {1e6 * ours:.1f} us, OpenCL {1e6 * opencl:.1f} us, ratio {ours / opencl:.2f}")
 
 
 def main() -> None:
