@@ -14,6 +14,7 @@ from typing import Any
 
 from pykern.errors import CompileError
 from pykern.frontend import maths, names, numba_calls, operators, sequences
+from pykern.frontend.bindings import bindings_in
 from pykern.frontend.conversions import truth, typed
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.source import Definition, definition_of
@@ -357,12 +358,7 @@ def new_frame(function: FunctionType, node: Definition, parent: Frame | None = N
 
 @functools.lru_cache(maxsize=1024)
 def _local_names(node: Definition) -> frozenset[str]:
-    return frozenset([*_signature(node).parameters, *names.assigned_names(node)])
-
-
-@functools.lru_cache(maxsize=1024)
-def _defines_functions(node: Definition) -> bool:
-    return any(isinstance(child, Definition) for child in ast.walk(node) if child is not node)
+    return frozenset([*_signature(node).parameters, *bindings_in(node).assigned])
 
 
 def _inline(
@@ -385,7 +381,7 @@ def _inline(
     frame.call_site = tracer.span
     for parameter, value in bound.items():
         # The caller's variables cannot change during the call, but a closure may outlive it.
-        keep = functools.partial(_argument, tracer, parameter, _defines_functions(node))
+        keep = functools.partial(_argument, tracer, parameter, bindings_in(node).defines_functions)
         is_keywords = isinstance(value, dict) and node.args.kwarg and parameter == node.args.kwarg.arg
         frame.names[parameter] = (
             {key: map_expressions(item, keep) for key, item in value.items()}

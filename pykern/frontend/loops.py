@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from pykern.errors import CompileError
 from pykern.frontend import names, operators, sequences, sums
 from pykern.frontend.arrays import ArrayView
+from pykern.frontend.bindings import bindings_in
 from pykern.frontend.conversions import common_type, convert, typed
 from pykern.frontend.sequences import Range, Zipped
 from pykern.frontend.statements import assign
@@ -147,7 +148,7 @@ class _Loop:
     def __init__(self, tracer: Tracer, node: ast.For | ast.While, begin: Callable[[], None]) -> None:
         self.tracer, frame = tracer, tracer.frame
         self.entry = entry = frame.names
-        self.changed = names.changed_names(node)
+        self.changed = bindings_in(node).changed
         self.head = {
             name: names.join(tracer, name, [entry[name]], force=True)
             for name in self.changed
@@ -223,7 +224,7 @@ class _Loop:
 
 
 def _unrolled(tracer: Tracer, node: ast.For, items: tuple[Value, ...]) -> bool:
-    frame, changed = tracer.frame, names.changed_names(node)
+    frame, changed = tracer.frame, bindings_in(node).changed
     items = map_expressions(
         items, lambda part: part if part in tracer.unread else tracer.temporary("item", part)
     )

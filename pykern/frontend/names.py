@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 
 from pykern.errors import CompileError
 from pykern.frontend.conversions import common_type, convert
@@ -28,36 +26,6 @@ from pykern.ir.nodes import Assign, Constant, Expression, Variable
 from pykern.ir.types import Type, float32
 
 Path = tuple[int, ...]
-
-_SCOPES = (ast.Lambda, ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp)
-
-
-@lru_cache(maxsize=4096)
-def assigned_names(node: ast.AST) -> tuple[str, ...]:
-    """The names that the code inside `node` binds in its own scope."""
-    found: dict[str, None] = {}
-    pending = list(ast.iter_child_nodes(node))
-    for child in pending:
-        if isinstance(child, ast.Name) and isinstance(child.ctx, ast.Store):
-            found[child.id] = None
-        elif isinstance(child, ast.FunctionDef):
-            found[child.name] = None
-        elif not isinstance(child, _SCOPES):
-            pending += ast.iter_child_nodes(child)
-    return tuple(found)
-
-
-@lru_cache(maxsize=4096)
-def changed_names(node: ast.AST) -> tuple[str, ...]:
-    """`assigned_names`, and those whose lanes may be assigned, as in `v.x = 1`."""
-    owners = [
-        child.value.id
-        for child in ast.walk(node)
-        if isinstance(child, ast.Attribute | ast.Subscript)
-        and isinstance(child.ctx, ast.Store)
-        and isinstance(child.value, ast.Name)
-    ]
-    return tuple(dict.fromkeys([*assigned_names(node), *owners]))
 
 
 def look_up(tracer: Tracer, name: str) -> Value:

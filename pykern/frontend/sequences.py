@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from pykern.errors import CompileError
-from pykern.frontend import names, operators
+from pykern.frontend import operators
 from pykern.frontend.arrays import ArrayView, Slice
+from pykern.frontend.bindings import bindings_in
 from pykern.frontend.conversions import choose, common_type, convert, integer
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.keys import key_of
@@ -202,7 +203,7 @@ def _comprehension(tracer: Tracer, node: ast.ListComp | ast.GeneratorExp) -> Val
 def generate(tracer: Tracer, node: ast.ListComp | ast.GeneratorExp) -> Iterator[Value]:
     """Traces a comprehension's elements one at a time."""
     outer = tracer.frame
-    own = frozenset(name for clause in node.generators for name in names.assigned_names(clause))
+    own = frozenset(name for clause in node.generators for name in bindings_in(clause).assigned)
     frame = Frame(outer.function, node, own, outer, outer.call_site)
 
     def within(action: Value, *arguments: Value) -> Value:

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from pykern.errors import CompileError
 from pykern.frontend import calls, names, operators, sequences
 from pykern.frontend.arrays import ArrayView
+from pykern.frontend.bindings import bindings_in
 from pykern.frontend.conversions import common_type, convert, integer, typed
 from pykern.frontend.tracer import Tracer, syntax
 from pykern.frontend.values import Special, Table, Value, describe, known, map_expressions
@@ -55,7 +56,7 @@ def _assign(tracer: Tracer, target: ast.expr, value: Value) -> None:
             value.buffer.name = target.id
         names.bind(tracer, target.id, value)
     elif isinstance(target, (ast.Tuple, ast.List)):
-        value = names.detach(tracer, sequences.items(tracer, value), names.changed_names(target))
+        value = names.detach(tracer, sequences.items(tracer, value), bindings_in(target).changed)
         if _has_subscript(target):
             value = map_expressions(value, tracer.loaded)
         for inner, item in sequences.unpack(tracer, target.elts, value):
@@ -128,7 +129,7 @@ class _Place:
             )
 
     def _is_own(self, name: str) -> bool:
-        return name in names.assigned_names(self.tracer.frame.node)
+        return name in bindings_in(self.tracer.frame.node).assigned
 
     def _with_lanes(self, vector: Expression, key: Value, value: Value) -> Expression:
         tracer, count, key = self.tracer, vector.type.lanes, known(key)
@@ -178,7 +179,7 @@ def _if(tracer: Tracer, node: ast.If) -> bool:
         blocks.append(block)
     tracer.emit(If((test,), *blocks))
     if edges:
-        frame.names = names.merge(tracer, names.changed_names(node), edges)
+        frame.names = names.merge(tracer, bindings_in(node).changed, edges)
     return not edges
 
 

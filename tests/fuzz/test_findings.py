@@ -8,7 +8,7 @@ import pytest
 
 import pykern as pk
 from pykern.codegen import reference
-from pykern.runtime.drivers.cuda import compiler
+from pykern.runtime.drivers.cuda import nvrtc
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
@@ -68,7 +68,7 @@ def test_nvidia_does_not_take_that_choice_for_a_constant():
     text = add_either.source(
         "cuda", np.zeros((4, 4), np.int32), np.zeros(4, np.int32), np.zeros(4, np.float32)
     )
-    ptx = compiler.compiled(str(text), "add_either", 999).decode()
+    ptx = nvrtc.for_driver(nvrtc.NEWEST).compile(str(text), "add_either", "compute_90").decode()
     chosen = set(re.findall(r"selp\.b64\s+(%\w+)", ptx))
     assert chosen and chosen.isdisjoint(re.findall(r"ld\.global\.nc.*\[(%\w+)", ptx))
 
