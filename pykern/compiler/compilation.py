@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import os
-import threading
 from collections.abc import Callable, Hashable
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from pykern import codegen
@@ -18,6 +15,7 @@ from pykern.frontend.dependencies import Dependencies
 from pykern.ir import nodes
 from pykern.ir.interface import Interface
 from pykern.ir.signature import ConstType, Signature
+from pykern.locks import awaited, cached_property
 from pykern.targets.description import DeviceDescription
 
 # One kernel may read different things as its constants change. This many such lists are tried.
@@ -25,9 +23,7 @@ _KEPT_RECORDS = 8
 
 # Threads that shared the interpreter would all finish late. In turn, each hands its text to the driver's
 # compiler, which then works while the next one is traced.
-_turn = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: globals().update(_turn=threading.RLock()))
+_turn = awaited()
 
 
 class Code(NamedTuple):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 from collections.abc import Sequence
 from types import FunctionType
@@ -20,6 +19,7 @@ from pykern.ir.precision import Precision
 from pykern.ir.signature import Signature
 from pykern.ir.types import BY_DTYPE, Type
 from pykern.language.types import Const, PrecisionType
+from pykern.locks import cached_property
 
 
 class FunctionDefinition(Definition):
@@ -30,7 +30,7 @@ class FunctionDefinition(Definition):
         source.remember_source(function)
         self.function = function
 
-    @functools.cached_property
+    @cached_property
     def parameters(self) -> list[Declared]:
         return _declared_parameters(self.function)
 

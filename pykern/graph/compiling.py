@@ -15,7 +15,6 @@ from pykern.graph.fusion import fuse
 from pykern.graph.migration import upgraded
 from pykern.graph.network import Network
 from pykern.graph.program import Dispatch, PlacedPort, PlacedVariable, Program, Region
-from pykern.graph.progress import shown
 from pykern.graph.rewrites import rewrite
 from pykern.graph.schedule import Task, Tuner, lower
 from pykern.ir.interface import Slot
@@ -23,6 +22,7 @@ from pykern.ir.precision import Precision
 from pykern.ir.tensor import AXES
 from pykern.ops.plan import Step, Value, Weights
 from pykern.runtime import storage
+from pykern.runtime.progress import shown
 from pykern.targets.description import DeviceDescription
 
 

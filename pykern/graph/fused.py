@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pykern.compiler.definition import Declared, Definition
@@ -13,6 +13,7 @@ from pykern.ir import nodes
 from pykern.ir.precision import Precision
 from pykern.ir.signature import Alias, ConstType, Signature
 from pykern.language.types import PrecisionType
+from pykern.locks import cached_property
 from pykern.ops.plan import Step, Value
 from pykern.runtime.kernel import Kernel
 from pykern.transforms import fuse

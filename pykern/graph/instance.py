@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from pykern.graph.program import Block, Dispatch, Program, Region
-from pykern.graph.progress import shown
 from pykern.runtime import storage
 from pykern.runtime.driver import Device, Memory
 from pykern.runtime.launch import queuer
+from pykern.runtime.progress import shown
 
 
 class Instance:

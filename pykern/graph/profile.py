@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from pykern.graph.program import Dispatch
-from pykern.graph.progress import shown
 from pykern.runtime.driver import Device
+from pykern.runtime.progress import shown
 
 # A launch is repeated until one measurement lasts about this long, which hides the cost of measuring.
 _SECONDS, _MOST_REPEATS, _ROUNDS = 2e-3, 50, 3

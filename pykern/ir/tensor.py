@@ -6,7 +6,6 @@ import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ import numpy as np
 from pykern.errors import LaunchError
 from pykern.ir.precision import Precision
 from pykern.ir.types import BY_DTYPE, Type, float16, float32, int32
+from pykern.locks import cached_property
 
 # For each storage, the logical axes that make up each physical coordinate (x first), slowest axis first.
 # Addressing in kernels, packing on the host and extents all follow from this table.

@@ -5,13 +5,14 @@ from __future__ import annotations
 import importlib
 import math
 from collections.abc import Iterator, Mapping
-from functools import cache, cached_property, lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
 from pykern.errors import CompileError
 from pykern.ir.scalars import ABSTRACT, TABLE, Scalar
+from pykern.locks import cached_property
 
 LANES = (1, 2, 4)
 _VECTOR_NAMES = {"float16": "half", "float32": "float", "int32": "int", "uint32": "uint", "bool": "bool"}

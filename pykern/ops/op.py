@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import threading
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from pykern import locks
 from pykern.errors import Error, LaunchError, hide_internals
 from pykern.frontend.keys import by_identity, contents, key_of
 from pykern.ops.execution import Executable
@@ -228,7 +228,7 @@ class _Recent:
     def __init__(self) -> None:
         self._entries: OrderedDict[Hashable, tuple[Hashable, Executable, int]] = OrderedDict()
         self._nbytes = 0
-        self._lock = threading.Lock()
+        self._lock = locks.renewed()
 
     def get(self, key: Hashable) -> Executable | None:
         with self._lock:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import copyreg
 import importlib
 import os
-import threading
 import warnings
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
+from pykern import locks
 from pykern.errors import LaunchError
 from pykern.runtime.driver import Device, Unused
 from pykern.targets.description import DeviceDescription
@@ -25,12 +25,22 @@ _DRIVERS = {
     "interpret": "pykern.runtime.drivers.interpret",
     "metal-emu": "pykern.testing.metal_emu",
 }
-_lock = threading.RLock()
+_GPU_DRIVERS = ("metal", "cuda", "opencl")
+# A fork need not wait for a GPU's driver, which would not survive it.
+_locks = {driver: locks.renewed() if driver in _GPU_DRIVERS else locks.awaited() for driver in _DRIVERS}
+# The process that is in the middle of each driver's discovery.
+_starting: dict[str, int] = {}
 
 
 @cache
 def _discover(driver: str) -> list[Device | Unused]:
-    found = importlib.import_module(_DRIVERS[driver]).discover()
+    if _starting.setdefault(driver, os.getpid()) != os.getpid():
+        reason = "another thread was starting it when this process forked"
+        return [Unused(driver, reason, "Start workers with multiprocessing.get_context('spawn').")]
+    try:
+        found = importlib.import_module(_DRIVERS[driver]).discover()
+    finally:
+        del _starting[driver]
     for kind in {type(item) for item in found if isinstance(item, Device)}:
         # A device is pickled as its name.
         copyreg.pickle(kind, lambda item: (device, (item.name,)))
@@ -39,7 +49,7 @@ def _discover(driver: str) -> list[Device | Unused]:
 
 def _found(driver: str) -> list[Device | Unused]:
     try:
-        with _lock:
+        with _locks[driver]:
             return _discover(driver)
     except LaunchError as error:
         return [Unused(driver, error.message, error.remedy, is_fault=False)]
@@ -48,7 +58,7 @@ def _found(driver: str) -> list[Device | Unused]:
 @cache
 def _default() -> Device:
     faults = []
-    for found in (found for driver in ("metal", "cuda", "opencl") for found in _found(driver)):
+    for found in (found for driver in _GPU_DRIVERS for found in _found(driver)):
         if isinstance(found, Unused):
             faults += [found] * found.is_fault
         elif found.description.is_gpu:
@@ -85,7 +95,7 @@ def device(name: str | Device | None = None) -> Device:
         raise LaunchError(
             f"{name!r} is not a device name", f"Use one of {', '.join(_DRIVERS)}, or 'opencl:1'."
         )
-    with _lock:
+    with _locks[driver]:
         entries = _discover(driver)
     found = [entry for entry in entries if isinstance(entry, Device)]
     if int(number or 0) >= len(found):

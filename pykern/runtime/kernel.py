@@ -16,6 +16,7 @@ from pykern.compiler.launch import compile_source
 from pykern.errors import CompileError, Error, LaunchError, entry_point, hide_internals
 from pykern.frontend import source
 from pykern.ir.precision import Precision
+from pykern.locks import cached_property
 from pykern.runtime import devices, foreign, launcher
 from pykern.runtime.driver import Device
 from pykern.runtime.listing import Listing
@@ -51,7 +52,7 @@ class Kernel:
     def group(self) -> Triple | None:
         return self.definition.group
 
-    @functools.cached_property
+    @cached_property
     def _numba_type_(self) -> Any:
         """Numba asks for this, which lets @njit code launch the kernel."""
         from pykern.runtime.drivers.cpu.numba_launch import kernel_type
@@ -148,7 +149,7 @@ class Kernel:
             self.definition, values, language, description, group=group, precision=precision
         )
 
-    @functools.cached_property
+    @cached_property
     def _binder(self) -> Callable[..., None]:
         return launcher.binder(self.definition, self._record)
 

@@ -7,12 +7,12 @@ import itertools
 import math
 import re
 import statistics
-import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from pykern import locks
 from pykern.compiler import cache
 from pykern.compiler.arguments import is_same_memory
 from pykern.errors import CompileError, LaunchError, entry_point
@@ -74,13 +74,11 @@ def _heats(
     device: Device, label: str, candidates: Sequence[Candidate], prepare: Callable[[Candidate], Trial]
 ) -> list[int]:
     """The index of the first candidate that runs, then those of the two that beat it by most."""
-    from tqdm import tqdm
+    from pykern.runtime.progress import shown
 
     seconds: dict[int, float] = {}
     errors = []
-    for index, candidate in enumerate(
-        tqdm(candidates, f"Tuning {label}", leave=False, delay=1, disable=None)
-    ):
+    for index, candidate in enumerate(shown(candidates, f"Tuning {label}", len(candidates))):
         try:
             seconds[index] = measure(device, prepare(candidate), 2 * min(seconds.values(), default=math.inf))
         except (CompileError, LaunchError) as error:
@@ -130,7 +128,7 @@ class TunedKernel:
         functools.update_wrapper(self, getattr(kernel, "function", kernel), updated=())  # type: ignore[arg-type]
         self.kernel, self._options = kernel, options
         self._chosen: dict[Hashable, dict[str, Any]] = {}
-        self._lock = threading.Lock()
+        self._lock = locks.renewed()
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return functools.partial(self._launch, grid)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
 
 from pykern.ir import walk
 from pykern.ir.nodes import Block, Constant, Expression, Feed, For, Statement, Variable, Version
+from pykern.locks import cached_property
 
 
 class Definitions:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import math
 import mmap
-import os
 import threading
 from collections.abc import Sequence
 from ctypes import c_char_p, c_int, c_uint, c_uint64, c_void_p
@@ -14,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pykern import locks
 from pykern.errors import CheckError, CompileError, LaunchError
 from pykern.runtime.drivers.metal.binding import MAX_BUFFERS, MAX_TEXTURES
 from pykern.testing.metal_emu import toolchain
@@ -65,8 +65,7 @@ class _Dispatch(ctypes.Structure):
 
 # The scheduler's state and a kernel's threadgroup arrays are static.
 _lock = threading.Lock()
-if hasattr(os, "register_at_fork"):  # listing the devices imports this on Windows too
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+locks.hold_across_forks(_lock)
 
 
 class Function:

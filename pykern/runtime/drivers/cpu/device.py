@@ -5,10 +5,11 @@ from __future__ import annotations
 import ctypes
 import itertools
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cache
 
 import numpy as np
 
+from pykern import locks
 from pykern.errors import LaunchError
 from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program, Triple
 from pykern.runtime.drivers.cpu import machine
@@ -18,6 +19,12 @@ from pykern.targets.description import DeviceDescription
 
 _ALIGNMENT = 64
 _LONGEST_AXIS = (1 << 30) - 1
+_starting = locks.renewed()
+
+
+@cache
+def _pool(threads: int) -> Pool:
+    return Pool(threads)
 
 
 class _Image(Memory):
@@ -64,9 +71,10 @@ class CpuDevice(Device):
             image_row_alignment=1,
         )
 
-    @cached_property
+    @locks.cached_property
     def pool(self) -> Pool:
-        return Pool(self.description.compute_units)
+        with _starting:
+            return _pool(self.description.compute_units)
 
     def allocate(self, nbytes: int) -> Memory:
         try:

@@ -5,22 +5,20 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
+from pykern import locks
 from pykern.compiler import cache as disk
 from pykern.errors import CompileError
 from pykern.runtime.drivers.cpu import windows
 
 _names = itertools.count()
-if hasattr(os, "register_at_fork"):
-    # llvmlite's own lock, held across a fork so that the child never inherits LLVM in the middle of a call.
-    _lock = llvm.ffi.lib._lock
-    _release = partial(_lock.__exit__, None, None, None)
-    os.register_at_fork(before=_lock.__enter__, after_in_parent=_release, after_in_child=_release)
+# llvmlite's own lock, so that a child never inherits LLVM in the middle of a call.
+locks.hold_across_forks(llvm.ffi.lib._lock)
 
 
 class Processor(NamedTuple):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from cuda.bindings import driver
 
+from pykern import locks
 from pykern.runtime.driver import Memory
 from pykern.runtime.drivers.cuda.status import checked
 
@@ -36,7 +36,7 @@ class Pool:
         self._most_idle, self._idle_bytes, self._current = most_idle, 0, current
         self._returned: deque[tuple[int, int, bool]] = deque()
         self._idle: defaultdict[int, list[int]] = defaultdict(list)
-        self._lock = threading.Lock()
+        self._lock = locks.renewed()
 
     def allocate(self, nbytes: int) -> Block:
         # Sixteen sizes to each doubling.

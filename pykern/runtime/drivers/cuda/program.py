@@ -5,12 +5,12 @@ from __future__ import annotations
 import ctypes
 import itertools
 import struct
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from cuda.bindings import driver
 
+from pykern import locks
 from pykern.codegen.cuda import STATIC_LOCAL_BYTES
 from pykern.ir.interface import Interface, Slot
 from pykern.runtime import generated
@@ -75,7 +75,7 @@ class CudaProgram(Program):
             "own": driver.CUstream(0),
             "fill": struct.Struct("=" + "".join(_format(slots[at]) for at in opened)).pack_into,
             "cells": memoryview(cells),
-            "lock": threading.Lock(),
+            "lock": locks.renewed(),
             "retry": self._device.retry,
             "kept": (pointers, list(values)),
         }

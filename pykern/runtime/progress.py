@@ -1,4 +1,4 @@
-"""The bar that a terminal shows while a model's kernels are compiled or timed."""
+"""The bar that a terminal shows while kernels are compiled or timed."""
 
 from __future__ import annotations
 
