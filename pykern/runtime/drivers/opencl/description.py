@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import re
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 
 import pyopencl as cl
 
+from pykern.errors import LaunchError
 from pykern.runtime.drivers.opencl.library import device_numbers
 from pykern.targets import catalogue
 from pykern.targets.description import DeviceDescription
@@ -49,7 +51,7 @@ def describe(device: Any) -> DeviceDescription:
     is_gpu = bool(device.type & cl.device_type.GPU) and not device.type & cl.device_type.CPU
     vendor, generation = catalogue.identify(device.vendor, device.name) if is_gpu else ("other", 0)
     is_embedded, has_halves = device.profile == "EMBEDDED_PROFILE", "cl_khr_fp16" in extensions
-    rounding = device.single_fp_config & (device.half_fp_config if has_halves else -1)
+    rounding = device.single_fp_config & (_half_config(device) if has_halves else -1)
     reported = DeviceDescription(
         name=device.name.strip(),
         vendor=vendor,
@@ -83,6 +85,14 @@ def describe(device: Any) -> DeviceDescription:
     return vendor_of(reported).as_reported(device.version, capability)
 
 
+def _half_config(device: Any) -> int:
+    """AMD's driver answers 0 and PowerVR's refuses to answer. Their halves round as their floats do."""
+    try:
+        return device.half_fp_config or device.single_fp_config
+    except cl.Error:
+        return device.single_fp_config
+
+
 def _images(device: Any, extensions: frozenset[str], is_embedded: bool) -> dict[str, Any]:
     """A kind of image that kernels cannot write counts as absent."""
     limits = {"max_image_buffer": 0, "max_image_2d": (0, 0), "max_image_3d": (0, 0, 0), "max_image_layers": 0}
@@ -99,5 +109,8 @@ def _images(device: Any, extensions: frozenset[str], is_embedded: bool) -> dict[
     if not is_embedded or "cles_khr_2d_image_array_writes" in extensions:
         limits["max_image_layers"] = device.image_max_array_size
     if "cl_khr_image2d_from_buffer" in extensions:
-        (limits["image_row_alignment"],) = device_numbers(device, _IMAGE_PITCH_ALIGNMENT, ctypes.c_uint)
+        # Where the driver does not tell, every image gets memory of its own.
+        with contextlib.suppress(LaunchError):
+            answer = device_numbers(device, _IMAGE_PITCH_ALIGNMENT, ctypes.c_uint)
+            limits["image_row_alignment"] = max(answer, default=0)
     return limits

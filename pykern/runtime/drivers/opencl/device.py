@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -30,6 +31,7 @@ _CHANNEL_TYPES = {"float32": "FLOAT", "float16": "HALF_FLOAT", "int32": "SIGNED_
 _CHANNEL_ORDERS = {1: "R", 2: "RG", 4: "RGBA"}
 # A compiler's first errors are the ones that matter.
 _LOG_LINES = 30
+_SPARE_BYTES = 16 << 20
 
 
 class _Image(Memory):
@@ -44,6 +46,15 @@ class _View(Memory):
         self.parent, self.offset = parent, offset
 
 
+class _Reused(Memory):
+    def __init__(self, handle: Any, nbytes: int, spare: deque[Any]) -> None:
+        super().__init__(handle, nbytes, handle.int_ptr)
+        self._spare = spare
+
+    def __del__(self) -> None:
+        self._spare.append(self.handle)
+
+
 class OpenCLDevice(Device):
     language = "opencl"
 
@@ -53,6 +64,7 @@ class OpenCLDevice(Device):
         self.builds_in_batches = self.vendor.builds_in_batches
         self.is_forked = False
         self._builders: dict[tuple[str, ...], Builder] = {}
+        self._spare: deque[Any] = deque(maxlen=_SPARE_BYTES // max(self.description.constant_memory, 1))
         self._queue: Any = None
         self._lock = threading.Lock()
         if sys.platform != "win32":
@@ -99,8 +111,20 @@ class OpenCLDevice(Device):
                 self._pool.free_held()
             # The pool rounds sizes up, which the largest buffers have no room for.
             is_pooled = size < self.description.max_allocation // 2
+            # Nor may it pass the size of constant memory, where the whole buffer counts.
+            limit = self.description.constant_memory
+            if is_pooled and size <= limit < size + size // 16:
+                return self._of_constant_size(nbytes)
             handle = self._pool.allocate(size) if is_pooled else self._allocator(size)
         return Memory(handle, nbytes, handle.int_ptr)
+
+    def _of_constant_size(self, nbytes: int) -> Memory:
+        """That is commonly 64 KiB, as many tensors are, so these buffers are reused too."""
+        try:
+            handle = self._spare.pop()
+        except IndexError:
+            handle = self._allocator(self.description.constant_memory)
+        return _Reused(handle, nbytes, self._spare)
 
     def view(self, buffer: Memory, offset: int, nbytes: int) -> Memory:
         if isinstance(buffer, _View):  # OpenCL has no views of views
@@ -140,7 +164,7 @@ class OpenCLDevice(Device):
 
     def _release_when_idle(self, handle: Any) -> None:
         if not self.is_forked:
-            self.queue.finish()
+            self._queue.finish()  # a finaliser may run where the lock of `queue` is held
             handle.release()
 
     def _copy(self, memory: Memory, array: np.ndarray, inward: bool) -> None:

@@ -30,8 +30,12 @@ def survey() -> list[Device | Unused]:
 
 
 def _everything() -> Iterator[Device | Unused]:
-    with loader.runtime_from_pip() as runtime:
-        platforms = _platforms()
+    try:
+        with loader.runtime_from_pip() as runtime:
+            platforms = _platforms()
+    except cl.Error as error:
+        yield Unused("OpenCL's loader", f"it failed to list the drivers: {error}", loader.advice())
+        return
     if runtime:
         try:
             ctypes.CDLL(str(runtime))  # the loader does not say why it skips a library
@@ -57,7 +61,7 @@ def _platforms() -> list[Any]:
     except cl.Error as error:
         if error.code == cl.status_code.PLATFORM_NOT_FOUND_KHR:
             return []
-        raise LaunchError(f"OpenCL's loader failed: {error}", loader.advice()) from None
+        raise
 
 
 def _examined(handle: Any, platform: str) -> Device | Unused:

@@ -50,9 +50,11 @@ class OpenCLProgram(Program):
         query = cl.kernel_work_group_info.WORK_GROUP_SIZE
         size, handle = ctypes.c_size_t(ctypes.sizeof(limit)), ctypes.c_void_p(device.handle.int_ptr)
         check(library.clGetKernelWorkGroupInfo(kernel.handle, handle, query, size, ctypes.byref(limit), None))
-        is_understated = vendor_of(device.description).understates_group_limit
+        vendor = vendor_of(device.description)
+        is_understated = vendor.understates_group_limit
         self.max_group_size = device.description.max_group_size if is_understated else limit.value
-        if interface.subgroup_size and version_in(device.handle.version) >= (2, 1):
+        # PTX's shuffles are among a warp, of which OpenCL knows nothing.
+        if interface.subgroup_size and not vendor.takes_ptx and version_in(device.handle.version) >= (2, 1):
             self._check_width(kernel)
 
     def _check_width(self, kernel: _KernelObject) -> None:
@@ -62,7 +64,7 @@ class OpenCLProgram(Program):
         asked = kernel.handle, ctypes.c_void_p(self._device.handle.int_ptr), _MAX_SUB_GROUP_SIZE
         sizes = [ctypes.c_size_t(ctypes.sizeof(item)) for item in (group, width)]
         status = library.clGetKernelSubGroupInfo(*asked, sizes[0], group, sizes[1], ctypes.byref(width), None)
-        # OpenCL 3 answers so if it has no sub-groups of its own, and the shuffles are then the vendor's assembly.
+        # OpenCL 3 answers so if it has no sub-groups of its own, and they are then a vendor's extension.
         if status == cl.status_code.INVALID_OPERATION:
             return
         check(status, "query for the width of sub-groups")
@@ -171,7 +173,7 @@ class _KernelObject:
         created = library.clCreateKernel(
             ctypes.c_void_p(built.module.program.int_ptr), built.entry_point.encode(), ctypes.byref(status)
         )
-        check(status.value)
+        check(status.value, f"kernel {built.entry_point}")
         self.handle, self._module = ctypes.c_void_p(created), built.module
         weakref.finalize(self, library.clReleaseKernel, self.handle).atexit = False
 

@@ -3,7 +3,9 @@
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pyopencl as cl
@@ -13,6 +15,8 @@ import pykern as pk
 from pykern.cli import main
 from pykern.runtime import devices
 from pykern.runtime.drivers.opencl import description, device, discovery
+from tests.platforms import tools
+from tests.runtime.drivers.opencl import outside
 
 
 class Posing:
@@ -97,6 +101,18 @@ def test_failures_do_not_hide_other_devices(opencl, install, refusal, capsys):
     assert all(text in unused for text in ("Broken GPU", "failed to list its devices", "has no device here"))
 
 
+def test_a_loader_that_fails_is_not_taken_for_an_absent_one(opencl, install, refusal, monkeypatch):
+    install([opencl.handle])
+    monkeypatch.setattr(discovery, "_platforms", Mock(side_effect=refusal))
+    monkeypatch.setattr(
+        devices,
+        "_discover",
+        lambda driver, others=devices._discover: discovery.survey() if driver == "opencl" else others(driver),
+    )
+    with pytest.warns(RuntimeWarning, match="OpenCL's loader cannot be used: .*INVALID_VALUE"):
+        assert pk.device().name == "cpu"
+
+
 def test_cuda_is_the_default_where_it_is_installed(opencl, install):
     card = device.OpenCLDevice(Posing(opencl.handle))
     install([Posing(opencl.handle)], cuda=[card])
@@ -127,6 +143,16 @@ def test_a_rejected_kernel_comes_with_the_log(opencl):
     code = fill.code("opencl", (np.zeros(1, np.int32),), None, None, opencl)
     with pytest.raises(pk.CompileError, match=r"(?s)rejected the code for fill.*no such thing"):
         opencl.build(code._replace(text="#error no such thing"))
+
+
+def test_intels_runtime_is_found_where_pip_put_it(opencl, monkeypatch):
+    if not Path(sys.prefix, "lib/libintelocl.so").exists():
+        tools.missing("needs intel-opencl-rt")
+    monkeypatch.delenv("OCL_ICD_VENDORS", raising=False)
+    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
+    program = "import os, pykern; print(*(d.description.driver for d in pykern.devices()), *os.environ)"
+    printed = outside.python("-c", program)
+    assert "Intel(R)" in printed and "OCL_ICD" not in printed
 
 
 def test_a_machine_with_no_opencl_library():
@@ -180,6 +206,34 @@ def test_halves_that_round_to_zero_are_not_chosen_for_sums(opencl):
     rounding = cl.device_fp_config.ROUND_TO_ZERO | cl.device_fp_config.INF_NAN
     found = description.describe(Posing(opencl.handle, extensions="cl_khr_fp16", half_fp_config=rounding))
     assert pk.Precision.select(found, allow_loss=True) == "f32_f16"
+
+
+@pytest.mark.parametrize("name", ["gfx1030", "PowerVR GE8320"])
+def test_a_driver_that_does_not_describe_its_halves(opencl, refusal, name):
+    answer = 0 if name == "gfx1030" else refusal
+    found = description.describe(
+        Posing(opencl.handle, name=name, extensions="cl_khr_fp16", half_fp_config=answer)
+    )
+    assert found.half_arithmetic and pk.Precision.select(found, allow_loss=True) == "f16"
+
+
+@pytest.mark.parametrize(("answer", "alignment"), [([(32, 0)], 32), (pk.LaunchError("refused"), 0)])
+def test_a_row_alignment_that_is_too_wide_or_refused(opencl, monkeypatch, answer, alignment):
+    monkeypatch.setattr(description, "device_numbers", Mock(side_effect=answer))
+    found = description.describe(Posing(opencl.handle, extensions="cl_khr_image2d_from_buffer"))
+    assert found.image_row_alignment == alignment and all(found.max_image_2d)
+
+
+@pytest.mark.parametrize("limit", [65536, 65000])
+def test_a_buffer_is_not_rounded_up_past_constant_memory(opencl, limit):
+    """OpenCL counts the whole buffer, whatever a kernel reads of it."""
+    small = device.OpenCLDevice(Posing(opencl.handle, max_constant_buffer_size=limit))
+    for size in range(limit, limit - 8000, -250):
+        assert size <= cl.Buffer.from_int_ptr(small.allocate(size).address).size <= limit
+    # Such a buffer is used again, but not while a view of it lives.
+    view = small.view(small.allocate(limit), 0, 8)
+    handle = small.allocate(limit).handle
+    assert small.allocate(limit).handle is handle is not view.parent.handle
 
 
 @pytest.mark.parametrize(

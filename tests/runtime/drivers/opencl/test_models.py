@@ -1,8 +1,18 @@
-"""Published models on OpenCL, also in half precision on textures that share buffers."""
+"""The example and published models on OpenCL, also in half precision on textures that share buffers."""
+
+import runpy
 
 import pytest
 
 from tests.formats.test_real_models import check_float_model
+from tests.runtime.drivers.opencl.outside import ROOT
+
+
+def test_the_example(opencl, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYKERN_DEVICE", "opencl")
+    runpy.run_path(str(ROOT / "examples/photograph.py"), run_name="__main__")
+    assert f"Ran on {opencl!r}, and matches NumPy" in capsys.readouterr().out
 
 
 def test_half_precision_on_textures(opencl):

@@ -1,17 +1,21 @@
 """Shuffles are right whichever local ids a driver puts in a sub-group."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
+import pyopencl as cl
 import pytest
 
 import pykern as pk
+from pykern.runtime.drivers.opencl import program
+from tests.platforms import tools
 
 
 @pytest.fixture
 def shuffling(opencl):
     if "cl_intel_required_subgroup_size" not in opencl.description.extensions:
-        pytest.skip("needs Intel's sub-groups")
+        tools.missing("needs Intel's sub-groups")
     assert opencl.description.subgroup_sizes == (16, 32)
     return opencl
 
@@ -80,6 +84,13 @@ def test_a_width_other_than_the_one_expected_is_refused(shuffling, monkeypatch):
     monkeypatch.setattr(shuffling, "build", build_narrower)
     with pytest.raises(pk.CompileError, match=r"needs sub-groups of 32, and .* gives it 16"):
         check_exchange(shuffling, (64, 1, 1), 32)
+
+
+def test_a_driver_that_has_sub_groups_only_by_an_extension(shuffling, monkeypatch):
+    refuse = Mock(return_value=cl.status_code.INVALID_OPERATION)
+    monkeypatch.setattr(program.library, "clGetKernelSubGroupInfo", refuse)
+    assert "sub_group_shuffle" in check_exchange(shuffling, (96, 1, 1), 32)
+    assert refuse.called
 
 
 @pytest.mark.parametrize("real", [np.float16, np.float32, np.float64])
