@@ -81,3 +81,19 @@ def test_a_name_that_is_assigned_again_stays_one_variable():
 
     source = accumulate.source("opencl", np.zeros(4, np.float32), 3)
     assert "total += a[k];" in source and "total *= 0.5f;" in source and "total_" not in source
+
+
+def test_a_counter_does_not_outlive_its_loop_in_unrolled_copies():
+    @pk.kernel
+    def nested(out, n: int):
+        own = pk.private_array(2, int)
+        for copy in range(2):
+            own[copy] = 0
+            for row in range(n):
+                for column in range(n):
+                    own[copy] += row * column + copy
+        out[0], out[1] = own[0], own[1]
+
+    out = np.zeros(2, np.int32)
+    nested[1](out, 3, device="cpu")
+    assert out.tolist() == [9, 18]

@@ -169,6 +169,7 @@ class _Entry:
         heads: Values = {variable: merges.get(variable) for variable in assigned}
         self._set_all(heads)
         if isinstance(loop, For):
+            heads[loop.target] = None  # which is what the loop leaves of its counter
             self._define(loop)
         else:
             walk.rename(loop, self._renamed)
