@@ -1,4 +1,4 @@
-"""The peers' halves of docs/coming-from.md, in their own simulators. tests/test_docs.py runs ours."""
+"""The peers' halves of docs/coming-from.md, in their own simulators. tests/project/test_docs.py runs ours."""
 
 import importlib.util
 import os
