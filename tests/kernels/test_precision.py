@@ -141,3 +141,31 @@ def test_halves_under_f32(device):
     totals[1](a, out, precision="f32")
     assert out[0] == 39 * 128 + 1
     assert (a[:-1] == 129).all()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_float64_is_rounded_to_a_half_once(device):
+    if not device.description.float64:
+        pytest.skip("this device has no float64")
+
+    @pk.kernel
+    def narrow(doubles, halves, singles, texels: pk.Tensor):
+        i = 4 * pk.global_id(0)
+        for lane in range(4):
+            halves[0, i + lane] = doubles[i + lane]
+            singles[i + lane] = pk.float16(doubles[i + lane])
+        halves[1, i : i + 4] = doubles[i : i + 4]
+        texels.Write(doubles[i : i + 4], i // 4, 0, 0)
+
+    # The ties between halves, and their neighbours, which as float32 would be the ties too.
+    steps = np.append(np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(float), 65536)
+    ties = ((steps[:-1] + steps[1:]) / 2)[np.r_[:0x7C00:37, -1]]
+    sizes = [*ties, *np.nextafter(ties, 0), *np.nextafter(ties, np.inf), 0, 1e-300, 1e300, np.inf, np.nan]
+    doubles = np.outer(sizes, [1, -1, 1, -1]).ravel()
+    halves, singles = np.zeros((2, len(doubles)), np.float16), np.zeros(len(doubles), np.float32)
+    texels = pk.empty((1, len(sizes), 4), precision="f16", storage="buffer")
+    narrow[len(sizes)](doubles, halves, singles, texels)
+    expected = doubles.astype(np.float16)
+    for found in (*halves, singles, texels.numpy().ravel()):
+        np.testing.assert_array_equal(found, expected)
+        np.testing.assert_array_equal(*(np.signbit(each[expected == 0]) for each in (found, expected)))

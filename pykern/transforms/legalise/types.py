@@ -25,7 +25,7 @@ from pykern.ir.nodes import (
     Store,
     Variable,
 )
-from pykern.ir.types import Type, bool_, float32, holds, int32, uint8, uint32
+from pykern.ir.types import Type, bool_, float32, float64, holds, int32, uint8, uint32
 from pykern.targets.description import Target
 
 # Given values of a type, these give one of that type however wide they are computed.
@@ -89,11 +89,19 @@ class _Integer(_Form):
         return build.apply("shr", _cast(build.apply("shl", _cast(wide, uint32), spare), int32), spare)
 
 
+class _Half(_Form):
+    """Every target converts halves as it moves them, and the language lets them be more precise between."""
+
+    def converted(self, value: Expression) -> Expression:
+        # By way of the nearest float32 it would be rounded twice, and could end on the wrong side of a tie.
+        return _rounded(value, self.scalar) if value.type.scalar is float64 else super().converted(value)
+
+
 class _Float(_Form):
     """Memory holds the bits, and every result is rounded as hardware for the type would round it."""
 
     def converted(self, value: Expression) -> Expression:
-        return encodings.decode(encodings.encode(value, self.scalar), self.scalar)
+        return _rounded(value, self.scalar)
 
     def from_memory(self, moved: Expression) -> Expression:
         return encodings.decode(_cast(moved, uint32), self.scalar)
@@ -108,8 +116,7 @@ _BOOL = _Form(bool_, bool_, uint8)
 
 def _form(scalar: Type) -> _Form:
     if scalar.is_half:
-        # Every target converts halves as it moves them, and the language lets them be more precise between.
-        return _Form(scalar, float32, scalar, moved=float32)
+        return _Half(scalar, float32, scalar, moved=float32)
     if scalar.is_float:
         return _Float(scalar, float32, scalar.unsigned)
     return _Integer(scalar, int32 if scalar.is_signed else uint32, scalar)
@@ -117,6 +124,11 @@ def _form(scalar: Type) -> _Form:
 
 def _cast(value: Expression, scalar: Type) -> Expression:
     return build.cast(value, value.type.with_scalar(scalar))
+
+
+def _rounded(value: Expression, scalar: Type) -> Expression:
+    """The nearest `scalar`, as a float32."""
+    return encodings.decode(encodings.encode(value, scalar), scalar)
 
 
 def _retyped(node: walk.Node, type: Type) -> walk.Node:
