@@ -16,6 +16,7 @@ from pykern.errors import LaunchError
 from pykern.ir.interface import Slot
 from pykern.ir.precision import Precision
 from pykern.ir.signature import ArrayType, TensorType
+from pykern.ir.types import Type
 from pykern.targets.description import DeviceDescription
 
 
@@ -132,7 +133,13 @@ class CompiledLaunch:
 
     def converter(self, slot: Slot) -> Callable[[Any], Any]:
         """What makes a scalar slot's value of its argument."""
-        return partial(scalar_value, self.names[slot.source.argument or 0], slot.type)
+        return partial(scalar_value, self.names[slot.source.argument or 0], self.type_in(slot))
+
+    def type_in(self, slot: Slot) -> Type:
+        """What a scalar's value must fit, though it may travel as a wider type. Only a half may keep more digits."""
+        declared = self.types[slot.source.argument or 0]
+        assert isinstance(declared, Type)
+        return slot.type if declared.is_half else declared
 
     def _batch(self) -> int:
         batches = {

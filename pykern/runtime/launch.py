@@ -19,6 +19,7 @@ from pykern.errors import LaunchError
 from pykern.ir.interface import Slot
 from pykern.ir.signature import Alias
 from pykern.ir.tensor import TensorDescriptor
+from pykern.ir.types import Type
 from pykern.runtime import borrowed, generated
 from pykern.runtime.borrowed import Borrowed, BorrowedArray, is_borrowed_on_gpu
 from pykern.runtime.driver import Device, Memory, Program, Triple
@@ -173,7 +174,7 @@ class Launch:
             value = self.values[at or 0]
             if slot.kind == "scalar":
                 scope[f"convert{at}"] = self.plan.converter(slot)
-                passed.append(_scalar_text(f"a{at}", f"convert{at}", slot, value))
+                passed.append(_scalar_text(f"a{at}", f"convert{at}", slot, self.plan.type_in(slot), value))
             elif is_borrowed_on_gpu(value):
                 passed.append(f"address{at}")
                 fixed[place] = int
@@ -202,12 +203,12 @@ class Launch:
         return generated.function(parameters, [*lines, "return True"], scope)
 
 
-def _scalar_text(name: str, converter: str, slot: Slot, sample: Any) -> str:
+def _scalar_text(name: str, converter: str, slot: Slot, type: Type, sample: Any) -> str:
     """Python that gives a scalar slot's value, with no call in the usual case."""
-    type = slot.type
-    if sample.__class__ is not (float if type.is_float else bool if type.is_bool else int):
+    usual = float if type.is_float else bool if type.is_bool else int
+    if sample.__class__ is not usual or type is not slot.type:
         return f"{converter}({name})"
-    high = float(np.finfo(type.dtype).max) if type.is_float else type.maximum
+    high = type.largest if type.is_float else type.maximum
     return (
         f"{name} if {-high if type.is_float else type.minimum} <= {name} <= {high} else {converter}({name})"
     )

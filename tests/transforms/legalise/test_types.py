@@ -145,6 +145,18 @@ def test_arithmetic_rounds_at_each_step(real, device):
     assert_same_bits(out[1], np.stack(expected, 1).ravel())
 
 
+def test_an_argument_is_rounded_to_its_parameters_type(real, device):
+    def keep(out, value):
+        out[0] = value
+
+    keep.__annotations__["value"] = real
+    kernel, out = pk.kernel(keep), np.zeros(1, np.float32)
+    for launch in (lambda: kernel[1](out, 0.3), kernel.bind(1, out, 0.3)):
+        out[0] = 0
+        launch()
+        assert out[0] == float(getattr(ml_dtypes, real.name)(0.3))
+
+
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16])
 def test_narrow_integers_on_a_target_without_them(dtype, monkeypatch, tmp_path):
     arithmetic, usual = USUAL_SCALARS - {"int8", "uint8", "int16", "uint16"}, llvm.target
@@ -174,6 +186,9 @@ def test_narrow_integers_on_a_target_without_them(dtype, monkeypatch, tmp_path):
     np.testing.assert_array_equal(
         out, [(a * b - b) // 3, ~a << 3 >> 1, np.minimum(-a, b), saturated, wrapped]
     )
+    keep = pk.from_source(f"def keep(out, value: pk.{limits.dtype}):\n    out[0, 0] = value")
+    with pytest.raises(pk.LaunchError, match=f"does not fit in {limits.dtype}"):
+        keep[1](out, limits.max + 1, device="cpu")
     lines = wrap.source("llvm", a, b, reals, out).splitlines()
     products = [line for line in lines if " = mul " in line]
     assert products and not any(f"i{limits.bits}" in line for line in products)
