@@ -95,7 +95,8 @@ WORK = {
     """,
     "starting the workers": """
         from pykern.runtime.drivers.cpu import device
-        device.Pool = lambda count, make=device.Pool: pause() or make(count)
+        pause_importing("colorsys")  # as a codec is, to read their code
+        device.Pool = lambda count, make=device.Pool: importlib.import_module("colorsys") and make(count)
         work = launch
     """,
     "reading a kernel's parameters": """

@@ -19,7 +19,7 @@ from pykern.targets.description import DeviceDescription
 
 _ALIGNMENT = 64
 _LONGEST_AXIS = (1 << 30) - 1
-_starting = locks.renewed()
+_starting = locks.awaited()
 
 
 @cache
