@@ -15,12 +15,13 @@ import importlib
 import multiprocessing
 import statistics
 import sys
+import time
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 GROUPS = ("compiling", "launches", "kernels", "storage", "ops", "convolution", "tiles", "models", "loading")
-_ENOUGH_SECONDS = 6
+_ENOUGH_SECONDS = 12
 
 
 def serve(checkout: Path, group: str, device_name: str | None, driver: Connection) -> None:
@@ -54,12 +55,12 @@ def compare(checkouts: list[Path], group: str, device_name: str | None) -> list[
         (name, result, limit, turns), (_, expected, *_) = offers
         if result is not None:
             check(result, expected, limit, name)
-        times: list[list[float]] = []
+        times, start = list[list[float]](), time.perf_counter()
         # A short piece of work is easily disturbed, so where the two differ both get more turns.
         for _ in range(4):
             times += [[turn(side) for side in sides] for _ in range(turns)]
             ours, other = map(min, zip(*times))
-            if max(ours / other, other / ours) < 1.04 or sum(map(sum, times)) > _ENOUGH_SECONDS:
+            if max(ours / other, other / ours) < 1.04 or time.perf_counter() - start > _ENOUGH_SECONDS:
                 break
         rows.append([name, 1e6 * ours, 1e6 * other, ours / other])
         for side in sides:

@@ -19,16 +19,16 @@ _SIGN, _INFINITY, _NAN = 0x80000000, 0x7F800000, 0x7FC00000
 
 def decode(bits: Expression, format: Type) -> Expression:
     """The float32 that the uint32 `bits` stand for in the scalar `format`."""
-    return _call(_unpack, format, bits)
+    return _call(_decode, format, bits)
 
 
 def encode(value: Expression, format: Type) -> Expression:
     """The bits, as a uint32, of the `format` nearest to `value`, which is of any type."""
-    if isinstance(value, Call) and value.function is _function(_unpack, format, value.operands[0].type):
+    if isinstance(value, Call) and value.function is _function(_decode, format, value.operands[0].type):
         return value.operands[0]
     if holds(float32, value.type):
-        return _call(_pack, format, cast(value, value.type.with_scalar(float32)))
-    return _call(_pack, format, _call(_round_to_odd, value.type.scalar, value))
+        return _call(_encode, format, cast(value, value.type.with_scalar(float32)))
+    return _call(_encode, format, _call(_round_to_odd, value.type.scalar, value))
 
 
 def _call(body: Callable[..., Expression], format: Type, operand: Expression) -> Call:
@@ -48,7 +48,7 @@ def _infinity(format: Type) -> int:
     return ones >> row.mantissa_bits << row.mantissa_bits if row.infinities else ones
 
 
-def _unpack(format: Type, let: Let, bits: Expression) -> Expression:
+def _decode(format: Type, let: Let, bits: Expression) -> Expression:
     row, sign_at = format.row, format.bits - 1
     dropped = _MANTISSA_BITS - row.mantissa_bits
     if format.bias == float32.bias:
@@ -64,7 +64,7 @@ def _unpack(format: Type, let: Let, bits: Expression) -> Expression:
     return bitcast(apply("or", sign, unsigned), float32)
 
 
-def _pack(format: Type, let: Let, value: Expression) -> Expression:
+def _encode(format: Type, let: Let, value: Expression) -> Expression:
     row, sign_at = format.row, format.bits - 1
     dropped = _MANTISSA_BITS - row.mantissa_bits
     bits = let("bits", bitcast(value, uint32))
