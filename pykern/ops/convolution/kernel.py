@@ -53,7 +53,8 @@ def convolution(
     def read_step(at: Any, step: int) -> Any:
         """The last stage may run past the last step."""
         tap, s = divide(step, src_slices) if form.window.taps > 1 else (0, step)
-        return read(at, tap, s) if step < steps else pk.flt4(0)
+        # As unsigned, the test stays on all of a stage's reads. Without it on the first, short layers ran a fifth slower.
+        return read(at, tap, s) if pk.uint32(step) < pk.uint32(steps) else pk.flt4(0)
 
     def load(index: int) -> Any:
         return vector(weights, first_vector + index)
