@@ -1,5 +1,6 @@
 import json
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -185,6 +186,23 @@ def test_defaults_are_the_delegates(name, expected):
 def test_winograd(device, first, last):
     parameters = {"input_transform": first, "output_transform": last}
     check("conv2d", device, (2, 7, 10, 6), (5, 3, 3, 6), parameters=parameters, padding=((1, 0), (2, 1)))
+
+
+@pytest.mark.parametrize("transform", ["tile", "row"])
+def test_winograd_keeps_an_outlier_to_its_own_windows(device, transform):
+    random = np.random.default_rng(0)
+    outliers = [1e3, 1e5, 1e9, -1e30, 3e38, np.inf, np.nan]
+    x = np.float32(random.uniform(0.5, 1, (len(outliers), 10, 11, 6)))
+    x[:, 5, 5, 1] = x[:, 9, 0, 5] = outliers
+    # Filters of very different sizes, one that is zero, and a slice that is nearly all padding.
+    weights = np.float32(
+        random.uniform(0.05, 0.1, (5, 3, 3, 6)) * np.reshape([1, 1e-6, 0, 2, 1], (5, 1, 1, 1))
+    )
+    parameters = {"input_transform": transform, "output_transform": transform}
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        found = pk.ops.conv2d(pk.tensor(x, device=device), weights, padding="same", parameters=parameters)
+        expected = reference.conv2d(x, weights, 0, padding=ONE)
+    np.testing.assert_allclose(found.numpy(), expected, rtol=1e-4)
 
 
 @pytest.mark.sweep

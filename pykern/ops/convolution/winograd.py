@@ -2,20 +2,24 @@
 
 Each 6x6 window of the input becomes 36 values, one in each row of a tensor that has a column for each tile.
 A 1x1 convolution with weights for each row follows, and its 36 results become 4x4 outputs.
+
+Every output of a tile takes rounding errors from all of its window, so one huge value would swamp those that
+should not see it. The last step therefore computes directly each output that is tiny beside the 36 results
+that it came from, and all 16 if a result is not finite.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from pykern import core as pk
-from pykern.ops.convolution.direct import convolution_step, resolve
-from pykern.ops.convolution.filters import at_full_width, padded
+from pykern.ops.convolution.direct import convolution_step, pack_weights, resolve
+from pykern.ops.convolution.filters import padded
 from pykern.ops.convolution.kernel import vector
 from pykern.ops.convolution.problem import Problem
-from pykern.ops.plan import Step, Value
+from pykern.ops.plan import Step, Value, Weights
 from pykern.ops.window import Window
 from pykern.targets.convolution import ceil_div
 from pykern.targets.description import DeviceDescription
@@ -39,6 +43,9 @@ def _constant(matrix: np.ndarray) -> Matrix:
 INPUT = _constant(np.linalg.inv(_powers(6)))
 OUTPUT = _constant(_powers(4))
 _FILTER = _powers(3).T
+# An output is doubtful if the magnitudes of its 36 results add up to this many times its own, over a slice.
+# For random data the ratio is about 50, and exceeds r once in r**4 / 1e7 texels.
+_MOST_CANCELLATION = {"f32": 8192, "f16": 1024}
 
 
 def combine(factors: Sequence[float], texels: Sequence[Any]) -> Any:
@@ -93,30 +100,76 @@ def winograd_input_row(src: pk.Tensor, dst: pk.Tensor, window: pk.Const) -> None
         dst.Write(combine(INPUT[j], row), tile, 6 * i + j, s, b=b)
 
 
-def write_row(dst: pk.Tensor, row: Sequence[Any], bias: Any, x: int, y: int, s: int, b: int) -> None:
-    for j in pk.unroll(range(4)):
-        if x + j < dst.Width() and y < dst.Height():
-            dst.Write(combine(OUTPUT[j], row) + bias, x + j, y, s, b=b)
-
-
-@pk.kernel
-def winograd_output_tile(src: pk.Tensor, bias: pk.Array, dst: pk.Tensor) -> None:
-    """One work item makes all 4x4 outputs of a tile."""
+def write_rows(
+    src: pk.Tensor,
+    image: pk.Tensor,
+    taps: pk.Array,
+    factors: pk.Array,
+    dst: pk.Tensor,
+    window: Window,
+    first: int,
+    count: int,
+    row_of: Callable[[int, Any], Any],
+) -> None:
+    """Writes `count` rows of a tile from `first`. `row_of(i, column)` is the output transform down a column."""
     tile, b, x, y = find_window(src, ceil_div(dst.Width(), 4))
     s = pk.global_id(2)
-    columns = [tile_column(src, tile, j, s, b) for j in range(6)]
-    shift = vector(bias, s)
-    for i in pk.unroll(range(4)):
-        write_row(dst, [combine(OUTPUT[i], column) for column in columns], shift, x, y + i, s, b)
+    # Taking one column at a time frees its registers.
+    sizes = pk.float4(0)
+    columns: Any = ()
+    for j in pk.unroll(range(6)):
+        column = tile_column(src, tile, j, s, b)
+        sizes += sum(abs(texel) for texel in column)
+        columns = (*columns, [row_of(first + i, column) for i in range(count)])
+    bias, gain, scale = [pk.float4(vector(factors, 3 * s + n)) for n in range(3)]
+    magnitude = pk.dot(sizes, scale)
+    least = magnitude * (1 / _MOST_CANCELLATION["f16" if src.dtype == pk.float16 else "f32"])
+    # The first difference turns an infinity into a NaN, which no output reaches.
+    least += (least - least) - pk.dot(abs(bias), scale)
+    doubtful = 0
+    for i in pk.unroll(range(count)):
+        row = [column[i] for column in columns]
+        for j in pk.unroll(range(4)):
+            if x + j < dst.Width() and y + first + i < dst.Height():
+                total = combine(OUTPUT[j], row)
+                if pk.dot(abs(total), scale) >= least:
+                    dst.Write(total * gain + bias, x + j, y + first + i, s, b=b)
+                else:
+                    doubtful |= 1 << 4 * i + j
+    for place in range(4 * count if doubtful else 0):
+        if doubtful >> place & 1:
+            at_x, at_y = x + place % 4, y + first + place // 4
+            dst.Write(convolve_at(image, taps, window, at_x, at_y, s, b) + bias, at_x, at_y, s, b=b)
+
+
+def convolve_at(image: pk.Tensor, taps: pk.Array, window: Window, x: int, y: int, s: int, b: int) -> Any:
+    """One texel of the output, by the direct method."""
+    total = pk.float4(0)
+    for tap in range(9):
+        at_x, at_y = window.x.source(x, tap % 3), window.y.source(y, tap // 3)
+        for step in range(image.Slices()):
+            texel = pk.float4(image.Read(at_x, at_y, step, b=b, border="zero"))
+            start = 4 * ((9 * s + tap) * image.Slices() + step)
+            total += sum(vector(taps, start + lane) * texel[lane] for lane in range(4))
+    return total
 
 
 @pk.kernel
-def winograd_output_row(src: pk.Tensor, bias: pk.Array, dst: pk.Tensor) -> None:
+def winograd_output_tile(
+    src: pk.Tensor, image: pk.Tensor, taps: pk.Array, factors: pk.Array, dst: pk.Tensor, window: pk.Const
+) -> None:
+    """One work item makes all 4x4 outputs of a tile."""
+    write_rows(src, image, taps, factors, dst, window, 0, 4, lambda i, column: combine(OUTPUT[i], column))
+
+
+@pk.kernel
+def winograd_output_row(
+    src: pk.Tensor, image: pk.Tensor, taps: pk.Array, factors: pk.Array, dst: pk.Tensor, window: pk.Const
+) -> None:
     """One work item makes a row of 4 outputs."""
-    tile, b, x, y = find_window(src, ceil_div(dst.Width(), 4))
-    i, s = pk.global_id(1), pk.global_id(2)
-    row = [blend(OUTPUT, i, tile_column(src, tile, j, s, b)) for j in range(6)]
-    write_row(dst, row, vector(bias, s), x, y + i, s, b)
+    write_rows(
+        src, image, taps, factors, dst, window, pk.global_id(1), 1, lambda i, column: blend(OUTPUT, i, column)
+    )
 
 
 @dataclass(frozen=True)
@@ -166,10 +219,12 @@ def winograd_steps(
 ) -> tuple[Step, ...]:
     inner, precision = product(problem), problem.dst.precision
     windows, sums = Value(inner.src), Value(inner.dst)
-    outputs, _, _, inputs = weights.shape
-    taps = weights.transpose(1, 2, 0, 3).reshape(9, -1)
+    filters, factors = _with_probes(weights, bias)
+    outputs, _, _, inputs = filters.shape
+    taps = filters.transpose(1, 2, 0, 3).reshape(9, -1)
     sets = (np.kron(_FILTER, _FILTER) @ taps).reshape(36, outputs, 1, inputs)
-    biases = at_full_width(padded(bias, 4), problem.dst)
+    plain = Weights(pack_weights(weights.reshape(1, -1, 9, inputs), 1, 1, 1, "I4O4", inner.dst.dtype))
+    last_arguments = sums, src, plain, Weights(factors), dst, problem.window
 
     first = winograd_input_tile if transforms.input_transform == "tile" else winograd_input_row
     first_grid = inner.columns, 1 if transforms.input_transform == "tile" else 6, inner.src_slices
@@ -180,8 +235,23 @@ def winograd_steps(
             first, first_grid, (src, windows, problem.window), _group(device, first_grid), precision=precision
         ),
         convolution_step(windows, sets, np.zeros(outputs), sums, inner, resolve(device, inner, forced)),
-        Step(last, last_grid, (sums, biases, dst), _group(device, last_grid), precision=precision),
+        Step(last, last_grid, last_arguments, _group(device, last_grid), precision=precision),
     )
+
+
+def _with_probes(weights: np.ndarray, bias: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The filters in whole slices, and for each slice its biases, its gains, and scales that make its filters alike.
+
+    Four outputs are hardly ever all tiny by chance, but one often is. So filters that are zero or missing get
+    irregular weights, and a gain of 0.
+    """
+    filters = padded(np.asarray(weights, np.float64), 4, 1, 1, 1).copy()
+    is_live = filters.any((1, 2, 3))
+    probes = filters[~is_live]
+    filters[~is_live] = np.sin(np.arange(probes.size) ** 2.0).reshape(probes.shape) / np.sqrt(filters[0].size)
+    norms = np.sqrt(np.square(filters).sum((1, 2, 3))).clip(1e-20, 1e20)
+    factors = np.stack([padded(bias, 4), is_live, 1 / norms]).reshape(3, -1, 4)
+    return filters, np.array(factors.transpose(1, 0, 2), np.float32, order="C").reshape(-1)
 
 
 def _group(device: DeviceDescription, grid: tuple[int, int, int]) -> tuple[int, int, int] | None:
