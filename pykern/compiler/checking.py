@@ -45,7 +45,7 @@ def verify_stage(kernel: Kernel, stage: Stage, target: Target) -> None:
         _verify_types(kernel, target)
     for statement in walk.statements(kernel.body):
         for type in {part.type for part in (*walk.parts(statement), *walk.targets(statement))}:
-            is_gone = stage >= Stage.INLINED if type.fields else stage >= Stage.TYPED and type.is_abstract
+            is_gone = stage >= Stage.INLINED if type.fields else stage >= Stage.UNTILED and type.is_abstract
             require(not is_gone, statement, f"a value of {type} is left")
     verify(kernel, tuple(gone), ALWAYS_EMULATED if stage >= Stage.LOWERED and not target.checked else ())
 

@@ -30,7 +30,7 @@ from pykern.transforms.legalise.grid import find_usage, lower_grid
 from pykern.transforms.legalise.nans import guard_comparisons
 from pykern.transforms.legalise.tensors import lower_tensors
 from pykern.transforms.legalise.types import legalise_types
-from pykern.transforms.literals import fix_literals
+from pykern.transforms.literals import round_literals
 from pykern.transforms.registers import keep_in_registers
 from pykern.transforms.resources import check_limits, collect_resources, local_bytes
 from pykern.transforms.simplify import simplify
@@ -75,12 +75,16 @@ def lower(kernel: Kernel, target: Target) -> Usage:
     run(Stage.INLINED, inline, check_asserts, check_uniformity)
     usage = find_usage(kernel)
     run(Stage.INLINED, *targeted(remove_diagnostics))
+    if any(type.is_abstract for type in {part.type for part in walk.expressions(kernel.body)}):
+        from pykern.transforms.abstract import fix_abstract
+
+        run(Stage.INLINED, *targeted(fix_abstract))
     if kernel.group and has_tiles(kernel.body):
         from pykern.transforms.tiles import lower_tiles
 
         run(Stage.UNTILED, *targeted(lower_tiles))
     run(Stage.UNTILED, widen_sums)
-    run(Stage.TYPED, *targeted(fix_literals))
+    run(Stage.TYPED, *targeted(round_literals))
     # Arrays whose indices are constant already go first, which spares most kernels a second entry into SSA form.
     optimise(Stage.TYPED, *[keep_in_registers] * _has_private_arrays(kernel), into_ssa)
     optimise(Stage.TYPED, *[unroll, keep_in_registers] * _has_private_arrays(kernel))

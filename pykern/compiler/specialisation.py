@@ -36,7 +36,7 @@ from pykern.ir.signature import (
     TensorType,
 )
 from pykern.ir.tensor import TensorDescriptor
-from pykern.ir.types import BY_DTYPE, Type, bool_, float16, float32, int32, int64, uint64
+from pykern.ir.types import BY_DTYPE, Type, abstract_float, bool_, float16, int32, int64, uint64
 from pykern.language.types import Const, PrecisionType
 
 # The largest group that any device has, by which a grid may be rounded up.
@@ -219,7 +219,7 @@ def _scalar_type(parameter: Declared, value: Any, precision: Precision, index: T
         kind = bool if isinstance(value, bool) else int if isinstance(value, int) else float
     if isinstance(kind, PrecisionType):
         return kind.resolve(precision)
-    type = {bool: bool_, int: index, float: float32}.get(kind, kind)
+    type = {bool: bool_, int: index, float: abstract_float}.get(kind, kind)
     if not type.is_float and isinstance(value, float | np.floating):
         raise LaunchError(
             f"{parameter.name!r} takes {'a bool' if type.is_bool else 'an integer'}, not {value}",

@@ -7,9 +7,9 @@ class Stage(enum.IntEnum):
     TRACED = 0
     # No regions and no aggregates.
     INLINED = 1
-    # One work item's own code, with no tiles.
+    # One work item's own code, with no tiles and no abstract types.
     UNTILED = 2
-    # No literal is still abstract.
+    # Every literal is rounded.
     TYPED = 3
     # The hardware's ids, and flat places in buffers and images.
     ADDRESSED = 4

@@ -13,7 +13,7 @@ from typing import Any
 from pykern.ir.interface import Interface, Slot
 from pykern.ir.signature import NARROW_SIZE_LIMIT, Alias, ArgumentType, ArrayType, Signature, TensorType
 from pykern.ir.tensor import AXES, IMAGE_KINDS
-from pykern.ir.types import Type, int32
+from pykern.ir.types import Type, fixed, int32
 from pykern.targets.description import DeviceDescription
 from pykern.targets.vendors import vendor_of
 
@@ -80,7 +80,9 @@ class Manifest:
         if isinstance(type, Alias):
             return {"name": name, "kind": "alias", "of": self.names[type.argument]}
         if isinstance(type, Type):
-            return {"name": name, "kind": "scalar", "dtype": type.name}
+            # A Python float is as wide as the kernel needs it.
+            slots = (slot.type for slot in self.interface.slots if slot.source.argument == position)
+            return {"name": name, "kind": "scalar", "dtype": next(slots, fixed(type, int32)).name}
         if not isinstance(type, TensorType | ArrayType):
             return {"name": name, "kind": "constant"}
         memory = {"dtype": type.element.name, "written": position in self.usage.written}

@@ -15,7 +15,7 @@ from typing import Any
 from pykern.errors import CompileError
 from pykern.frontend import maths, names, numba_calls, operators, sequences
 from pykern.frontend.bindings import bindings_in
-from pykern.frontend.conversions import truth, typed
+from pykern.frontend.conversions import concrete, truth, typed
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.source import Definition, definition_of
 from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax
@@ -123,7 +123,7 @@ def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
     if isinstance(owner, Expression) or (is_literal(owner) and name in ("dtype", "astype")):
         value = typed(tracer, owner)
         if name in ("dtype", "astype"):
-            return value.type.scalar if name == "dtype" else Method(maths.as_type, value)
+            return concrete(tracer, value).type.scalar if name == "dtype" else Method(maths.as_type, value)
         return sequences.pick_lanes(value, sequences.lanes_named(value, name))
     if isinstance(owner, Table):
         return _table_attribute(owner, name)

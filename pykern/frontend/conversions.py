@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pykern.errors import CompileError
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.tracer import Tracer
 from pykern.frontend.values import LITERALS, Special, Table, Value, describe, is_number, known
 from pykern.ir import build
-from pykern.ir.nodes import Expression, Operation
+from pykern.ir.nodes import Expression
 from pykern.ir.types import (
     Type,
     abstract_float,
@@ -18,7 +18,6 @@ from pykern.ir.types import (
     bool_,
     fixed,
     float32,
-    float64,
     int64,
     promote,
     uint64,
@@ -28,16 +27,32 @@ from pykern.language.types import PrecisionType
 
 def common_type(tracer: Tracer, values: Iterable[Value]) -> Type:
     """The type in which `values` meet. A literal takes the others' type if that can hold it."""
-    type, literals = bool_, []
+    type, literals, has_abstract = bool_, [], False
     for value in values:
         if not isinstance(value, Expression):
             literals.append(value if isinstance(value, LITERALS) else require_number(value))
         elif value.type is not type:
+            has_abstract = has_abstract or type.is_abstract or value.type.is_abstract
             type = promote(type, value.type)
+    if has_abstract and not type.is_abstract:
+        type = promote(type, float32)  # its value is not known, so a half may not hold it
     for literal in literals:
         if not (type.is_integer and isinstance(literal, int) and type.minimum <= literal <= type.maximum):
-            type = _fixed_for(literal, promote(type, _literal_type(literal)), type, tracer.index)
+            type = _fixed_for(literal, promote(type, _literal_type(literal)), type, tracer)
     return type
+
+
+def chosen_type(tracer: Tracer, values: Sequence[Value]) -> Type:
+    """The type of whichever of `values` a path brings. Unlike in arithmetic, a Python float keeps its digits."""
+    type = common_type(tracer, values)
+    is_open = tracer.real.is_abstract and type.scalar is float32 and any(map(_has_more_digits, values))
+    return type.with_scalar(tracer.real) if is_open else type
+
+
+def _has_more_digits(value: Value) -> bool:
+    if isinstance(value, Expression):
+        return value.type.is_abstract
+    return isinstance(value, float) and math.isfinite(value) and build.constant(value, float32).value != value
 
 
 def _literal_type(literal: float) -> Type:
@@ -46,11 +61,13 @@ def _literal_type(literal: float) -> Type:
     )
 
 
-def _fixed_for(literal: float, type: Type, context: Type, index: Type) -> Type:
+def _fixed_for(literal: float, type: Type, context: Type, tracer: Tracer) -> Type:
     """`type`, in which `literal` meets `context`, made concrete and wide enough for its value."""
     if isinstance(literal, int):
         _require_64_bits(literal)
-    type = fixed(type, index)
+    index = tracer.index
+    if type.is_abstract:
+        type = type.with_scalar(tracer.real if type.is_float else index)
     if type.is_float:
         is_lost = 0 < abs(literal) < type.smallest or type.largest < abs(literal) < math.inf
         return promote(type, float32) if is_lost else type
@@ -81,7 +98,7 @@ def require_number(value: Value) -> Value:
 
 def float_type(tracer: Tracer, values: Iterable[Value]) -> Type:
     type = common_type(tracer, values)
-    return type if type.is_float else type.with_scalar(float32)
+    return type if type.is_float else type.with_scalar(tracer.real)
 
 
 def typed(tracer: Tracer, value: Value) -> Expression:
@@ -97,8 +114,6 @@ def convert(value: Value, type: Type) -> Expression:
         if value.type.lanes not in (1, type.lanes):
             remedy = "Pick a lane, as in v.x, or reduce the vector, as in sum(v)."
             raise CompileError(f"cannot convert {value.type} to {type}", remedy)
-        if type.scalar is float64 and _is_abstract_still(value):
-            value = value.operands[0]
         return build.cast(value, type)
     if type.is_integer and isinstance(value, int) and type.minimum <= value <= type.maximum:
         return build.constant(value, type)
@@ -109,17 +124,14 @@ def convert(value: Value, type: Type) -> Expression:
     return build.literal(value, type)
 
 
-def _is_abstract_still(value: Expression) -> bool:
-    """Whether `value` is a float32 only for want of a context, and has lost no digit yet."""
-    is_cast = isinstance(value, Operation) and value.name == "cast"
-    return is_cast and value.type is float32 and value.operands[0].type.is_abstract
-
-
 def choose(test: Expression, if_true: Value, if_false: Value, type: Type) -> Expression:
-    """One of two values, as `type`. A choice between Python's floats is as abstract as they are."""
-    is_abstract = type is float32 and isinstance(if_true, LITERALS) and isinstance(if_false, LITERALS)
-    working = abstract_float if is_abstract else type
-    return build.cast(build.choose(test, convert(if_true, working), convert(if_false, working)), type)
+    return build.choose(test, convert(if_true, type), convert(if_false, type))
+
+
+def concrete(tracer: Tracer, value: Value) -> Expression:
+    """`typed`, for where the bits or the dtype can be seen. A Python float is a float32 there."""
+    expression = typed(tracer, value)
+    return build.cast(expression, fixed(expression.type, tracer.index))
 
 
 def integer(tracer: Tracer, value: Value, what: str) -> Expression:

@@ -30,7 +30,7 @@ from pykern.ir.nodes import (
     While,
 )
 from pykern.ir.precision import Precision
-from pykern.ir.types import float16, int64, promote
+from pykern.ir.types import float16, float32, int64, promote
 
 
 @syntax(ast.Break, ast.Continue)
@@ -155,6 +155,7 @@ class _Loop:
             if name in entry
         }
         marks, narrowed = (len(frame.returns), len(tracer.loops)), set[str]()
+        starts = {name: entry[name] for name in self.head if isinstance(entry[name], float)}
         while True:
             del frame.returns[marks[0] :], tracer.loops[marks[1] :]
             frame.names = entry | self.head
@@ -165,10 +166,7 @@ class _Loop:
                 self.edges = [] if tracer.run(node.body) else [tracer.edge()]
             frame.loops.pop()
             self.edges += self.exits.continues + self.exits.breaks
-            widened = {
-                name: names.join(tracer, name, [value, *(edge.names[name] for edge in self.edges)])
-                for name, value in self.head.items()
-            }
+            widened = {name: self._widened(name, starts.pop(name, None)) for name in self.head}
             if all(identical(value, widened[name]) for name, value in self.head.items()):
                 widened |= self._half_sums(narrowed)
                 if all(identical(value, widened[name]) for name, value in self.head.items()):
@@ -181,6 +179,14 @@ class _Loop:
         with tracer.nested() as self.prologue:
             for name, value in self.head.items():
                 names.conform(tracer, value, entry[name])
+
+    def _widened(self, name: str, start: float | None) -> Value:
+        values = [edge.names[name] for edge in self.edges]
+        # In `total = 0.0` the literal gives way to a float32 that holds it. Its abstract variable would not.
+        gives_way = start is not None and any(
+            isinstance(value, Expression) and value.type.scalar is float32 for value in values
+        )
+        return names.join(self.tracer, name, [start if gives_way else self.head[name], *values])
 
     def _half_sums(self, tried: set[str]) -> dict[str, Value]:
         """Under "f16", a sum of halves that starts from a literal is an `accum` too, which is a half."""

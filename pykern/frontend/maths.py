@@ -9,7 +9,17 @@ import numpy as np
 
 from pykern.errors import CompileError
 from pykern.frontend import operators, sequences
-from pykern.frontend.conversions import choose, common_type, convert, float_type, resolve_type, truth, typed
+from pykern.frontend.conversions import (
+    choose,
+    chosen_type,
+    common_type,
+    concrete,
+    convert,
+    float_type,
+    resolve_type,
+    truth,
+    typed,
+)
 from pykern.frontend.tracer import FUNCTIONS, Tracer, implements
 from pykern.frontend.values import Special, Table, Value, describe, is_literal, known
 from pykern.ir import build
@@ -129,7 +139,7 @@ def extreme(name: str, tracer: Tracer, *values: Value) -> Value:
         raise CompileError(f"{name} needs at least one value")
     if special := operators.special_among(*candidates):
         return reduce(lambda *pair: special.operate(tracer, name, pair), candidates)
-    type = common_type(tracer, candidates)
+    type = chosen_type(tracer, candidates)
     if all(map(is_literal, candidates)):
         return (min if name == "min" else max)(candidates)
     return reduce(lambda *pair: operators.arithmetic(tracer, name, type, *pair), candidates)
@@ -259,7 +269,7 @@ def where(tracer: Tracer, condition: Value, if_true: Value, if_false: Value) -> 
 def bitcast(tracer: Tracer, value: Value, dtype: Value) -> Value:
     if isinstance(value, Special):
         return value.operate(tracer, "bitcast", (value, dtype))
-    source, target = typed(tracer, value), resolve_type(tracer, dtype)
+    source, target = concrete(tracer, value), resolve_type(tracer, dtype)
     if source.type.bits != target.bits or target.bits < 32 or target.lanes not in (1, source.type.lanes):
         raise CompileError(
             f"cannot take the bits of {source.type} as {target}", "Both must be 32 bits wide, or both 64."
@@ -291,7 +301,9 @@ def to_float(tracer: Tracer, value: Value = 0.0, /) -> Value:
     if isinstance(value, str) and value.lower().lstrip("+-") in ("inf", "infinity", "nan"):
         return float(value)
     type = float_type(tracer, [value])
-    return float(value) if is_literal(value) else convert(value, promote(type, resolve_type(tracer, float)))
+    if is_literal(value):
+        return float(value)
+    return convert(value, type if type.scalar is float64 else type.with_scalar(tracer.real))
 
 
 @implements(bool)
@@ -317,6 +329,8 @@ def construct(tracer: Tracer, type: Type, *values: Value) -> Value:
 
 
 def as_type(tracer: Tracer, value: Expression, dtype: Value) -> Value:
+    if dtype is float:
+        return to_float(tracer, value)
     return convert(value, value.type.with_scalar(resolve_type(tracer, dtype).scalar))
 
 

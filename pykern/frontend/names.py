@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from pykern.errors import CompileError
-from pykern.frontend.conversions import common_type, convert
+from pykern.frontend.conversions import chosen_type, convert
 from pykern.frontend.tracer import Edge, Frame, Tracer
 from pykern.frontend.values import (
     COMPOUNDS,
@@ -122,7 +122,7 @@ def join(tracer: Tracer, name: str, values: Sequence[Value], path: Path = (), fo
         return first
     if all(map(is_number, values)):
         try:
-            return variable_for(tracer, name, path, common_type(tracer, values))
+            return variable_for(tracer, name, path, chosen_type(tracer, values))
         except CompileError:
             return _conflict(tracer, name, values)
     rows = [parts(value) for value in values]

@@ -11,7 +11,7 @@ import numpy as np
 
 from pykern.errors import CompileError
 from pykern.frontend import names
-from pykern.frontend.conversions import choose, common_type, convert, float_type, truth, typed
+from pykern.frontend.conversions import choose, chosen_type, common_type, convert, float_type, truth, typed
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.tracer import Edge, Tracer, syntax
 from pykern.frontend.values import (
@@ -30,10 +30,10 @@ from pykern.frontend.values import (
     map_expressions,
     refuse_overloads,
 )
-from pykern.ir import build
+from pykern.ir import build, exact
 from pykern.ir.nodes import Expression, If, Load, Operation, Parameter, Swizzle, Variable
 from pykern.ir.operations import OPERATIONS, SAME
-from pykern.ir.types import Type, promote
+from pykern.ir.types import Type, bool_, float32, promote
 
 # Each operator's name in the IR, and Python's own for constants.
 BINARY: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
@@ -101,7 +101,33 @@ def binary(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
     if name in ("lshift", "rshift"):
         return _shift(tracer, name, left, right)
     type = (float_type if name == "div" else common_type)(tracer, (left, right))
+    if type.is_float and name in exact.MIRRORED and _is_integer(left) != _is_integer(right):
+        if _is_integer(left):
+            return _compare_mixed(tracer, name, type, left, right)
+        return _compare_mixed(tracer, exact.MIRRORED[name], type, right, left)
     return arithmetic(tracer, name, type, left, right)
+
+
+def _is_integer(value: Value) -> bool:
+    """One that a float may not hold. Small constants are left out, as they are in most comparisons."""
+    if isinstance(value, Expression):
+        return value.type.is_integer
+    return isinstance(value, int) and abs(value) > 2048
+
+
+def _compare_mixed(tracer: Tracer, name: str, type: Type, whole: Value, real: Value) -> Expression:
+    """Python compares an integer with a float by their values, and rounds neither."""
+    if isinstance(whole, Expression) and is_literal(known(real)):
+        return exact.compare_integer(name, convert(whole, type.with_scalar(whole.type.scalar)), known(real))
+    if is_literal(whole) and build.constant(whole, float32 if type.is_abstract else type).value == whole:
+        return arithmetic(tracer, exact.MIRRORED[name], type, real, whole)
+    whole = typed(tracer, whole)
+    whole = convert(whole, type.with_scalar(whole.type.scalar))
+    if type.scalar is not tracer.real:
+        return exact.compare(tracer.cheap, name, whole, convert(real, type))
+    # `fix_abstract` finishes this, once it knows the float's width. A constant must not fold before then.
+    test = Operation(type, (whole,), "cast"), convert(real, type)
+    return Operation(type.with_scalar(bool_), test, name, exact=True)
 
 
 def arithmetic(tracer: Tracer, name: str, type: Type, *operands: Value) -> Expression:
@@ -368,7 +394,7 @@ def choice(tracer: Tracer, test: Expression, if_true: Edge, if_false: Edge) -> V
     """The value of one of two edges, of which only that one runs."""
     values = if_true.value, if_false.value
     if not if_true.block and not if_false.block and all(map(is_number, values)):
-        return choose(test, *values, common_type(tracer, values))
+        return choose(test, *values, chosen_type(tracer, values))
     result = names.merge_values(tracer, "chosen", (if_true, if_false))
     tracer.emit(If((test,), if_true.block, if_false.block))
     return result

@@ -13,7 +13,7 @@ from pykern.errors import CompileError
 from pykern.frontend import operators
 from pykern.frontend.arrays import ArrayView, Slice
 from pykern.frontend.bindings import bindings_in
-from pykern.frontend.conversions import choose, common_type, convert, integer
+from pykern.frontend.conversions import choose, chosen_type, convert, integer
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.keys import key_of
 from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax
@@ -33,7 +33,7 @@ from pykern.frontend.values import (
 )
 from pykern.ir import build
 from pykern.ir.nodes import Bounded, Buffer, Constant, Expression
-from pykern.ir.types import float64, int64
+from pykern.ir.types import int64
 from pykern.language import intrinsics
 
 LANE_NAMES = "xyzw"
@@ -352,7 +352,7 @@ def _select(tracer: Tracer, elements: tuple[Value, ...], index: Expression) -> V
             raise CompileError(
                 "a run-time index needs a tuple of numbers, or of tuples of one length", "Use pk.unroll."
             )
-        type = common_type(tracer, options)
+        type = chosen_type(tracer, options)
         result = options[-1]
         for number in reversed(range(len(options) - 1)):
             result = choose(build.apply("eq", position, number), options[number], result, type)
@@ -369,11 +369,7 @@ def _table(tracer: Tracer, elements: tuple[Value, ...]) -> Buffer | None:
         flat = [imported(item) for row in flat for item in row]
     if not flat or not all(is_literal(known(item)) for item in flat):
         return None
-    type = common_type(tracer, flat)
-    # A run-time index hides the context, so literals keep their digits wherever float64 is in use.
-    arguments = [getattr(argument, "element", argument) for argument in tracer.signature.arguments]
-    if any(argument is float64 for argument in arguments) and type.is_float and all(map(is_literal, flat)):
-        type = float64
+    type = chosen_type(tracer, flat)
     values = tuple(item.value if isinstance(item, Constant) else item for item in flat)
     key = type, tuple(shape), key_of(values)
     if key not in tracer.tables:

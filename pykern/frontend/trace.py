@@ -9,21 +9,38 @@ from typing import Any
 
 from pykern.frontend import arrays, calls, groups, loops, printing, sums, tensors, tiles  # noqa: F401 (they register handlers)
 from pykern.frontend.dependencies import Dependencies
+from pykern.frontend.floats import needs_abstract_floats
 from pykern.frontend.tracer import Tracer
 from pykern.frontend.values import Value, imported
 from pykern.ir.nodes import Kernel, Parameter, Source
 from pykern.ir.precision import Precision
 from pykern.ir.signature import Alias, ArrayType, Signature, TensorType
-from pykern.ir.types import Type
+from pykern.ir.types import Type, abstract_float, float32, float64
 
 
 def trace(
     function: FunctionType, signature: Signature, constants: Sequence[Any], dependencies: Dependencies
 ) -> Kernel:
     """The IR of `function`. `constants` are the values of the signature's `ConstType` arguments, in order."""
+    # The arguments nearly always tell, which spares a second trace.
+    expected = any(getattr(type, "element", type) is float64 for type in signature.arguments)
+    kernel = _trace_as(abstract_float if expected else float32, function, signature, constants, dependencies)
+    if needs_abstract_floats(kernel.body) == expected:
+        return kernel
+    return _trace_as(float32 if expected else abstract_float, function, signature, constants, dependencies)
+
+
+def _trace_as(
+    real: Type,
+    function: FunctionType,
+    signature: Signature,
+    constants: Sequence[Any],
+    dependencies: Dependencies,
+) -> Kernel:
     widened: set[Any] = set()
     while True:
         tracer = Tracer(signature, dependencies, widened)
+        tracer.real = real
         kernel = _trace_once(tracer, function, constants)
         if signature.precision is Precision.F16:
             return kernel
@@ -54,7 +71,9 @@ def _trace_once(tracer: Tracer, function: FunctionType, constants: Sequence[Any]
         elif isinstance(type, Alias):
             value = frame.names[parameters[type.argument]]
         elif isinstance(type, Type):
-            value = Parameter(type, (), name, Source(position, "value"))
+            value = Parameter(
+                tracer.real if type is abstract_float else type, (), name, Source(position, "value")
+            )
         else:
             value = imported(next(remaining))
         frame.names[name] = value

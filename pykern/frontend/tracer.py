@@ -123,6 +123,8 @@ class _Nested:
 class Tracer:
     frame: Frame
     node: Any
+    # The type of a Python float at run time: abstract, or float32 in a kernel where nothing could widen one.
+    real: Type
 
     def __init__(self, signature: Signature, dependencies: Dependencies, widened: set[Any]) -> None:
         self.signature = signature

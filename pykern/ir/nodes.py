@@ -50,7 +50,7 @@ class Constant(Expression):
 
 @dataclass(eq=False, slots=True)
 class Literal(Constant):
-    """Before `fix_literals`. A Python number whose type is not settled, with the digits that were `written`.
+    """Before `round_literals`. A Python number whose type is not settled, with the digits that were `written`.
 
     The type is abstract, or a narrow float that is too coarse for it and that a pass may yet widen.
     """
@@ -84,7 +84,10 @@ class Parameter(Variable):
 
 @dataclass(eq=False, slots=True)
 class Operation(Expression):
-    """A row of `pykern.ir.operations`. `exact` promises that an integer result does not overflow."""
+    """A row of `pykern.ir.operations`. `exact` promises that an integer result does not overflow.
+
+    On a comparison of floats it says that the first operand was an integer, which must not be rounded.
+    """
 
     name: str
     exact: bool = False

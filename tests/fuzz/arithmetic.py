@@ -70,6 +70,8 @@ def real(value, type, slack=0.0, inexact=False):
 def convert(number, type):
     if not isinstance(number, Number):
         number = Number("float64" if isinstance(number, float) else "int64", number)
+    if isinstance(number, PythonFloat):
+        number = number.wide if type == "float64" else Number("float32", number.value, number.slack)
     value = number.value
     if number.type == type:
         return number
@@ -95,6 +97,18 @@ def unify(*values):
     if type == "bool" and any(isinstance(value, int) for value in values):
         type = int_type.get()
     return [convert(value, type) for value in values]
+
+
+def as_python_floats(function, *values):
+    """`function` of floats. If none of `values` has a float type of its own, the result is Python's."""
+    if any(type(value) is Number and value.type in FLOATS for value in values):
+        return function(*unify(*values))
+    narrow, wide = (function(*(convert(value, type) for value in values)) for type in ("float32", "float64"))
+    return PythonFloat(narrow, wide) if narrow.type in FLOATS else narrow
+
+
+def _is_float(value):
+    return isinstance(value, float) or (isinstance(value, Number) and value.type in FLOATS)
 
 
 def _corners(numbers):
@@ -158,8 +172,6 @@ def _flooring(function):
 
 
 def _divide(left, right):
-    if left.type not in FLOATS:
-        left, right = (convert(number, "float32") for number in (left, right))
     if right.slack and right.slack >= abs(right.value):
         raise Undecided
     return smooth(operator.truediv, left, right, ulps=3)
@@ -181,12 +193,13 @@ def _comparison(function):
     return lambda left, right: Number("bool", decide(function, left, right))
 
 
+COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 BINARY = {
     **{name: _arithmetic(getattr(operator, name)) for name in ("add", "sub", "mul")},
     **{name: _flooring(getattr(operator, name)) for name in ("floordiv", "mod")},
     **{name: _shift(getattr(operator, name)) for name in ("lshift", "rshift")},
     **{name: _bitwise(getattr(operator, f"__{name}__")) for name in ("and", "or", "xor")},
-    **{name: _comparison(getattr(operator, name)) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
+    **{name: _comparison(getattr(operator, name)) for name in COMPARISONS},
     "truediv": _divide,
 }
 
@@ -214,6 +227,8 @@ class Operators:
 
 
 def _signed(function, number):
+    if isinstance(number, PythonFloat):
+        return as_python_floats(lambda twin: _signed(function, twin), number)
     if number.type in FLOATS:
         return Number(number.type, function(number.value), number.slack)
     return integer(function(number.value), number.type, checked=True)
@@ -221,7 +236,19 @@ def _signed(function, number):
 
 def _define(name, function):
     def unified(left, right):
-        return function(*unify(left, right))
+        floats = _is_float(left), _is_float(right)
+        if name in COMPARISONS and floats[0] != floats[1]:
+            # Neither is rounded.
+            return function(
+                *(side if isinstance(side, Number) else Number("", side) for side in (left, right))
+            )
+        if any(floats):
+            return as_python_floats(function, left, right)
+        if name != "truediv":
+            return function(*unify(left, right))
+        quotient = as_python_floats(function, left, right)
+        quotient.integers = operator.index(left), operator.index(right)
+        return quotient
 
     setattr(Operators, f"__{name}__", lambda self, other: lanewise(unified, self, other))
     setattr(Operators, f"__r{name}__", lambda self, other: lanewise(unified, other, self))
@@ -245,6 +272,17 @@ class Number(Operators):
 
     def __repr__(self):
         return f"{self.type}({self.value}{f' ± {self.slack:.3g}' if self.slack else ''})"
+
+
+class PythonFloat(Number):
+    """A float32 unless it reaches a float64, which then takes `wide`."""
+
+    # The dividend and the divisor, if it is their quotient.
+    integers = None
+
+    def __init__(self, narrow, wide):
+        super().__init__("float32", narrow.value, narrow.slack)
+        self.wide = wide
 
 
 class Vector(Operators):

@@ -75,7 +75,7 @@ def family_of(seed):
     group = generator.choice((None, None, None, None, 8, 16))
     return Family(
         group=group,
-        float64=generator.random() < 0.1,
+        float64=generator.random() < 0.25,
         int="int64" if generator.random() < 0.2 else "int32",
         strided=generator.random() < 0.2,
         storage=generator.choice(

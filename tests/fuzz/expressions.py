@@ -196,7 +196,13 @@ class Expressions:
 
     def boolean(self, depth):
         type = self.pick(*self.scalars)
-        match self.pick("compare", "compare", "compare", "chain", "logic", "logic", "not", "test", "many"):
+        match self.pick(
+            "compare", "compare", "compare", "chain", "logic", "logic", "not", "test", "many", "mixed"
+        ):
+            case "mixed":
+                whole = self.value(self.pick(*(type for type in self.scalars if type in LIMITS)), depth)
+                real = self.pick(self.value(self.float_type(), depth), "2.5", "-0.5", "2147483647.5")
+                return f"({f' {self.pick(*COMPARISONS)} '.join((whole, real)[:: self.pick(1, -1)])})"
             case "chain":
                 middle, last = self.value(type, depth), self.value(type, depth)
                 return (
@@ -248,6 +254,9 @@ class Expressions:
                 return f"({self.pick('-', '~', 'abs')}({self.value(type, depth)}))"
             case "extreme":
                 return self.extreme(type, depth)
+            case "round" if type == self.int and self.chance(0.4):
+                name = self.pick("int", "round", "math.floor", "math.ceil")
+                return f"{name}({self.value(type, depth)} / ({self.value(type, depth)} | 1))"
             case "round" if type == self.int:
                 return (
                     f"{self.pick('round', 'math.floor', 'math.ceil')}({self.value(self.float_type(), depth)})"
@@ -288,11 +297,26 @@ class Expressions:
     def same_length(self, type):
         return self.pick(*(name for name in VECTORS if name[-1] == type[-1]))
 
+    def python_float(self, depth):
+        """A float that has no type of its own."""
+        whole = self.leaf("int32")
+        if depth <= 0:
+            return self.pick(f"({whole} * 0.1)", f"({whole} / 7)", f"float({self.leaf('float32')})")
+        first, second = self.python_float(depth - 1), self.python_float(depth - 1)
+        return self.pick(
+            f"({first} {self.pick(*'+-*')} {second})",
+            f"({first} if {self.condition(0)} else {whole} + 0.3)",
+            f"math.{self.pick('atan', 'tanh', 'asinh')}({first})",
+            f"(lambda _x: -_x * _x)({first})",
+        )
+
     def rounded(self, depth):
         """A scalar that each device rounds in its own way, so that it is fit only for output."""
         type = self.float_type()
         vectors = [vector for vector in self.vectors if scalar_of(vector) in FLOATS]
-        match self.pick("divide", "whole", "function", "function", "dot"):
+        match self.pick("divide", "whole", "function", "function", "dot", "python", "python"):
+            case "python":
+                return self.python_float(depth + 1)
             case "whole":
                 return f"{self.value('int32', depth)} / {self.value('int32', depth)}"
             case "function":

@@ -5,6 +5,7 @@ import functools
 import math
 import operator
 import threading
+from fractions import Fraction
 from types import SimpleNamespace
 
 import numpy as np
@@ -175,6 +176,22 @@ def _to_int(value):
     return convert(value, arithmetic.int_type.get())
 
 
+def _to_float(value):
+    wide = convert(value, "float64")
+    return wide if value.type == "float64" else arithmetic.PythonFloat(convert(value, "float32"), wide)
+
+
+def _rounding(name, exactly):
+    def apply(value):
+        if getattr(value, "integers", None):
+            return arithmetic.integer(
+                exactly(Fraction(*value.integers)), arithmetic.int_type.get(), checked=True
+            )
+        return _to_int(_PURE[name](value) if name else value)
+
+    return apply
+
+
 def _plain(index):
     return tuple(map(operator.index, index)) if isinstance(index, tuple) else operator.index(index)
 
@@ -200,11 +217,7 @@ def _extreme(beats):
 
 
 def _on_floats(function):
-    def apply(*values):
-        numbers = unify(*values)
-        return function(*(n if n.type in FLOATS else convert(n, "float32") for n in numbers))
-
-    return lambda *values: lanewise(apply, *values)
+    return lambda *values: lanewise(functools.partial(arithmetic.as_python_floats, function), *values)
 
 
 def _step(function):
@@ -249,14 +262,14 @@ _BUILTINS = {
     "range": _range,
     "min": _minimum,
     "max": _maximum,
-    "int": _to_int,
-    "float": Converter("float32"),
+    "int": _rounding(None, int),
+    "float": _to_float,
     "len": lambda array: _int(len(array.cells)),
-    "round": lambda value: _to_int(_PURE["round"](value)),
+    "round": _rounding("round", round),
     "math": SimpleNamespace(
         **{name: _PURE[name] for name in (*SMOOTH, *TESTS)},
-        floor=lambda value: _to_int(_PURE["floor"](value)),
-        ceil=lambda value: _to_int(_PURE["ceil"](value)),
+        floor=_rounding("floor", math.floor),
+        ceil=_rounding("ceil", math.ceil),
     ),
 }
 

@@ -7,7 +7,7 @@ from pykern.ir.nodes import Assign, Kernel, Parameter, Source
 from pykern.ir.types import abstract_float, abstract_int
 from pykern.ir.verifier import verify
 from pykern.targets.description import DeviceDescription, Target
-from pykern.transforms.literals import fix_literals
+from pykern.transforms.abstract import fix_abstract
 
 tl = pk.tile
 
@@ -26,7 +26,7 @@ def test_an_abstract_float_is_float64_from_its_source_only_if_it_reaches_one():
         Assign((build.cast(other, pk.float16),), build.variable("narrow", pk.float16)),
     ]
     kernel = Kernel("fixed", body, pk.Precision.F32, pk.int32, None, 32)
-    fix_literals(kernel, Target(DeviceDescription()))
+    fix_abstract(kernel, Target(DeviceDescription()))
     verify(kernel)
     assert not any(part.type.is_abstract for part in walk.expressions(body))
     types = [statement.target.type.name for statement in body]

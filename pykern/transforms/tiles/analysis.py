@@ -23,8 +23,8 @@ from pykern.ir.nodes import (
     WorkItem,
 )
 from pykern.ir.tile_nodes import TILE_STATEMENTS, Extent, TileDot, TileIndex, TileLoad, TileReduce, Transposed
-from pykern.transforms.tiles.webs import split_webs
 from pykern.transforms.uniformity import refuse_divergent
+from pykern.transforms.webs import split_webs
 
 SCALAR = (1, 1)
 # No access is wider than this many elements, so a larger multiple tells nothing more.

@@ -5,6 +5,8 @@ A name that holds tiles of several shapes in turn becomes several variables, and
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from pykern.ir import build, walk
 from pykern.ir.nodes import (
     Block,
@@ -24,15 +26,14 @@ from pykern.ir.nodes import (
 Reaching = dict[Expression, frozenset[Statement]]
 
 
-def split_webs(body: Block) -> None:
+def split_webs(body: Block, is_wanted: Callable[[Variable], bool] = lambda variable: True) -> None:
     webs = _Webs()
     webs.block(body, {}, {})
     for statement in walk.statements(body):
-        names = {
-            variable: webs.variable(source) for variable, source in webs.reads.get(statement, {}).items()
-        }
+        reads = webs.reads.get(statement, {})
+        names = {variable: webs.variable(source) for variable, source in reads.items() if is_wanted(variable)}
         statement.operands = tuple(walk.substituted(operand, names) for operand in statement.operands)
-        if isinstance(statement, Definition):
+        if isinstance(statement, Definition) and is_wanted(statement.target):
             statement.target = webs.variable(statement)
 
 
@@ -43,7 +44,7 @@ def _merge(into: Reaching, other: Reaching) -> None:
 
 class _Webs:
     def __init__(self) -> None:
-        self.reads: dict[Statement, dict[Expression, Statement]] = {}
+        self.reads: dict[Statement, dict[Variable, Statement]] = {}
         self._parents: dict[Statement, Statement] = {}
         self._variables: dict[Statement, Variable] = {}
         self._heads: dict[Statement, Reaching] = {}
