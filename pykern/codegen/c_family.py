@@ -307,7 +307,7 @@ class Printer(ABC):
 
     def _print(self, statement: nodes.Print) -> str:
         pattern, scalars = printf.arguments(statement, self.long_suffix.lower())
-        arguments = map(self.code, scalars)
+        arguments = ["&" * (value.type.bits == 8) + self.code(value) for value in scalars]
         # Anything that C would read as other than text is escaped, a question mark's trigraphs included.
         unsafe = rb'[^ -~]|["\\?]'
         escaped = re.sub(unsafe, lambda found: b"\\%03o" % found[0][0], pattern)

@@ -119,6 +119,7 @@ def target(device: DeviceDescription) -> Target:
     return Target(
         card,
         can_print=True,
+        prints_strings=True,
         forgets_nan=vendor.forgets_nan,
         matrices=vendor.matrices,
         warpgroups=vendor.has_warpgroups,

@@ -58,6 +58,7 @@ def target(device: DeviceDescription) -> Target:
         missing=frozenset(() if vendor.tanh_reaches_one else ("tanh",)),
         zero_sampler=True,
         can_print=True,
+        prints_strings=vendor.prints_strings,
         forgets_nan=vendor.forgets_nan,
         merges_barriers=not device.is_gpu and not driver.keeps_barriers_apart,
         hides_merges=driver.misjudges_merges,

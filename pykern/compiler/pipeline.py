@@ -10,7 +10,7 @@ from functools import partial
 from pykern.compiler.stages import Stage
 from pykern.ir import walk
 from pykern.ir.interface import Interface, Slot, Usage
-from pykern.ir.nodes import Buffer, Kernel, Parameter, Store
+from pykern.ir.nodes import Buffer, Kernel, Parameter, Print, Store
 from pykern.ir.printer import show
 from pykern.ir.tile_nodes import has_tiles
 from pykern.targets.description import Target
@@ -83,6 +83,10 @@ def lower(kernel: Kernel, target: Target) -> Usage:
         from pykern.transforms.tiles import lower_tiles
 
         run(Stage.UNTILED, *targeted(lower_tiles))
+    if not target.checked and walk.only(walk.statements(kernel.body), Print):
+        from pykern.compiler.printing import lower_printing
+
+        run(Stage.UNTILED, *targeted(lower_printing))
     run(Stage.UNTILED, widen_sums)
     run(Stage.TYPED, *targeted(round_literals))
     # Arrays whose indices are constant already go first, which spares most kernels a second entry into SSA form.

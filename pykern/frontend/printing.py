@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,31 +11,59 @@ from pykern.errors import CompileError
 from pykern.frontend.operators import require_short
 from pykern.frontend.tracer import Tracer, implements, syntax
 from pykern.frontend.values import Record, Value, describe, imported, is_number
+from pykern.ir import build, formats
 from pykern.ir.nodes import Expression, Print
 from pykern.ir.types import Type
+
+_CONVERSIONS = {ord("r"): repr, ord("s"): str, ord("a"): ascii}
 
 
 @syntax(ast.JoinedStr)
 def _formatted_string(tracer: Tracer, node: ast.JoinedStr) -> Value:
-    fields = [part for part in node.values if isinstance(part, ast.FormattedValue)]
-    if any(field.format_spec for field in fields):
-        raise CompileError(
-            "an f-string in a kernel takes no format specification", "Remove what follows the colon."
-        )
-
     def piece(part: ast.expr) -> Value:
         if not isinstance(part, ast.FormattedValue):
             return tracer.visit(part)
         value = tracer.visit(part.value)
-        if not (type(value) in (bool, int, float, str) or value is None):
+        specification = tracer.visit(part.format_spec) if part.format_spec else ""
+        if type(specification) is not str:
+            raise CompileError(
+                "a format specification must be known at compile time", "Use a pk.Const argument."
+            )
+        if type(value) in (bool, int, float, str) or value is None:
+            convert = _CONVERSIONS.get(part.conversion)
+            return _constant_text(convert(value) if convert else value, specification)
+        if not specification:
             return value
-        return {ord("r"): repr, ord("a"): ascii}.get(part.conversion, str)(value)
+        if not isinstance(value, Expression) or part.conversion in _CONVERSIONS:
+            raise CompileError(
+                f"{describe(value)} takes no format specification here",
+                "Format a number, without !r, !s or !a.",
+            )
+        formats.parse(specification, value.type.scalar)
+        return Field(value, specification)
 
     pieces = tracer.in_order(map(piece, node.values))
     if any(type(item) is not str for item in pieces):
         return Text(tuple(pieces))
     require_short(sum(map(len, pieces)))
     return "".join(pieces)
+
+
+def _constant_text(value: Value, specification: str) -> str:
+    for digits in re.findall(r"\d+", specification):
+        require_short(int(digits[:20]))
+    try:
+        return format(value, specification)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise CompileError(f"cannot format {describe(value)} with {specification!r}: {error}") from None
+
+
+@dataclass(eq=False)
+class Field(Record):
+    """A run-time number or vector in an f-string, with its format specification."""
+
+    value: Expression
+    specification: str
 
 
 @dataclass(eq=False)
@@ -49,7 +78,7 @@ class Text(Record):
 def _print(tracer: Tracer, *values: Value, sep: Value = " ", end: Value = "\n", flush: Value = False) -> None:
     if not (isinstance(sep, str) and isinstance(end, str)):
         raise CompileError("sep and end must be constant strings")
-    texts, operands = [""], []
+    texts, fields = [""], list[Field]()
 
     def add(items: Any, separator: str) -> None:
         for position, value in enumerate(items):
@@ -61,7 +90,12 @@ def _print(tracer: Tracer, *values: Value, sep: Value = " ", end: Value = "\n", 
                 add([repr(item) if type(item) is str else imported(item) for item in value], ", ")
                 texts[-1] += ",)" if len(value) == 1 else ")"
             elif isinstance(value, Expression):
-                operands.append(value)
+                add([Field(value, "")], "")
+            elif isinstance(value, Field) and value.value.type.lanes > 1:
+                lanes = build.lanes_of(tracer.cheap("printed", value.value))
+                add([tuple(Field(lane, value.specification) for lane in lanes)], "")
+            elif isinstance(value, Field):
+                fields.append(value)
                 texts.append("")
             elif is_number(value) or value is None or isinstance(value, str | Type):
                 texts[-1] += str(value)
@@ -70,4 +104,5 @@ def _print(tracer: Tracer, *values: Value, sep: Value = " ", end: Value = "\n", 
 
     add(values, sep)
     texts[-1] += end
-    tracer.emit(Print(tuple(operands), tuple(texts)))
+    operands = tuple(field.value for field in fields)
+    tracer.emit(Print(operands, tuple(texts), tuple(field.specification for field in fields)))

@@ -10,9 +10,9 @@ from typing import Any
 from pykern.frontend import arrays, calls, groups, loops, printing, sums, tensors, tiles  # noqa: F401 (they register handlers)
 from pykern.frontend.dependencies import Dependencies
 from pykern.frontend.floats import needs_abstract_floats
-from pykern.frontend.tracer import Tracer
+from pykern.frontend.tracer import Frame, Tracer
 from pykern.frontend.values import Value, imported
-from pykern.ir.nodes import Kernel, Parameter, Source
+from pykern.ir.nodes import Block, Kernel, Parameter, Source
 from pykern.ir.precision import Precision
 from pykern.ir.signature import Alias, ArrayType, Signature, TensorType
 from pykern.ir.types import Type, abstract_float, float32, float64
@@ -28,6 +28,16 @@ def trace(
     if needs_abstract_floats(kernel.body) == expected:
         return kernel
     return _trace_as(float32 if expected else abstract_float, function, signature, constants, dependencies)
+
+
+def trace_call(function: Any, arguments: list[Value], kernel: Kernel) -> tuple[Block, Value]:
+    """What one of the compiler's own helpers does and returns, for a pass to put into `kernel`."""
+    signature = Signature((), kernel.precision, kernel.index, None, kernel.simd)
+    tracer = Tracer(signature, Dependencies([function]), set())
+    tracer.real, tracer.node = float32, calls.definition(tracer, function)
+    tracer.frame = calls.new_frame(function, tracer.node)
+    tracer.stack.append(Frame(function, ast.Pass(), frozenset()))
+    return tracer.block, calls.call(tracer, function, arguments, {})
 
 
 def _trace_as(

@@ -429,9 +429,14 @@ class Leave(Jump):
 
 @dataclass(eq=False, slots=True)
 class Print(Statement):
-    """Writes `texts[0]`, the first operand, `texts[1]` and so on. Only targets that can print see it."""
+    """Writes `texts[0]`, the first operand, `texts[1]` and so on. The operands are scalars.
+
+    Each has one of Python's format specifications. Once lowered it has "d", "c" for a byte, or "s" for the
+    `Load` of a string's first byte.
+    """
 
     texts: tuple[str, ...]
+    formats: tuple[str, ...]
 
 
 @dataclass(eq=False, slots=True)

@@ -81,6 +81,8 @@ class Target:
     # Whether reading an image outside its extent gives zero at no cost.
     zero_sampler: bool = False
     can_print: bool = False
+    # Whether its printf takes a string from private memory.
+    prints_strings: bool = False
     # Whether sub-groups are runs of the linear local id. If not, the back end numbers the work items by
     # sub-group and lane, which takes a group whose rows are whole sub-groups.
     has_ordered_lanes: bool = True

@@ -57,6 +57,10 @@ def test_text_stays_text(device, capfd):
         out[0] = 1
 
     out = np.zeros(1, np.int32)
+    if device.language == "msl":
+        with pytest.raises(pk.CompileError, match="cannot print"):
+            speak[1](out)
+        return
     speak[1](out)
     device.synchronize()
     assert out[0] == 1

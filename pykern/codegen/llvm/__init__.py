@@ -24,7 +24,7 @@ _FEW_NODES = 150
 
 def target(device: DeviceDescription) -> Target:
     missing = frozenset({"erf", "expm1", "log1p"})
-    return Target(device, keeps_collectives=True, missing=missing, can_print=True)
+    return Target(device, keeps_collectives=True, missing=missing, can_print=True, prints_strings=True)
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:

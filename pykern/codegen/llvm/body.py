@@ -37,7 +37,7 @@ from pykern.ir.nodes import (
     WorkItem,
 )
 from pykern.ir.operations import LAZY
-from pykern.ir.types import bool_, float64
+from pykern.ir.types import bool_
 
 if TYPE_CHECKING:
     from pykern.codegen.llvm.frame import Frame
@@ -200,7 +200,11 @@ class Body:
         builder, (pattern, scalars) = self.builder, printf.arguments(statement, "ll")
         passed = [f"ptr {self.frame.string(pattern)}"]
         for scalar in scalars:
-            value = self.evaluate(build.cast(scalar, float64) if scalar.type.is_float else scalar)
+            if isinstance(scalar, Load) and scalar.type.bits == 8:
+                (place,) = self._places(scalar.buffer, self.evaluate(scalar.operands[0]), 1)
+                passed.append(f"ptr {place.first_address()}")
+                continue
+            value = self.evaluate(scalar)
             passed.append(f"{spell(value.type)} {value.text}")
         builder.declarations["declare i32 @printf(ptr, ...)"] = None
         builder.fresh(f"call i32 (ptr, ...) @printf({', '.join(passed)})")

@@ -94,6 +94,8 @@ class NVIDIA(Vendor):
     tanh_reaches_one = True
     converts_nan_to_zero = True
     forgets_nan = True
+    # Its printf is CUDA's.
+    prints_strings = True
     # Its assembler negates -32768 to +32768.
     mishandles_16_bits = True
     # Its compiler joins the loads of `a[i] if c else b[i]`. If either is from a constant, restricted array,

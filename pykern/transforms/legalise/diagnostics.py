@@ -1,13 +1,13 @@
-"""Removes the assertions and the printing that the target ignores."""
+"""Removes the assertions that the target ignores."""
 
 from __future__ import annotations
 
 from pykern.ir import walk
-from pykern.ir.nodes import Assert, Kernel, Print
+from pykern.ir.nodes import Assert, Kernel
 from pykern.targets.description import Target
 
 
 def remove_diagnostics(kernel: Kernel, target: Target) -> None:
-    ignored = (Assert,) * (not target.checked) + (Print,) * (not target.can_print)
-    for block in walk.blocks(kernel.body) if walk.only(walk.statements(kernel.body), *ignored) else ():
-        block[:] = [statement for statement in block if not isinstance(statement, ignored)]
+    if not target.checked and walk.only(walk.statements(kernel.body), Assert):
+        for block in walk.blocks(kernel.body):
+            block[:] = [statement for statement in block if not isinstance(statement, Assert)]

@@ -10,6 +10,7 @@ import numpy as np
 
 from pykern.errors import CheckError
 from pykern.ir import nodes, walk
+from pykern.ir.formats import formatted
 from pykern.runtime.drivers.interpret import exchange
 from pykern.runtime.drivers.interpret.evaluate import Evaluator
 from pykern.runtime.drivers.interpret.items import (
@@ -25,7 +26,6 @@ from pykern.runtime.drivers.interpret.items import (
     first,
     row,
     simplify,
-    spell,
 )
 from pykern.runtime.drivers.interpret.lanes import assigned_lanes
 from pykern.runtime.drivers.interpret.memory import CheckedBuffer, CheckedImage, CheckedScratch, Clock
@@ -222,7 +222,9 @@ class Execution(Evaluator):
     def _print(self, statement: nodes.Print, frame: Frame) -> None:
         values = self.operands(statement, frame)
         for position in range(frame.count):
-            numbers = [spell(row(value, position)) for value in values]
+            numbers = [
+                formatted(row(value, position)[0], form) for value, form in zip(values, statement.formats)
+            ]
             sys.stdout.write("".join(text + number for text, number in zip(statement.texts, [*numbers, ""])))
 
     def _assert(self, statement: nodes.Assert, frame: Frame) -> None:

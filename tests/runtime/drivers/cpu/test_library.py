@@ -108,7 +108,7 @@ def test_print(capfd):
         print("values", x[0], n[0], x[1], n[1], x[2], "100%")
 
     show[1](np.float32([1.5, -0.25, 3]), np.int64([-(1 << 40), 7]), device="cpu")
-    assert capfd.readouterr().out.splitlines() == ["values 1.5 -1099511627776 -0.25 7 3 100%"]
+    assert capfd.readouterr().out.splitlines() == ["values 1.5 -1099511627776 -0.25 7 3.0 100%"]
 
 
 def test_a_function_that_the_system_lacks_is_named(capfd):

@@ -373,7 +373,7 @@ def test_print_in_compiled_code(device, capfd):
     )
     pk.device(device).synchronize()
     expected = [
-        f"{i} {trip} of {28 if i < 8 else 92} {240 + i} {-(2**40) * i} (0.5, -2) {i / 4:g} ('s',)"
+        f"{i} {trip} of {28 if i < 8 else 92} {240 + i} {-(2**40) * i} (0.5, -2.0) {i / 4} ('s',)"
         for i in range(12)
         for trip in range(i % 3)
     ]
