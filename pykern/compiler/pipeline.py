@@ -98,9 +98,8 @@ def lower(kernel: Kernel, target: Target) -> Usage:
     run(Stage.TYPED, partial(lower_grid, usage=usage), lower_arrays)
     run(Stage.ADDRESSED, *targeted(lower_tensors))
     optimise(Stage.ADDRESSED, remove_dead_code, out_of_ssa)
-    run(Stage.ADDRESSED, *targeted(lower_collectives, legalise_types))
+    run(Stage.ADDRESSED, *targeted(lower_collectives, legalise_types, guard_comparisons))
     optimise(Stage.LOWERED, *targeted(emulate_operations), remove_copies)
-    run(Stage.LOWERED, *targeted(guard_comparisons))
     if target.merges_barriers:
         from pykern.transforms.legalise.barriers import merge_barriers
 

@@ -1,102 +1,111 @@
-"""For NVIDIA: tests for NaN beside each comparison that only a NaN could fail.
+"""For NVIDIA: adds a test of the bits to each comparison of floats that its compilers would get wrong.
 
-Its assembler bounds floats as if there were no NaN, and so takes `abs(x) >= 0` or `x * x > -1` for true.
+They bound floats as if there were no NaN, and so take `abs(x) >= 0` or `x * x > -1` for true. They also turn
+`x if x < 0 else 0.0` into an instruction that prefers -0.0. Every other comparison is left as it is.
 """
 
 from __future__ import annotations
 
-import math
-
 from pykern.ir import build, walk
-from pykern.ir.nodes import Assign, Block, Constant, Definition, Expression, Kernel, Operation, Swizzle
+from pykern.ir.analysis.reals import LARGER, Facts, Reals, sides
+from pykern.ir.nodes import Assign, Block, Constant, Expression, If, Kernel, Operation, Store
+from pykern.ir.types import float32, promote
 from pykern.targets.description import Target
 
-# A guess at what the assembler knows. One that is too narrow costs a needless test, and nothing else.
-Bounds = tuple[float, float]
-
-_ANYTHING = -math.inf, math.inf
-_RESULTS = {
-    **dict.fromkeys(("abs", "exp", "exp2", "sqrt", "rsqrt"), (0, math.inf)),
-    **dict.fromkeys(("sin", "cos", "tanh"), (-1, 1)),
-}
-# Which operand a comparison says is the larger.
-_LARGER = {"gt": 0, "ge": 0, "lt": 1, "le": 1}
+_ORDERING = {*LARGER, "min", "max"}
+_INFINITY = {32: 0x7F800000, 64: 0x7FF << 52}
 
 
 def guard_comparisons(kernel: Kernel, target: Target) -> None:
-    if target.forgets_nan and any(map(_compares_floats, walk.expressions(kernel.body))):
-        _guard(kernel.body, {})
+    if target.forgets_nan and any(map(_orders_floats, walk.expressions(kernel.body))):
+        _Guard(kernel.body).block(kernel.body, {})
 
 
-def _compares_floats(test: Expression) -> bool:
-    return isinstance(test, Operation) and test.name in _LARGER and test.operands[0].type.is_float
+def _orders_floats(part: Expression) -> bool:
+    return type(part) is Operation and part.name in _ORDERING and part.operands[0].type.is_float
 
 
-def _guard(block: Block, known: dict[Expression, Bounds]) -> None:
-    def guarded(test: Expression) -> Expression:
-        if not _compares_floats(test):
-            return test
-        assert isinstance(test, Operation)
-        larger, smaller = test.operands[_LARGER[test.name]], test.operands[1 - _LARGER[test.name]]
-        least, most = _bounds(larger, known)[0], _bounds(smaller, known)[1]
-        if least > most or (least == most and test.name in ("ge", "le")):
-            for value in (larger, smaller):
-                test = test if isinstance(value, Constant) else build.apply("and", test, _is_number(value))
+class _Guard:
+    def __init__(self, body: Block) -> None:
+        self.reals = Reals(body)
+        parts = walk.everything(body)
+        self.has_negative_zero = any(repr(part.value) == "-0.0" for part in walk.only(parts, Constant))
+        # The comparisons that choose between one of their operands and a zero.
+        self.extremes: set[Expression] = set()
+        for part in parts:
+            if type(part) is If:
+                for holds, arm in zip((True, False), part.blocks):
+                    results = [item.operands[-1] for item in arm if isinstance(item, Assign | Store)]
+                    self._note(part.operands[0], holds, results)
+            elif type(part) is Operation and part.name in ("select", "where"):
+                self._note(part.operands[0], True, [part.operands[1]])
+                self._note(part.operands[0], False, [part.operands[2]])
+
+    def _note(self, condition: Expression, holds: bool, results: list[Expression]) -> None:
+        test, holds = self.reals.test_of(condition, holds)
+        if holds and (pair := sides(test)) and isinstance(test, Operation) and test.name in ("lt", "gt"):
+            chosen = [self.reals.number(result) for result in results if result.type.is_float]
+            for name, value, zero in (("max", *pair), ("min", *pair[::-1])):
+                if self.reals.number(value) in chosen and self._loses_sign(name, zero):
+                    self.extremes.add(test)
+
+    def _loses_sign(self, name: str, first: Expression) -> bool:
+        """Whether `first` may be a constant zero, to which the instruction would prefer the other zero."""
+        is_possible = name == "min" or self.has_negative_zero
+        return is_possible and (0, 0, False) in self.reals.ranges(first, {})
+
+    def block(self, block: Block, facts: Facts) -> None:
+        for statement in block:
+            for at, inner in enumerate(statement.blocks):
+                is_branch = isinstance(statement, If)
+                self.block(
+                    inner, self.reals.given(facts, statement.operands[0], at == 0) if is_branch else facts
+                )
+            if any(map(_orders_floats, walk.parts(statement))):
+                statement.operands = tuple([self._guarded(operand, facts) for operand in statement.operands])
+
+    def _guarded(self, value: Expression, facts: Facts) -> Expression:
+        if not value.operands:
+            return value
+        result = walk.with_operands(
+            value, tuple([self._guarded(operand, facts) for operand in value.operands])
+        )
+        if not (_orders_floats(value) and _orders_floats(result)):
+            return result
+        assert isinstance(value, Operation) and isinstance(result, Operation)
+        if value.name in LARGER:
+            return self._tested(result, value, value in self.extremes, facts)
+        name, (first, second) = "lt" if value.name == "min" else "gt", result.operands
+        plain, written = build.apply(name, second, first), build.apply(name, *value.operands[::-1])
+        test = self._tested(plain, written, self._loses_sign(value.name, value.operands[0]), facts)
+        return result if test is plain else build.choose(test, second, first)
+
+    def _tested(self, test: Expression, written: Expression, is_extreme: bool, facts: Facts) -> Expression:
+        """`test`, with what it needs. It is `written`, over operands that may have guards of their own."""
+        pair, operands = sides(written), test.operands
+        assert pair and isinstance(written, Operation)
+        admits_equal = written.name in ("ge", "le")
+        larger, smaller = (self.reals.ranges(side, facts) for side in pair)
+        only_nan_fails = (admits_equal and self.reals.number(pair[0]) == self.reals.number(pair[1])) or any(
+            (high.may_be_nan or low.may_be_nan)
+            and (high.low > low.high or (admits_equal and high.low == low.high))
+            for high in larger
+            for low in smaller
+        )
+        magnitudes = [_magnitude(value) for value in operands if not isinstance(value, Constant)]
+        for magnitude in magnitudes if only_nan_fails else ():
+            test = build.apply("and", test, build.apply("le", magnitude, _INFINITY[magnitude.type.bits]))
+        if is_extreme:
+            # A true comparison never has two zeros, but no compiler sees that through a sum.
+            first, second = map(_magnitude, operands)
+            test = build.apply(
+                "and", test, build.apply("gt", build.apply("sub", 0, build.apply("add", first, second)), 1)
+            )
         return test
 
-    for statement in block:
-        statement.operands = tuple(walk.transform(operand, guarded) for operand in statement.operands)
-        before = known.copy() if statement.blocks else known
-        for inner in statement.blocks:
-            _guard(inner, after := before.copy())
-            known.update({name: bounds for name, bounds in after.items() if bounds != before.get(name)})
-        if isinstance(statement, Definition) and statement.target.type.is_float:
-            is_plain = isinstance(statement, Assign)
-            known[statement.target] = _bounds(statement.operands[0], known) if is_plain else _ANYTHING
 
-
-def _bounds(value: Expression, known: dict[Expression, Bounds]) -> Bounds:
-    if isinstance(value, Constant):
-        return value.value, value.value
-    if isinstance(value, Swizzle):
-        return _bounds(value.operands[0], known)
-    if not isinstance(value, Operation) or not value.type.is_float:
-        return known.get(value, _ANYTHING)
-    if value.name in _RESULTS:
-        return _RESULTS[value.name]
-    parts = [_bounds(operand, known) for operand in value.operands if operand.type.is_float] or [_ANYTHING]
-    (low, high), (other_low, other_high) = parts[0], parts[-1]
-    match value.name:
-        case "neg":
-            return -high, -low
-        case "add":
-            return low + other_low, high + other_high
-        case "sub":
-            return low - other_high, high - other_low
-        case "mul" if walk.structure(value.operands[0]) == walk.structure(value.operands[1]):
-            return 0, math.inf
-        case "mul" if any(_is_negation(*pair) for pair in (value.operands, value.operands[::-1])):
-            return -math.inf, 0
-        case "copysign" if other_low > 0 or other_high < 0:
-            return (0, math.inf) if other_low > 0 else (-math.inf, 0)
-        case "cast" if value.operands[0].type.is_bool:
-            return 0, 1
-        case "mul":
-            corners = [a * b if a and b else 0 for a in parts[0] for b in parts[1]]
-            return min(corners), max(corners)
-        case "cast" | "vector" | "select" | "where":
-            return min(low for low, _ in parts), max(high for _, high in parts)
-    return _ANYTHING
-
-
-def _is_negation(value: Expression, of: Expression) -> bool:
-    is_negated = isinstance(value, Operation) and value.name == "neg"
-    return is_negated and walk.structure(value.operands[0]) == walk.structure(of)
-
-
-def _is_number(value: Expression) -> Expression:
-    """By its bits, as the compiler would merge `value == value` into the comparison."""
+def _magnitude(value: Expression) -> Expression:
+    """As bits, since the compiler would merge `value == value` into the comparison."""
+    value = build.cast(value, promote(value.type, float32))
     bits = value.type.unsigned
-    infinity = build.operation("bitcast", bits, (build.constant(math.inf, value.type),))
-    magnitude = build.apply("and", build.operation("bitcast", bits, (value,)), bits.maximum >> 1)
-    return build.apply("le", magnitude, infinity)
+    return build.apply("and", build.bitcast(value, bits.scalar), bits.maximum >> 1)
