@@ -38,6 +38,7 @@ def verify_stage(kernel: Kernel, stage: Stage, target: Target) -> None:
         gone.append(nodes.Literal)
     if stage >= Stage.ADDRESSED:
         gone += [nodes.TensorRead, nodes.TensorWrite, *[nodes.Bounded] * (not target.checked)]
+        gone.append(nodes.Clear)
         _verify_addresses(kernel)
     if stage >= Stage.LOWERED:
         require(not kernel.is_ssa, None, "it is still in SSA form")

@@ -10,7 +10,7 @@ from functools import partial
 from pykern.compiler.stages import Stage
 from pykern.ir import walk
 from pykern.ir.interface import Interface, Slot, Usage
-from pykern.ir.nodes import Buffer, Kernel, Parameter, Print, Store
+from pykern.ir.nodes import Buffer, Clear, Kernel, Parameter, Print, Store
 from pykern.ir.printer import show
 from pykern.ir.tile_nodes import has_tiles
 from pykern.targets.description import Target
@@ -89,9 +89,16 @@ def lower(kernel: Kernel, target: Target) -> Usage:
         run(Stage.UNTILED, *targeted(lower_printing))
     run(Stage.UNTILED, widen_sums)
     run(Stage.TYPED, *targeted(round_literals))
+    cleared = {clear.buffer.space for clear in walk.only(walk.statements(kernel.body), Clear)}
+    if cleared:
+        from pykern.transforms import zeroing
+    if "local" in cleared:
+        run(Stage.TYPED, zeroing.zero_local_arrays)
     # Arrays whose indices are constant already go first, which spares most kernels a second entry into SSA form.
     optimise(Stage.TYPED, *[keep_in_registers] * _has_private_arrays(kernel), into_ssa)
     optimise(Stage.TYPED, *[unroll, keep_in_registers] * _has_private_arrays(kernel))
+    if "private" in cleared:
+        run(Stage.TYPED, zeroing.zero_private_arrays)
     optimise(Stage.TYPED, remove_dead_code)
     run(Stage.TYPED, *targeted(resolve_indices))
     optimise(Stage.TYPED, mark_addresses, simplify)

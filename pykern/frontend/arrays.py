@@ -19,7 +19,18 @@ from pykern.frontend.values import (
     map_expressions,
 )
 from pykern.ir import build, walk
-from pykern.ir.nodes import Atomic, Buffer, Constant, Expression, Load, Operation, Parameter, Source, Store
+from pykern.ir.nodes import (
+    Atomic,
+    Buffer,
+    Clear,
+    Constant,
+    Expression,
+    Load,
+    Operation,
+    Parameter,
+    Source,
+    Store,
+)
 from pykern.ir.signature import ArrayType
 from pykern.ir.types import Type, float32, holds, int32, uint32
 from pykern.language import intrinsics
@@ -215,6 +226,7 @@ def _allocate(tracer: Tracer, space: str, shape: Value, dtype: Value) -> ArrayVi
             "Use a local array or an array argument.",
         )
     tracer.origins[buffer] = tracer.node
+    tracer.emit(Clear((), buffer))
     return ArrayView(buffer, ())
 
 

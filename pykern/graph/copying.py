@@ -1,4 +1,4 @@
-"""The launch that moves a tensor between any two storages and precisions."""
+"""The launches that move a tensor between any two storages and precisions, and that fill one with zeros."""
 
 from __future__ import annotations
 
@@ -20,6 +20,17 @@ def copy_deep_texels(src: Tensor, dst: Tensor) -> None:
     x, y, s = global_id(0), global_id(1), global_id(2)
     for z in range(dst.Depth()):
         dst.Write(src.Read(x, y, s, z=z), x, y, s, z=z)
+
+
+@kernel
+def zero_texels(dst: Tensor) -> None:
+    x, y, s = global_id(0), global_id(1), global_id(2)
+    for z in range(dst.Depth()):
+        dst.Write(0, x, y, s, z=z)
+
+
+def zero_step(target: Value, precision: Precision) -> Step:
+    return Step(zero_texels, target.descriptor.grid, (target,), precision=precision)
 
 
 def copy_step(source: Value, target: Value, precision: Precision) -> Step:

@@ -14,7 +14,7 @@ import numpy as np
 from pykern import ops
 from pykern.errors import LaunchError
 from pykern.graph.analysis import accesses, tensors_at
-from pykern.graph.copying import copy_step
+from pykern.graph.copying import copy_step, zero_step
 from pykern.graph.network import Blank, Launch, Network, Node, OpNode, map_values
 from pykern.graph.planners import round_up
 from pykern.ir.precision import Precision
@@ -206,7 +206,10 @@ class _Lowering:
                 target = Value(tensor.descriptor.replace(storage="buffer"))
             elif is_shared or tensor in self._schedule.constants or tensor in self._schedule.inputs:
                 target = Value(tensor.descriptor)
-            if target is not tensor and not isinstance(self._producers.get(before), Blank):
+            if isinstance(self._producers.get(before), Blank):
+                if read.intersection(names):
+                    self._add_step("zero", zero_step(target, self._precision), (), (target,))
+            elif target is not tensor:
                 self._copy("copy", tensor, target)
             self._tensors[value] = target
             arguments |= dict.fromkeys(names, target)

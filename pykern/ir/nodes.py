@@ -299,6 +299,13 @@ class Store(Statement):
 
 
 @dataclass(eq=False, slots=True)
+class Clear(Statement):
+    """Before lowering. Makes a local or private array afresh, all zeros. Without one it starts undefined."""
+
+    buffer: Buffer
+
+
+@dataclass(eq=False, slots=True)
 class ImageWrite(Statement):
     """Operands (*coordinates, value)."""
 

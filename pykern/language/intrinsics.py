@@ -62,12 +62,12 @@ def simd_lane() -> Any:
 
 @kernel_only
 def local_array(shape: int | tuple[int, ...], dtype: Any) -> Any:
-    """An array that the group shares, of scalars or vectors. It starts undefined."""
+    """An array that the group shares, of scalars or vectors. It starts as zeros."""
 
 
 @kernel_only
 def private_array(shape: int | tuple[int, ...], dtype: Any) -> Any:
-    """An array of this work item's own, in registers if every index is constant. It starts undefined."""
+    """An array of this work item's own, in registers if every index is constant. It starts as zeros."""
 
 
 @kernel_only

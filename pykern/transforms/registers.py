@@ -7,7 +7,20 @@ from typing import Any
 
 from pykern.ir import build, walk
 from pykern.ir.analysis.effects import effects_of
-from pykern.ir.nodes import Assign, Buffer, Constant, Expression, Kernel, Load, Statement, Store, Variable
+from pykern.ir.nodes import (
+    Assign,
+    Block,
+    Buffer,
+    Clear,
+    Constant,
+    Expression,
+    If,
+    Kernel,
+    Load,
+    Statement,
+    Store,
+    Variable,
+)
 from pykern.transforms.ssa import into_ssa
 
 
@@ -20,13 +33,38 @@ def keep_in_registers(kernel: Kernel) -> None:
     if fit:
         splitter = _Splitter(fit)
         splitter.run(kernel.body)
-        # An array may be read before it is written; a variable may not.
+        _clear(kernel.body, splitter)
+        # This stands for each array's first `Clear`, and sets the variables on every path.
         kernel.body[:0] = [
             Assign((build.constant(0, element.type),), element, span=kernel.span)
             for element in splitter.elements.values()
         ]
         if kernel.is_ssa:
             into_ssa(kernel)
+
+
+def _clear(body: Block, splitter: _Splitter) -> None:
+    """Zeroes the variables wherever an array may be made for a second time."""
+    seen: set[Buffer] = set()
+
+    def visit(block: Block, repeats: bool) -> None:
+        result: Block = []
+        for statement in block:
+            for inner in statement.blocks:
+                visit(inner, repeats or not isinstance(statement, If))
+            if not isinstance(statement, Clear) or statement.buffer not in splitter.buffers:
+                result.append(statement)
+                continue
+            if repeats or statement.buffer in seen:
+                result += [
+                    Assign((build.constant(0, element.type),), element, span=statement.span)
+                    for (buffer, _), element in splitter.elements.items()
+                    if buffer is statement.buffer
+                ]
+            seen.add(statement.buffer)
+        block[:] = result
+
+    visit(body, False)
 
 
 def _position(access: Load | Store) -> tuple[int, ...] | None:

@@ -27,7 +27,6 @@ from pykern.runtime.drivers.interpret.items import (
     row,
     simplify,
 )
-from pykern.runtime.drivers.interpret.lanes import assigned_lanes
 from pykern.runtime.drivers.interpret.memory import CheckedBuffer, CheckedImage, CheckedScratch, Clock
 
 # A chunk is as many groups as stay within both limits, and at least one.
@@ -128,10 +127,6 @@ class Execution(Evaluator):
 
     def _store(self, statement: nodes.Store, frame: Frame) -> None:
         checked = self.memories[statement.buffer]
-        if assigned := assigned_lanes(statement):
-            index, value, lanes = (self.value(part, frame) for part in (statement.operands[0], *assigned))
-            checked.store_lanes(frame, checked.places(frame, index, value.shape[1]), value, lanes)
-            return
         index, value = self.operands(statement, frame)
         checked.store(frame, checked.places(frame, index, value.shape[1], statement.aligned), value)
 

@@ -64,7 +64,7 @@ class Clock:
 class CheckedMemory:
     """The scalars of one buffer or image. A place is a position among them."""
 
-    # Local and private memory know which places have been written.
+    # Local and private memory know which places have been written, which tests the dropping of their zeroing.
     _written: np.ndarray | None = None
     _space = "global"
 
@@ -116,11 +116,10 @@ class CheckedMemory:
         if self._written is None or (written := self._written.take(places)).all():
             return
         position, lane = np.argwhere(~written)[0]
-        remedy = "Local arrays start undefined. Write the element, then call pk.barrier(), before it is read."
         raise Fault(
             frame.items[position],
             f"reads {self.describe(places[position, lane])}, which has not been written",
-            remedy if self._space == "local" else "Private arrays start undefined. Write the element first.",
+            "Scratch memory starts as zeros, so this is a fault in pykern. Please report it.",
         )
 
     def _check_races(self, kind: str, frame: Frame, places: np.ndarray, changes: Any = None) -> None:
@@ -207,13 +206,6 @@ class CheckedScratch(CheckedBuffer):
     def places(self, frame: Frame, indices: np.ndarray, lanes: int, aligned: bool = False) -> np.ndarray:
         copies = (frame.items - self._clock.first_group * self._clock.grid.group_size) // self._sharers
         return super().places(frame, indices, lanes, aligned) + (copies * self._length)[:, None]
-
-    def store_lanes(self, frame: Frame, places: np.ndarray, values: np.ndarray, lanes: np.ndarray) -> None:
-        """Stores the `lanes` that are true. Only for private arrays, which cannot race."""
-        assert self._written is not None
-        lanes = frame.spread(lanes)
-        self._put(places[lanes], frame.spread(values)[lanes])
-        self._written[places[lanes]] = True
 
 
 class CheckedImage(CheckedMemory):

@@ -89,33 +89,6 @@ def test_local_and_private_arrays_have_bounds():
     assert "index 2 on axis 0 of 'own'" in fault(scratch, 4, zeros(4), 0, 2).message
 
 
-def test_unwritten_local_memory():
-    @pk.kernel(group=8)
-    def partly_filled(out, filled):
-        tile = pk.local_array((2, 4), pk.int32)
-        i = pk.local_id(0)
-        if pk.global_id(0) < filled:
-            tile[i // 4, i % 4] = i
-        pk.barrier()
-        out[pk.global_id(0)] = tile[1, 3 - i % 4]  # here
-
-    error = fault(partly_filled, 16, zeros(16), 14)
-    assert error.span.line == marked()
-    assert error.message == "work item 8 in group 1 reads tile[1, 3], which has not been written"
-    partly_filled[16](out := zeros(16), 16, device="interpret")
-    assert out.tolist() == [7, 6, 5, 4] * 4
-
-
-def test_unwritten_private_memory():
-    @pk.kernel
-    def stale(out):
-        own = pk.private_array(2, pk.int32)
-        own[pk.global_id(0) // 3] = 1
-        out[pk.global_id(0)] = own[0]
-
-    assert fault(stale, 4, zeros(4)).message == "work item 3 reads own[0], which has not been written"
-
-
 @pytest.mark.parametrize("dtype", [pk.float4, pk.half4])
 def test_a_private_vector_may_be_filled_lane_by_lane(dtype):
     @pk.kernel
@@ -128,7 +101,8 @@ def test_a_private_vector_may_be_filled_lane_by_lane(dtype):
             own[i][filled - 1] = 3
         out[i, 0:4] = own[i]
 
-    assert "reads own[0], which has not been written" in fault(fill, 2, zeros(2, 4), 2, dtype).message
+    fill[2](out := np.ones((2, 4), np.float32), 2, dtype, device="interpret")
+    assert out.tolist() == [[1, 2, 0, 4]] * 2
     fill[2](out := np.ones((2, 4), np.float32), 3, dtype, device="interpret")
     assert out.tolist() == [[1, 2, 3, 4]] * 2
 
@@ -145,15 +119,6 @@ def test_a_statement_of_several_lines_gives_the_line_of_the_read():
     src = pk.empty((1, 1, 4), device="interpret")
     assert fault(blur, 1, src, zeros(1), 1, 0).span.line == marked("tensor")
     assert fault(blur, 1, src, zeros(1), 0, 1).span.line == marked("array")
-
-
-def test_an_atomic_on_a_local_counter_that_was_never_cleared():
-    @pk.kernel(group=4)
-    def count(out):
-        counter = pk.local_array(1, pk.int32)
-        out[pk.global_id(0)] = pk.atomic_add(counter, 0, 1)
-
-    assert "counter[0], which has not been written" in fault(count, 4, zeros(4)).message
 
 
 def test_missing_barriers_name_both_accesses():
