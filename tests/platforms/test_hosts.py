@@ -56,7 +56,7 @@ def test_arm(passes):
 
 
 def test_windows_without_opencl(passes, tmp_path):
-    tests = [f"{CPU}/test_{name}.py" for name in ("library", "processors", "threads")]
+    tests = [f"{CPU}/test_{name}.py" for name in ("library", "processors", "threads", "ctrl_c")]
     with hosts.windows(tmp_path / "wine", has_opencl=False) as host:
         passes(host, "win32", *MATHS, *tests)
         refusal = host.run("-c", "import pykern; pykern.device('opencl')").stderr

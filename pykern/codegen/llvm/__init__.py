@@ -6,19 +6,19 @@ work items in a unit along x, and a rough count of the operations in a work item
 
 from __future__ import annotations
 
+import math
 from importlib import resources
 
 from pykern.codegen import Emitted
 from pykern.codegen.llvm.builder import METADATA
 from pykern.codegen.llvm.phases import synchronises
+from pykern.codegen.llvm.polling import cost, units_between_polls
 from pykern.codegen.llvm.schedule import scheduled
 from pykern.ir import walk
-from pykern.ir.nodes import Block, Constant, For, ImageWrite, Kernel, Load, Operation, Print, Store, While
+from pykern.ir.nodes import For, ImageWrite, Kernel, Load, Operation, Print, Store, While
 from pykern.targets.description import DeviceDescription, Target
 
 ENTRY_POINT = "kernel"
-# What a loop of unknown length is taken to run.
-_UNKNOWN_TRIPS = 256
 _FEW_NODES = 150
 
 
@@ -29,13 +29,12 @@ def target(device: DeviceDescription) -> Target:
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:
     frame, width = scheduled(kernel, _gang_width(kernel, device))
-    cost = min(_cost(kernel.body), 1 << 20)
     lacks_halves = device.api == "cpu" and "sse2" in device.extensions and "f16c" not in device.extensions
     parts = (
         f"; {kernel.name!a}, in gangs of up to {width} work items",
-        f"@traits = constant [2 x i64] [i64 {1 if kernel.group else width}, i64 {cost}]",
+        f"@traits = constant [2 x i64] [i64 {1 if kernel.group else width}, i64 {min(cost(kernel.body), 1 << 20)}]",
         *frame.tables,
-        frame.functions(ENTRY_POINT),
+        frame.functions(ENTRY_POINT, units_between_polls(kernel, math.prod(kernel.group or (width,)))),
         "\n".join(frame.builder.declarations),
         resources.files(__name__).joinpath("halves.ll").read_text("ascii") if lacks_halves else "",
         METADATA,
@@ -69,15 +68,3 @@ def _stays_in_registers(loop: For | While) -> bool:
         isinstance(part, walk.READS) and not (isinstance(part, Load) and part.buffer.space == "local")
         for part in walk.expressions([loop])
     )
-
-
-def _cost(block: Block) -> int:
-    total = 0
-    for statement in block:
-        trips = _UNKNOWN_TRIPS if isinstance(statement, For | While) else 1
-        bounds = [operand.value for operand in statement.operands if isinstance(operand, Constant)]
-        if isinstance(statement, For) and len(bounds) == 3:
-            trips = max((bounds[1] - bounds[0]) // bounds[2], 1)
-        parts = walk.subexpressions(statement.operands)
-        total += sum(1 for part in parts if part.operands) + trips * sum(map(_cost, statement.blocks))
-    return total + 1

@@ -14,6 +14,7 @@ from pykern.codegen.llvm import arithmetic, linear, maths
 from pykern.codegen.llvm.access import Access
 from pykern.codegen.llvm.builder import UNROLL_IF_CONSTANT, BasicBlock, literal, phi_text, spell
 from pykern.codegen.llvm.gang import Gang, Value, common_shape, constant, portable_shape, varying
+from pykern.codegen.llvm.polling import Spend, spend
 from pykern.codegen.llvm.structure import Liveness
 from pykern.ir import build, walk
 from pykern.ir.nodes import (
@@ -37,7 +38,7 @@ from pykern.ir.nodes import (
     WorkItem,
 )
 from pykern.ir.operations import LAZY
-from pykern.ir.types import bool_
+from pykern.ir.types import bool_, int64
 
 if TYPE_CHECKING:
     from pykern.codegen.llvm.frame import Frame
@@ -180,6 +181,8 @@ class Body:
             self._loop(statement)
         elif isinstance(statement, Print):
             self._print(statement)
+        elif isinstance(statement, Spend):
+            spend(self.builder, statement.weight, *map(self._count, statement.operands))
         else:
             assert isinstance(statement, Store | Atomic), statement
             index, *values = map(self.evaluate, statement.operands)
@@ -195,6 +198,12 @@ class Body:
             else:
                 for lane, place in enumerate(places):
                     place.store(self.gang.swizzle(values[0], (lane,)))
+
+    def _count(self, trips: Expression) -> str:
+        """The first item's stands for the gang's. It is only an estimate, so that item need not be running."""
+        builder = self.builder
+        first = builder.fresh(f"freeze i64 {self.gang.item(self.evaluate(build.cast(trips, int64)), 0)}")
+        return builder.intrinsic("smin", "i64", builder.intrinsic("smax", "i64", first, "0"), str(1 << 31))
 
     def _print(self, statement: Print) -> None:
         builder, (pattern, scalars) = self.builder, printf.arguments(statement, "ll")

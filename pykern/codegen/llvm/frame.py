@@ -8,8 +8,9 @@ import math
 from collections.abc import Hashable
 
 from pykern.codegen.llvm.access import SINK, ZEROS
-from pykern.codegen.llvm.builder import Builder, literal, spell
+from pykern.codegen.llvm.builder import Builder, literal, phi_text, spell
 from pykern.codegen.llvm.gang import Value
+from pykern.codegen.llvm.polling import SPENT, WATCH
 from pykern.codegen.llvm.tallies import Tally, unobserved_sums
 from pykern.errors import CompileError
 from pykern.ir import build, walk
@@ -33,7 +34,8 @@ from pykern.ir.types import uint16
 class Job(enum.IntEnum):
     """The 64-bit words of a job. A parameter lies at the start of its word."""
 
-    # `i32 (ptr job, i64 first, i64 stop)` runs those units, and gives 1 if it ran out of memory.
+    # `i32 (ptr job, i64 first, i64 stop, ptr watch)` runs those units. It gives 0, or 1 if it ran out of
+    # memory, or the status with which `watch` stopped it.
     ENTRY = 0
     # Gangs, or for a kernel with a fixed group, groups.
     UNITS = 1
@@ -60,7 +62,11 @@ class Frame:
         self.tables = [f"{ZEROS} = private constant [128 x i64] zeroinitializer, align 64"]
         self._addresses: dict[Hashable, str] = {}
         self._images: dict[Image, tuple[Buffer, list[Variable]]] = {}
-        self._setup = [f"{SINK} = alloca [4 x i64], align 32"]
+        self._setup = [
+            f"{SINK} = alloca [4 x i64], align 32",
+            f"{SPENT} = alloca i64",
+            f"store i64 0, ptr {SPENT}",
+        ]
         self._stack = self._heap = 0
         # The entry point, which unpacks the job, and the arguments that it passes on.
         self._entry = Builder()
@@ -182,12 +188,12 @@ class Frame:
                 )
         return self._addresses[key]
 
-    def functions(self, name: str) -> str:
-        """The finished code, and an entry point called `name` that runs it."""
+    def functions(self, name: str, run: int) -> str:
+        """The finished code, and an entry point called `name` that gives it `run` units at a time."""
         self.builder.blocks[0].lines[:0] = self._setup
         for tally in self.tallies.values():
             tally.flush()
-        self.builder.block.terminator = "ret void"
+        self.builder.block.terminator = "ret i32 0"
         entry, heap = self._entry, "null"
         if self._heap:
             heap = entry.fresh(self.builder.call("ptr", "malloc", ("i64", str(self._heap))))
@@ -197,13 +203,26 @@ class Frame:
             refused.terminator = "ret i32 1"
             entry.enter(granted)
         arguments = "".join(f", {type} {text}" for type, text in self._arguments)
-        entry.do(f"call void @units(i64 %first, i64 %stop, ptr {heap}{arguments})")
+        piece, ask, done = (entry.new_block(purpose) for purpose in ("piece", "ask", "done"))
+        before = entry.jump(piece)
+        entry.enter(piece)
+        entry.do(f"%from = {phi_text('i64', ('%first', before), ('%to', ask))}")
+        entry.do(f"%full = add i64 %from, {run}")
+        entry.do("%more = icmp slt i64 %full, %stop")
+        entry.do("%to = select i1 %more, i64 %full, i64 %stop")
+        ran = entry.fresh(f"call i32 @units(i64 %from, i64 %to, ptr {WATCH}, ptr {heap}{arguments})")
+        entry.branch(entry.fresh(f"and i1 %more, {entry.fresh(f'icmp eq i32 {ran}, 0')}"), ask, done)
+        entry.enter(ask)
+        told = entry.fresh(f"call i32 {WATCH}()")
+        entry.branch(entry.fresh(f"icmp eq i32 {told}, 0"), piece, done)
+        entry.enter(done)
+        status = entry.phi("i32", (ran, piece), (told, ask))
         if self._heap:
             entry.do(self.builder.call("void", "free", ("ptr", heap)))
-        entry.block.terminator = "ret i32 0"
+        entry.block.terminator = f"ret i32 {status}"
         parameters = "".join(f", {type} %p{number}" for number, (type, _) in enumerate(self._arguments))
         return (
-            f"define internal void @units(i64 %first, i64 %stop, ptr noalias %heap{parameters}) "
+            f"define internal i32 @units(i64 %first, i64 %stop, ptr {WATCH}, ptr noalias %heap{parameters}) "
             f"noinline nounwind {{\n{self.builder.text()}\n}}\n\n"
-            f"define i32 @{name}(ptr %job, i64 %first, i64 %stop) nounwind {{\n{entry.text()}\n}}"
+            f"define i32 @{name}(ptr %job, i64 %first, i64 %stop, ptr {WATCH}) nounwind {{\n{entry.text()}\n}}"
         )

@@ -10,6 +10,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from pykern.codegen.llvm.arithmetic import may_trap
+from pykern.codegen.llvm.polling import Spend
 from pykern.ir import build, walk
 from pykern.ir.nodes import (
     Assign,
@@ -133,6 +134,8 @@ class Phases:
                 if statement.target in walk.expressions(pending):
                     close()
                 result.append(statement)
+            elif isinstance(statement, Spend) and not statement.operands:
+                result.append(Spend((), statement.weight * self.size))
             elif synchronises([statement]):
                 close()
                 statement.operands = tuple(FirstItem(test.type, (test,)) for test in statement.operands)

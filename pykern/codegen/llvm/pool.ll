@@ -4,7 +4,7 @@
 ; so that in a run of similar jobs each core meets the same data again. The caller waits only for chunks
 ; that were taken, never for a worker to turn up. A caller that finds the pool busy works alone.
 ;
-; $$relax and $$yield are filled in for the processor and the system.
+; $$relax, $$yield and $$milliseconds are filled in for the processor and the system.
 
 %Job = type {ptr, i64, i64}     ; entry, units, threads
 %Worker = type {ptr, i64}       ; a lock to sleep on, whether it sleeps
@@ -20,12 +20,85 @@
 @back = internal global i64 0
 @unfinished = internal global i64 0, align 64
 @failed = internal global i32 0
+; The low half of the main thread's id, when it last looked for signals, and what a handler raised.
+@main_thread = global i64 0, align 64
+@looked = internal global i64 0
+@raised.type = internal global ptr null
+@raised.value = internal global ptr null
+@raised.traceback = internal global ptr null
 
 declare i64 @llvm.umin.i64(i64, i64)
 declare i64 @llvm.smin.i64(i64, i64)
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
+declare i32 @PyThread_get_thread_ident()
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
+declare i32 @PyErr_CheckSignals()
+declare void @PyErr_Fetch(ptr, ptr, ptr)
+declare void @PyErr_Restore(ptr, ptr, ptr)
 declare i32 @$yield()
+
+$milliseconds
+
+; Long kernels call this. On the main thread it runs Python's signal handlers, and gives 2 if one raised.
+; Another thread may hold the GIL for milliseconds, so it asks only ten times a second.
+define internal i32 @watch() noinline {
+start:
+  %thread = call i32 @PyThread_get_thread_ident()
+  %wide = zext i32 %thread to i64
+  %main = load i64, ptr @main_thread
+  %is.main = icmp eq i64 %wide, %main
+  br i1 %is.main, label %clock, label %onward
+clock:
+  %now = call i64 @milliseconds()
+  %looked = load i64, ptr @looked
+  %since = sub i64 %now, %looked
+  %due = icmp uge i64 %since, 100
+  br i1 %due, label %look, label %onward
+look:
+  store i64 %now, ptr @looked
+  %gil = call i32 @PyGILState_Ensure()
+  %outcome = call i32 @PyErr_CheckSignals()
+  %calm = icmp eq i32 %outcome, 0
+  br i1 %calm, label %release, label %keep
+keep:
+  call void @PyErr_Fetch(ptr @raised.type, ptr @raised.value, ptr @raised.traceback)
+  br label %release
+release:
+  call void @PyGILState_Release(i32 %gil)
+  %status = select i1 %calm, i32 0, i32 2
+  ret i32 %status
+onward:
+  ret i32 0
+}
+
+; The same for the shared job, whose threads all stop when one does.
+define internal i32 @watch_together() noinline {
+start:
+  %failed = load atomic i32, ptr @failed monotonic, align 4
+  %fine = icmp eq i32 %failed, 0
+  br i1 %fine, label %look, label %done
+look:
+  %own = call i32 @watch()
+  %calm = icmp eq i32 %own, 0
+  br i1 %calm, label %done, label %tell
+tell:
+  atomicrmw umax ptr @failed, i32 %own monotonic
+  br label %done
+done:
+  %status = phi i32 [%failed, %start], [0, %look], [%own, %tell]
+  ret i32 %status
+}
+
+; With the GIL held, after a status of 2.
+define void @reraise() {
+  %type = load ptr, ptr @raised.type
+  %value = load ptr, ptr @raised.value
+  %traceback = load ptr, ptr @raised.traceback
+  call void @PyErr_Restore(ptr %type, ptr %value, ptr %traceback)
+  ret void
+}
 
 define internal i64 @first_unit(i64 %chunk, i64 %chunks, i64 %units) {
   %size = udiv i64 %units, %chunks
@@ -37,6 +110,10 @@ define internal i64 @first_unit(i64 %chunk, i64 %chunks, i64 %units) {
 }
 
 define internal void @run_chunks(i64 %chunk, i64 %count) noinline {
+  %failed = call i32 @watch_together()
+  %fine = icmp eq i32 %failed, 0
+  br i1 %fine, label %work, label %finish
+work:
   %job = load ptr, ptr @job
   %chunks = load i64, ptr @chunks
   %entry = load ptr, ptr %job
@@ -45,11 +122,11 @@ define internal void @run_chunks(i64 %chunk, i64 %count) noinline {
   %end = add i64 %chunk, %count
   %first = call i64 @first_unit(i64 %chunk, i64 %chunks, i64 %units)
   %stop = call i64 @first_unit(i64 %end, i64 %chunks, i64 %units)
-  %status = call i32 %entry(ptr %job, i64 %first, i64 %stop)
+  %status = call i32 %entry(ptr %job, i64 %first, i64 %stop, ptr @watch_together)
   %ok = icmp eq i32 %status, 0
   br i1 %ok, label %finish, label %fail
 fail:
-  store atomic i32 %status, ptr @failed monotonic, align 4
+  atomicrmw umax ptr @failed, i32 %status monotonic
   br label %finish
 finish:
   atomicrmw sub ptr @unfinished, i64 %count release
@@ -131,7 +208,7 @@ done:
   ret void
 }
 
-; Runs a job to its end. Gives 0, or 1 if it ran out of memory.
+; Runs a job to its end. Gives 0, or 1 if it ran out of memory, or 2 if a signal's handler raised.
 define i32 @run(ptr %job) noinline {
 start:
   %units.at = getelementptr %Job, ptr %job, i64 0, i32 1
@@ -155,7 +232,7 @@ nothing:
   ret i32 0
 whole:
   %entry = load ptr, ptr %job
-  %status = call i32 %entry(ptr %job, i64 0, i64 %units)
+  %status = call i32 %entry(ptr %job, i64 0, i64 %units, ptr @watch)
   ret i32 %status
 publish:
   ; Enough chunks to even out uneven work, and none too small to be worth taking.
@@ -194,6 +271,7 @@ idle:
 give.way:
   ; The worker may be waiting for this very core.
   call i32 @$yield()
+  call i32 @watch_together()
   br label %wait
 done:
   %outcome = load atomic i32, ptr @failed monotonic, align 4

@@ -13,6 +13,7 @@ from pykern.codegen.llvm.builder import BasicBlock, phi_text, spell
 from pykern.codegen.llvm.frame import Frame
 from pykern.codegen.llvm.gang import Gang, Value, common_shape, constant, portable_shape
 from pykern.codegen.llvm.phases import FirstItem, Phase, Phases, Reduce, synchronises
+from pykern.codegen.llvm.polling import with_polls
 from pykern.codegen.llvm.strips import in_strips
 from pykern.codegen.llvm.structure import Liveness, without_jumps
 from pykern.ir import walk
@@ -126,7 +127,7 @@ def _run_row(
 
 def _prepared(frame: Frame, width: int, axis: int = 0) -> Block:
     return frame.without_images(
-        without_jumps(in_strips(frame.kernel, axis) if width > 1 else frame.kernel.body)
+        without_jumps(with_polls(in_strips(frame.kernel, axis) if width > 1 else frame.kernel.body))
     )
 
 

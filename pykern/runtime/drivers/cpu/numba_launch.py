@@ -65,6 +65,18 @@ def _launch_slowly(number, grid, given):  # type: ignore[no-untyped-def]
         _launch_from_python(number, grid, given)
 
 
+def _fail_from_python(number: int, status: int) -> None:
+    program = _launches[number][1].program
+    assert isinstance(program, CpuProgram)
+    program.pool.fail(status)
+
+
+@numba.njit
+def _fail(number, status):  # type: ignore[no-untyped-def]
+    with numba.objmode():
+        _fail_from_python(number, status)
+
+
 def _word(slot: Slot) -> str:
     argument, field, axis = slot.source
     name = f"a{argument}"
@@ -140,8 +152,9 @@ def _new_caller(kernel: _Subject, arguments: tuple[Any, ...]) -> tuple[Launch, C
         f"    units = (x + {width - 1}) // {width} * y * z",
         f"    shares = min(grid[0] * grid[1] * grid[2] * {program.cost} // {CHUNK_COST}, units)",
         f"    words = ({program.entry}, units, shares, x, y, z, {', '.join(map(_word, launch.interface.slots))})",
-        f"    if run({program.pool.symbols['run']}, words):",
-        '        raise MemoryError("there was no memory for the kernel\'s local and private arrays")',
+        f"    status = run({program.pool.symbols['run']}, words)",
+        "    if status:",
+        f"        fail({len(_launches) - 1}, status)",
         "else:",
         f"    launch_slowly({len(_launches) - 1}, grid, ({given}))",
     ]
@@ -150,6 +163,7 @@ def _new_caller(kernel: _Subject, arguments: tuple[Any, ...]) -> tuple[Launch, C
     }
     scope |= {
         "np": np,
+        "fail": _fail,
         "launch_slowly": _launch_slowly,
         "__name__": __name__,
     }

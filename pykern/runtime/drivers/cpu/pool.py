@@ -5,10 +5,11 @@ from __future__ import annotations
 import ctypes
 import os
 import threading
+import time
 from importlib import resources
 from string import Template
 
-from pykern.errors import LaunchError
+from pykern.errors import CheckError, LaunchError
 from pykern.runtime.drivers.cpu import machine
 
 _MOST_THREADS = 1024
@@ -17,6 +18,28 @@ _RELAX = {
     "aarch64": "llvm.aarch64.isb(i32 15)",
     "arm64": "llvm.aarch64.isb(i32 15)",
 }
+_WINDOWS_CLOCK = """declare i64 @GetTickCount64()
+define internal i64 @milliseconds() {
+  %now = call i64 @GetTickCount64()
+  ret i64 %now
+}"""
+_POSIX_CLOCK = """declare i32 @clock_gettime(i32, ptr)
+define internal i64 @milliseconds() {
+  %time = alloca [2 x i64]
+  call i32 @clock_gettime(i32 $clock, ptr %time)
+  %seconds = load i64, ptr %time
+  %nanoseconds.at = getelementptr i64, ptr %time, i64 1
+  %nanoseconds = load i64, ptr %nanoseconds.at
+  %whole = mul i64 %seconds, 1000
+  %part = udiv i64 %nanoseconds, 1000000
+  %now = add i64 %whole, %part
+  ret i64 %now
+}"""
+_FROM_PYTHON = (
+    *("PyThread_acquire_lock", "PyThread_release_lock", "PyThread_get_thread_ident"),
+    *("PyGILState_Ensure", "PyGILState_Release", "PyErr_CheckSignals", "PyErr_Fetch", "PyErr_Restore"),
+)
+_OUT_OF_MEMORY = 1
 
 # CPython's own threads and locks, which its Stable ABI guarantees. They work without the GIL, so that native code
 # can wake a worker, and they save a version of the pool for pthreads and another for Windows.
@@ -43,20 +66,33 @@ def thread_count() -> int:
 
 
 class Pool:
-    """`run` takes a job and `run_all` a list of them. Both release the GIL, and give 0 if all went well."""
+    """`run` takes a job and `run_all` a list of them. Both release the GIL, and give 0 or a status to `fail` with."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
         relax = _RELAX.get(machine.host().triple.partition("-")[0], "llvm.donothing()")
         template = resources.files("pykern.codegen.llvm").joinpath("pool.ll").read_text("ascii")
-        text = Template(template).substitute(
-            {"relax": f"call void @{relax}", "yield": "SwitchToThread" if os.name == "nt" else "sched_yield"}
-        )
+        if os.name == "nt":
+            system = {"yield": "SwitchToThread", "milliseconds": _WINDOWS_CLOCK}
+        else:
+            clock = Template(_POSIX_CLOCK).substitute(clock=time.CLOCK_MONOTONIC)
+            system = {"yield": "sched_yield", "milliseconds": clock}
+        text = Template(template).substitute(system, relax=f"call void @{relax}")
         imports = {
             name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
-            for name in ("PyThread_acquire_lock", "PyThread_release_lock")
+            for name in _FROM_PYTHON
         }
-        exports = ("run", "run_all", "serve", "workers", "worker_count", "busy", "untaken")
+        exports = (
+            "run",
+            "run_all",
+            "serve",
+            "reraise",
+            "main_thread",
+            "workers",
+            "worker_count",
+            "busy",
+            "untaken",
+        )
         self.symbols = machine.load(text, exports, imports)
         # The workers run this code until the process ends.
         self.symbols.detach()
@@ -66,6 +102,13 @@ class Pool:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._reset)
 
+    def fail(self, status: int) -> None:
+        if status == _OUT_OF_MEMORY:
+            raise CheckError(
+                "there was no memory for the kernel's local and private arrays", "Use smaller ones."
+            )
+        ctypes.PYFUNCTYPE(None)(self.symbols["reraise"])()
+
     def _set(self, name: str, value: int) -> None:
         ctypes.c_int64.from_address(self.symbols[name]).value = value
 
@@ -74,6 +117,7 @@ class Pool:
         self.started, self._lock = self.threads == 1, threading.Lock()
         for name in ("worker_count", "busy", "untaken"):
             self._set(name, 0)
+        self._set("main_thread", (threading.main_thread().ident or 0) & 0xFFFFFFFF)
 
     def start(self) -> None:
         """Called before the first job that is worth sharing, so that small programs stay single-threaded."""

@@ -6,9 +6,8 @@ import ctypes
 import math
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
-from pykern.errors import CheckError
 from pykern.ir.interface import Slot
 from pykern.runtime.driver import Code, Memory, Program, Triple
 from pykern.runtime.drivers.cpu import machine
@@ -22,10 +21,6 @@ def _format(slot: Slot) -> str:
     if slot.kind != "scalar" or slot.type.bits == 64:
         return "Q" if slot.kind != "scalar" else {"f": "d", "i": "q", "u": "Q"}[slot.type.dtype.kind]
     return f"{slot.type.dtype.char}{8 - slot.type.size}x"
-
-
-def out_of_memory() -> NoReturn:
-    raise CheckError("there was no memory for the kernel's local and private arrays", "Use smaller ones.")
 
 
 class CpuProgram(Program):
@@ -62,8 +57,8 @@ class CpuProgram(Program):
                 job[place] = value.address if is_memory else value
             if shared and not pool.started:
                 pool.start()
-            if run(pack(*job)):
-                out_of_memory()
+            if status := run(pack(*job)):
+                pool.fail(status)
 
         return launch
 
@@ -81,5 +76,5 @@ class BoundLaunch:
     def __call__(self) -> None:
         if self.shared and not self._pool.started:
             self._pool.start()
-        if self._run(self._argument):
-            out_of_memory()
+        if status := self._run(self._argument):
+            self._pool.fail(status)

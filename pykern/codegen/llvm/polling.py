@@ -1,0 +1,119 @@
+"""Lets Ctrl-C stop a kernel, which asks the pool every millisecond or so.
+
+It asks between runs of units. A call in a loop costs registers, so only loops that may run for long have one,
+behind a rough count of the work done.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pykern.codegen.llvm.builder import Builder
+from pykern.ir import build, walk
+from pykern.ir.analysis.definitions import Definitions
+from pykern.ir.nodes import Block, Constant, For, If, Kernel, Parameter, Statement, While
+
+# An i64 in memory, and a function `i32 ()` that gives a status to stop with, or 0.
+SPENT, WATCH = "%spent", "%watch"
+_BETWEEN_POLLS = 1 << 22
+# What a loop of unknown length is taken to run.
+_UNKNOWN_TRIPS = 256
+_SHORT_TRIP = 64
+
+
+@dataclass(eq=False, slots=True)
+class Spend(Statement):
+    """Counts `weight` operations, times its operand if it has one."""
+
+    weight: float
+
+
+def cost(block: Block) -> int:
+    """Roughly, the operations that one work item does."""
+    total = 0
+    for statement in block:
+        total += sum(1 for part in walk.parts(statement) if part.operands)
+        if statement.blocks:
+            trips = _trips(statement) or _UNKNOWN_TRIPS if isinstance(statement, For | While) else 1
+            total += trips * sum(map(cost, statement.blocks))
+    return total + 1
+
+
+def _trips(loop: For | While) -> int | None:
+    bounds = [operand.value for operand in loop.operands if isinstance(operand, Constant)]
+    return max((bounds[1] - bounds[0]) // bounds[2], 1) if len(bounds) == 3 else None
+
+
+def units_between_polls(kernel: Kernel, items: int) -> int:
+    """For units of so many `items`. Fewer where the cost is a guess."""
+    operations = _BETWEEN_POLLS >> (2 if all(map(_trips, _loops(kernel.body))) else 5)
+    return max(operations // (cost(kernel.body) * items), 1)
+
+
+def _loops(block: Block) -> list[For | While]:
+    return walk.only(walk.statements(block), For, While)
+
+
+def with_polls(body: Block) -> Block:
+    """A copy of `body` that spends in each loop which may run for long, or `body` itself if none may."""
+    if not (polled := {loop for loop in _loops(body) if _may_run_long(loop, body)}):
+        return body
+
+    def rewritten(block: Block, is_counted: bool) -> Block:
+        result: Block = []
+        for original in block:
+            statement = walk.copied(original) if original.blocks else original
+            if isinstance(statement, If):
+                statement.then, statement.otherwise = (rewritten(arm, is_counted) for arm in statement.blocks)
+            elif isinstance(statement, For | While):
+                weight, is_polled = min(cost(statement.body), _BETWEEN_POLLS), original in polled
+                statement.body = rewritten(statement.body, is_counted or is_polled)
+                if is_polled:
+                    statement.body.insert(0, Spend((), weight))
+                elif is_counted and not _trips(statement):
+                    start, stop, step = statement.operands
+                    size = step.value if isinstance(step, Constant) else 1
+                    span = build.apply("sub", *((stop, start) if size > 0 else (start, stop)))
+                    result.append(Spend((span,), weight / abs(size)))
+            result.append(statement)
+        return result
+
+    return rewritten(body, False)
+
+
+def _may_run_long(loop: For | While, body: Block) -> bool:
+    """One pass over an array's axis does not, nor do 2**31 short trips."""
+    if isinstance(loop, While):
+        return True
+    if _trips(loop):
+        return cost([loop]) > 4 * _BETWEEN_POLLS
+    if not all(map(_trips, _loops(loop.body))):
+        return True
+    if loop.target.type.bits <= 32 and cost(loop.body) < _SHORT_TRIP:
+        return False
+    definitions = Definitions(body)
+    variables = definitions.behind(walk.read_by(loop))
+    sources = [loop, *(statement for variable in variables for statement, _ in definitions.of[variable])]
+    return any(
+        isinstance(part, walk.READS) or (isinstance(part, Parameter) and part.source.field == "value")
+        for statement in sources
+        for part in walk.parts(statement)
+    )
+
+
+def spend(builder: Builder, weight: float, count: str = "1") -> None:
+    """Writes the count of `weight` operations times the i64 `count`, and the poll."""
+    amount = builder.pure(f"lshr i64 {builder.pure(f'mul i64 {count}, {round(weight * 256)}')}, 8")
+    spent = builder.fresh(f"add i64 {builder.fresh(f'load i64, ptr {SPENT}')}, {amount}")
+    builder.do(f"store i64 {spent}, ptr {SPENT}")
+    ask, stop, onward = (builder.new_block(purpose) for purpose in ("ask", "stopped", "onward"))
+    builder.branch(builder.fresh(f"icmp ult i64 {spent}, {_BETWEEN_POLLS}"), onward, ask)
+    builder.block.terminator += ', !prof !{!"branch_weights", i32 1000000, i32 1}'
+    builder.enter(ask)
+    builder.do(f"store i64 0, ptr {SPENT}")
+    # It touches none of the kernel's memory, which may therefore stay in registers.
+    status = builder.fresh(f"call i32 {WATCH}() cold nounwind memory(inaccessiblemem: readwrite)")
+    builder.branch(builder.fresh(f"icmp eq i32 {status}, 0"), onward, stop)
+    builder.enter(stop)
+    stop.terminator = f"ret i32 {status}"
+    builder.enter(onward)
