@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from pykern.errors import CompileError
+from pykern.frontend import operators
 from pykern.frontend.conversions import common_type, convert, integer, resolve_type
-from pykern.frontend.tracer import FUNCTIONS, Tracer, implements
+from pykern.frontend.tracer import FUNCTIONS, Tracer, implements, takes_views
 from pykern.frontend.values import (
     MAX_SEQUENCE,
+    Method,
     Record,
     Value,
+    as_vector,
     constant_integer,
     describe,
+    is_number,
     known,
     map_expressions,
 )
+from pykern.frontend.windows import Window, short_slice, window
 from pykern.ir import build, walk
 from pykern.ir.nodes import (
     Atomic,
@@ -25,17 +30,18 @@ from pykern.ir.nodes import (
     Clear,
     Constant,
     Expression,
+    For,
     Load,
-    Operation,
     Parameter,
     Source,
     Store,
 )
 from pykern.ir.signature import ArrayType
-from pykern.ir.types import Type, float32, holds, int32, uint32
+from pykern.ir.types import Type, float32, int32, uint32
 from pykern.language import intrinsics
 
 MAX_PRIVATE_BYTES = 16 * 1024
+_VECTORS = "A slice is a vector if it is plainly 2 or 4 long, on the last axis, as in a[i : i + 4]."
 
 
 @dataclass(eq=False)
@@ -52,7 +58,7 @@ class Slice(Record):
 
 @dataclass(eq=False)
 class ArrayView(Record):
-    """An array, or with `leading` indices a row of one."""
+    """An array, or a part of one: `leading` has an index or a `Window` for each of the first axes."""
 
     buffer: Buffer
     leading: tuple[Value, ...]
@@ -60,7 +66,17 @@ class ArrayView(Record):
 
     @property
     def shape(self) -> tuple[Expression, ...]:
-        return self.buffer.shape[len(self.leading) :]
+        windows = [entry.size for entry in self.leading if type(entry) is Window]
+        return *windows, *self.buffer.shape[len(self.leading) :]
+
+    @property
+    def name(self) -> str:
+        return f"{'a slice of ' * walk.any_is(self.leading, Window)}{self.buffer.name!r}"
+
+    @property
+    def vector_type(self) -> Type | None:
+        """Of a slice that is plainly 2 or 4 long, and so serves as a vector."""
+        return self.leading[-1].vector if self.leading and type(self.leading[-1]) is Window else None
 
     def attribute(self, tracer: Tracer, name: str) -> Value:
         match name:
@@ -83,6 +99,11 @@ class ArrayView(Record):
                     )
                 one: Expression = build.constant(1, tracer.index)
                 return known(reduce(build.multiply, self.shape, one))
+        if type := self.vector_type:
+            if name == "astype":
+                return Method(_converted, self.as_vector())
+            if len(name) in (1, 2, 4) and set(name) <= set("xyzw"[: type.lanes]):
+                return build.swizzle(self.as_vector(), *map("xyzw".index, name))
         return super().attribute(tracer, name)
 
     def length(self, tracer: Tracer) -> Value:
@@ -92,7 +113,7 @@ class ArrayView(Record):
         length = self.length(tracer)
         if not isinstance(length, int) or length > MAX_SEQUENCE:
             raise CompileError(
-                "an array argument cannot be unpacked or unrolled",
+                f"the length of {self.name} is not a constant, so it cannot be unpacked or unrolled",
                 "Loop over range(len(array)) and index it.",
             )
         tracer.spend(length)
@@ -102,86 +123,134 @@ class ArrayView(Record):
         return elements
 
     def operate(self, tracer: Tracer, name: str, operands: tuple[Value, ...]) -> Value:
+        if self.vector_type:
+            operands = tuple(map(as_vector, operands))
+            if name in ("min", "max"):
+                return operators.arithmetic(tracer, name, common_type(tracer, operands), *operands)
+            return (operators.binary if operands[1:] else operators.unary)(tracer, name, *operands)
         raise CompileError(
-            f"arithmetic on the whole of {self.buffer.name!r} is not supported",
-            f"Index each of its {len(self.buffer.shape)} axes to get an element.",
+            f"arithmetic on the whole of {self.name} is not supported",
+            f"Index each of its {len(self.shape)} axes to get an element. {_VECTORS}",
         )
 
+    def as_vector(self) -> Value:
+        type = self.vector_type
+        return Load(type, self._indices(), self.buffer) if type else self
+
     def get_item(self, tracer: Tracer, index: Value) -> Value:
-        indices, type = self._locate(tracer, index)
-        if len(indices) < len(self.buffer.shape):
-            return ArrayView(self.buffer, indices)
-        return Load(type, indices, self.buffer, span=tracer.span)
+        view = self.part(tracer, index)
+        if not (type := view.vector_type):
+            return (
+                view if view.shape else Load(self.buffer.element, view.leading, self.buffer, span=tracer.span)
+            )
+        site = tracer.node, self.buffer.source or tracer.origins.get(self.buffer)
+        if site in tracer.slices.views or self.vector_type:
+            return view
+        load = Load(type, view._indices(), self.buffer, span=tracer.span)
+        tracer.slices.loads[load] = site
+        return load
 
     def set_item(self, tracer: Tracer, index: Value, value: Value) -> None:
-        indices, type = self.element(tracer, index)
-        tracer.emit(Store((*indices, convert(value, type)), self.buffer))
+        view, value = self.part(tracer, index), as_vector(value)
+        if view.vector_type or not view.shape:
+            indices, type = view._written()
+            tracer.emit(Store((*indices, convert(value, type)), self.buffer))
+        else:
+            view.for_each(tracer, value, partial(ArrayView.set_item, tracer=tracer, index=()))
+
+    def for_each(self, tracer: Tracer, value: Value, action: Callable[..., None]) -> None:
+        """Loops over the elements, and calls `action(view, value=value)` with a view of each that has no axes."""
+        if not is_number(value) or common_type(tracer, [value]).lanes > self.buffer.element.lanes:
+            raise CompileError(
+                f"only a number can be assigned to the whole of {self.name}, not {describe(value)}",
+                f"Loop over its elements. {_VECTORS}",
+            )
+        view, value = map_expressions((self, value), partial(tracer.temporary, "filled"))
+
+        def loop(view: ArrayView) -> None:
+            if not view.shape:
+                return action(view, value=value)
+            length = view.shape[0]
+            counter = build.variable("position", length.type)
+            with tracer.nested() as body:
+                loop(view.part(tracer, counter))
+            bounds = build.constant(0, length.type), length, build.constant(1, length.type)
+            return tracer.emit(For(bounds, counter, body))
+
+        loop(view)
 
     def element(self, tracer: Tracer, index: Value) -> tuple[tuple[Expression, ...], Type]:
-        """The indices and type of an element that is about to be written."""
-        name, rank = self.buffer.name, len(self.buffer.shape)
-        if self.buffer.space in ("constant", "table"):
-            raise CompileError(f"{name!r} is in constant memory and cannot be written")
-        indices, type = self._locate(tracer, index)
-        if len(indices) < rank:
+        """The indices and type of an element, or of a short slice, that is about to be written."""
+        view = self.part(tracer, index)
+        if view.shape and not view.vector_type:
+            rank = len(self.shape)
             raise CompileError(
-                f"{name!r} has {rank} axes, and only {len(indices)} are indexed", "Index them all."
+                f"{self.name} has {rank} axes, and only {rank - len(view.shape)} are indexed",
+                "Index them all.",
             )
-        return indices, type
+        return view._written()
 
-    def _locate(self, tracer: Tracer, index: Value) -> tuple[tuple[Expression, ...], Type]:
-        buffer, type = self.buffer, self.buffer.element
-        given = [*self.leading, *(index if isinstance(index, tuple) else (index,))]
-        if len(given) > len(buffer.shape):
-            raise CompileError(f"{buffer.name!r} has {len(buffer.shape)} axes, and {len(given)} are indexed")
-        if given and isinstance(given[-1], Slice) and len(given) == len(buffer.shape) and type.lanes == 1:
-            given[-1], lanes = _vector_slice(tracer, given[-1])
-            type = type.with_lanes(lanes)
-        if walk.any_is(given, Slice):
-            raise CompileError("only the last axis of an array of scalars takes a slice", _SLICE_REMEDY)
-        indices = tuple([integer(tracer, position, "an index") for position in given])
-        for position, size in zip(indices, buffer.shape):
-            if isinstance(position, Constant) and isinstance(size, Constant) and buffer.source is None:  # noqa: SIM102
-                if not -size.value <= position.value < size.value:
-                    raise CompileError(f"index {position.value} is out of range for a length of {size.value}")
-        return indices, type
+    def _written(self) -> tuple[tuple[Expression, ...], Type]:
+        if self.buffer.space in ("constant", "table"):
+            raise CompileError(f"{self.buffer.name!r} is in constant memory and cannot be written")
+        return self._indices(), self.vector_type or self.buffer.element
+
+    def _indices(self) -> tuple[Expression, ...]:
+        return tuple([entry.start if type(entry) is Window else entry for entry in self.leading])
+
+    def unchecked(self, tracer: Tracer, places: Iterable[Expression]) -> tuple[Expression, ...]:
+        """The buffer's indices for `places`, one for each of the view's axes, none of which counts from the end."""
+        remaining, indices = iter(places), []
+        for entry, size in zip(map_expressions(self.leading, tracer.loaded), self.buffer.shape):
+            is_window = isinstance(entry, Window)
+            first = entry.start if is_window else entry
+            first = build.apply("from_end", first, build.cast(size, first.type))
+            indices.append(replace(entry, start=first).at(next(remaining)) if is_window else first)
+        return *indices, *remaining
+
+    def part(self, tracer: Tracer, index: Value) -> ArrayView:
+        """What `index` selects. An element is a view with no axes."""
+        buffer, entries = self.buffer, list(self.leading)
+        given = index if isinstance(index, tuple) else (index,)
+        axes = [axis for axis, entry in enumerate(entries) if type(entry) is Window]
+        axes += range(len(entries), len(buffer.shape))
+        if len(given) > len(axes):
+            raise CompileError(f"{self.name} has {len(axes)} axes, and {len(given)} are indexed")
+        for axis, key in zip(axes, given):
+            outer, size = entries[axis] if axis < len(entries) else None, buffer.shape[axis]
+            entry: Value
+            if isinstance(key, Slice):
+                entry = self._window(tracer, key, outer, size, entries[:axis])
+            elif outer:
+                entry = outer.index(tracer, integer(tracer, key, "an index"), self.name)
+            else:
+                entry = integer(tracer, key, "an index")
+                is_known = isinstance(entry, Constant) and isinstance(size, Constant) and not buffer.source
+                if is_known and not -known(size) <= known(entry) < known(size):
+                    raise CompileError(f"index {known(entry)} is out of range for a length of {known(size)}")
+            entries[axis : axis + 1] = [entry]
+        return ArrayView(buffer, tuple(entries))
+
+    def _window(
+        self, tracer: Tracer, key: Slice, outer: Window | None, size: Expression, before: list[Value]
+    ) -> Window:
+        element, size = self.buffer.element, outer.size if outer else size
+        is_row = len(before) == len(self.buffer.shape) - 1 and not walk.any_is(before, Window)
+        if outer and outer.vector and all(bound is None for bound in key.bounds):
+            return outer
+        if is_row and element.lanes == 1 and not (outer and outer.step):
+            # An argument's length is a constant only under `static_shapes`, on which no meaning may depend.
+            limit = known(size) if outer or not self.buffer.source else None
+            if short := short_slice(tracer, key.bounds, limit if isinstance(limit, int) else None):
+                start, lanes = short
+                start = outer.index(tracer, start, self.name, lanes) if outer else start
+                return Window(start, None, None, element.with_lanes(lanes))
+        own = window(tracer, key.bounds, size)
+        return own.within(outer) if outer else own
 
 
-_SLICE_REMEDY = "A slice is a vector of 2 or 4 elements, as in a[i : i + 4]."
-
-
-def _vector_slice(tracer: Tracer, bounds: Slice) -> tuple[Expression, int]:
-    if bounds.stop is not None and bounds.step is None:
-        start = integer(tracer, 0 if bounds.start is None else bounds.start, "a slice bound")
-        difference: Counter[object] = Counter()
-        _add_terms(difference, integer(tracer, bounds.stop, "a slice bound"), 1)
-        _add_terms(difference, start, -1)
-        lanes = difference.pop(None, 0)
-        if lanes in (2, 4) and not any(difference.values()):
-            return start, lanes
-    raise CompileError("the length of this slice is not plainly 2 or 4", _SLICE_REMEDY)
-
-
-def _add_terms(terms: Counter[object], value: Expression, factor: int) -> None:
-    """Adds `factor * value` to a linear form, whose constant term has the key None."""
-    if isinstance(value, Constant):
-        terms[None] += factor * value.value
-    elif isinstance(value, Operation) and value.name in ("add", "sub"):
-        _add_terms(terms, value.operands[0], factor)
-        _add_terms(terms, value.operands[1], factor if value.name == "add" else -factor)
-    elif isinstance(value, Operation) and value.name == "mul" and isinstance(value.operands[0], Constant):
-        _add_terms(terms, value.operands[1], factor * value.operands[0].value)
-    elif isinstance(value, Operation) and value.name == "mul" and isinstance(value.operands[1], Constant):
-        _add_terms(terms, value.operands[0], factor * value.operands[1].value)
-    elif isinstance(value, Operation) and value.name == "cast" and _keeps_value(value):
-        _add_terms(terms, value.operands[0], factor)
-    else:
-        terms[walk.structure(value)] += factor
-
-
-def _keeps_value(cast: Operation) -> bool:
-    source = cast.operands[0].type
-    return source.is_integer and holds(cast.type, source)
+def _converted(tracer: Tracer, vector: Expression, dtype: Value) -> Value:
+    return convert(vector, vector.type.with_scalar(resolve_type(tracer, dtype).scalar))
 
 
 def array_argument(tracer: Tracer, name: str, position: int, type: ArrayType) -> ArrayView:
@@ -266,9 +335,10 @@ def _update(name: str, tracer: Tracer, array: Value, index: Value, value: Value)
 
 
 for _name in ("add", "min", "max", "and", "or", "xor", "exchange"):
-    FUNCTIONS[getattr(intrinsics, f"atomic_{_name}")] = partial(_update, _name)
+    FUNCTIONS[getattr(intrinsics, f"atomic_{_name}")] = takes_views(partial(_update, _name))
 
 
+@takes_views
 @implements(intrinsics.atomic_cas)
 def _compare_and_swap(tracer: Tracer, array: Value, index: Value, expected: Value, value: Value) -> Value:
     return _atomic("cas", tracer, array, index, expected, value)

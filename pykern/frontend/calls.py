@@ -13,7 +13,7 @@ from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from pykern.errors import CompileError
-from pykern.frontend import maths, names, numba_calls, operators, sequences
+from pykern.frontend import aliases, maths, names, numba_calls, operators, sequences
 from pykern.frontend.bindings import bindings_in
 from pykern.frontend.conversions import concrete, truth, typed
 from pykern.frontend.dependencies import is_plain
@@ -426,7 +426,7 @@ def _result(tracer: Tracer, name: str, frame: Frame, region: Region) -> Value:
 @implements(map)
 def _map(tracer: Tracer, function: Value, *iterables: Value) -> Value:
     rows = zip(*(sequences.items(tracer, iterable) for iterable in iterables))
-    return tuple(tracer.in_order(call(tracer, function, list(row), {}) for row in rows))
+    return aliases.Once(tracer.in_order(call(tracer, function, list(row), {}) for row in rows))
 
 
 @implements(functools.reduce)

@@ -47,6 +47,10 @@ class Dependencies:
     def key(self) -> list[tuple[Step, Hashable]]:
         return [(step, fingerprint) for step, (_, fingerprint) in self._seen.items()]
 
+    @property
+    def has_lists(self) -> bool:
+        return any(isinstance(value, list) for value, _ in self._seen.values())
+
     def knows(self, owner: Any) -> bool:
         return id(owner) in self._numbers
 

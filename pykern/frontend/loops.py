@@ -74,7 +74,9 @@ def _for(tracer: Tracer, node: ast.For) -> bool:
         length = view.length(tracer)
         _counted(tracer, node, Range(0, length, 1), isinstance(length, int), partial(view.get_item, tracer))
     else:
-        return _unrolled(tracer, node, tracer.visit(node.iter, lambda *_: sequences.items(tracer, sequence)))
+        return _unrolled(
+            tracer, node, tracer.visit(node.iter, lambda *_: sequences.iterated(tracer, sequence))
+        )
     return False
 
 

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from pykern.errors import CompileError
-from pykern.frontend import operators
+from pykern.frontend import aliases, operators
 from pykern.frontend.arrays import ArrayView, Slice
 from pykern.frontend.bindings import bindings_in
 from pykern.frontend.conversions import choose, chosen_type, convert, integer
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.keys import key_of
-from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax
+from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax, takes_views
 from pykern.frontend.values import (
     Record,
     Special,
@@ -72,7 +72,15 @@ def _collected(tracer: Tracer, value: Value = (), /) -> tuple[Value, ...]:
     )
 
 
+@takes_views
 @implements(intrinsics.unroll)
+def iterated(tracer: Tracer, value: Value, /) -> tuple[Value, ...]:
+    """`items`, of which Python reads each only when a loop gets to it."""
+    if isinstance(value, Expression):
+        tracer.slices.iterated.append(value)
+    return items(tracer, value)
+
+
 def items(tracer: Tracer, value: Value, /) -> tuple[Value, ...]:
     """The elements of a sequence of constant length."""
     if isinstance(value, Range):
@@ -86,12 +94,15 @@ def items(tracer: Tracer, value: Value, /) -> tuple[Value, ...]:
         return tuple(build.lanes_of(tracer.cheap("vector", value)))
     if not isinstance(value, (tuple, range, str, dict)):
         raise CompileError(f"{describe(value)} is not a sequence", "Use a range or a tuple.")
+    if type(value) is aliases.Once:
+        aliases.consume(tracer)
     length = range_length(value) if isinstance(value, range) else len(value)
     operators.require_short(length)
     tracer.spend(length)
     return tuple(map(imported, value))
 
 
+@takes_views
 @implements(len)
 def _length(tracer: Tracer, value: Value, /) -> Value:
     if isinstance(value, Special):
@@ -129,35 +140,38 @@ def _has_run_time_length(tracer: Tracer, value: Value) -> bool:
     )
 
 
+@takes_views
 @implements(enumerate)
 def _enumerate(tracer: Tracer, iterable: Value, start: Value = 0) -> Value:
     first = constant_integer(start, "start")
     if _has_run_time_length(tracer, iterable):
         return Zipped((first, iterable))
-    return tuple(enumerate(items(tracer, iterable), first))
+    return aliases.Once(enumerate(iterated(tracer, iterable), first))
 
 
+@takes_views
 @implements(zip)
 def _zip(tracer: Tracer, *sequences: Value, strict: Value = False) -> Value:
     if sequences and not strict and all(_has_run_time_length(tracer, sequence) for sequence in sequences):
         return Zipped(sequences)
-    rows = [items(tracer, sequence) for sequence in sequences]
+    rows = [iterated(tracer, sequence) for sequence in sequences]
     if strict and len(set(map(len, rows))) > 1:
         raise CompileError(f"these sequences differ in length: {', '.join(str(len(row)) for row in rows)}")
-    return tuple(zip(*rows))
+    return aliases.Once(zip(*rows))
 
 
 @implements(itertools.product)
 def _product(tracer: Tracer, *sequences: Value) -> Value:
     rows = [items(tracer, sequence) for sequence in sequences]
     operators.require_short(math.prod(map(len, rows)))
-    return tuple(itertools.product(*rows))
+    return aliases.Once(itertools.product(*rows))
 
 
+@takes_views
 @implements(reversed)
 def _reversed(tracer: Tracer, value: Value, /) -> Value:
     if not isinstance(value, Range):
-        return value[::-1] if isinstance(value, range) else items(tracer, value)[::-1]
+        return value[::-1] if isinstance(value, range) else aliases.Once(iterated(tracer, value)[::-1])
     if not is_literal(value.step):
         raise CompileError("a reversed range needs a constant step", "Write the range with a negative step.")
     # One step before an unsigned or a narrow bound may lie outside its type.
@@ -197,7 +211,8 @@ def consumed(tracer: Tracer, node: ast.expr) -> Value:
 
 @syntax(ast.ListComp)
 def _comprehension(tracer: Tracer, node: ast.ListComp | ast.GeneratorExp) -> Value:
-    return tuple(tracer.in_order(generate(tracer, node)))
+    kind = tuple if isinstance(node, ast.ListComp) else aliases.Once
+    return kind(tracer.in_order(generate(tracer, node)))
 
 
 def generate(tracer: Tracer, node: ast.ListComp | ast.GeneratorExp) -> Iterator[Value]:

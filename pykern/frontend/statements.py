@@ -6,12 +6,12 @@ import ast
 from functools import lru_cache, partial
 
 from pykern.errors import CompileError
-from pykern.frontend import calls, names, operators, sequences
+from pykern.frontend import aliases, calls, names, operators, sequences
 from pykern.frontend.arrays import ArrayView
 from pykern.frontend.bindings import bindings_in
 from pykern.frontend.conversions import common_type, convert, integer, typed
 from pykern.frontend.tracer import Tracer, syntax
-from pykern.frontend.values import Special, Table, Value, describe, known, map_expressions
+from pykern.frontend.values import Special, Table, Value, as_vector, describe, known, map_expressions
 from pykern.ir import build
 from pykern.ir.nodes import Assert, Expression, If, Return
 
@@ -32,7 +32,12 @@ def _assignment(tracer: Tracer, node: ast.Assign) -> None:
     value = sequences.consumed(tracer, node.value) if unpacks else tracer.visit(node.value)
     if len(node.targets) > 1:
         value = map_expressions(value, partial(tracer.temporary, "assigned"))
+    is_iterator = type(value) in (aliases.Once, sequences.Zipped) or (
+        type(value) in (range, sequences.Range) and aliases.is_reversed(node.value)
+    )
     for target in node.targets:
+        if is_iterator and isinstance(target, ast.Name):
+            aliases.refuse_second_reading(tracer.frame, target.id)
         assign(tracer, target, value)
 
 
@@ -107,6 +112,7 @@ class _Place:
         if isinstance(container, Special) and isinstance(self.steps[-1], ast.Subscript):
             container.set_item(tracer, key, value)
             return
+        container = as_vector(container)
         if isinstance(container, Table) or hasattr(container, "__dlpack__"):
             raise CompileError(
                 "an array from outside the kernel is a constant, and cannot be changed",
@@ -121,6 +127,8 @@ class _Place:
         if isinstance(holder, ArrayView) and holder.buffer.space == "private":
             holder.set_item(tracer, self.keys[-2], self._with_lanes(container, key, value))
         elif holder is None and isinstance(self.root, ast.Name) and self._is_own(self.root.id):
+            if not isinstance(key, str):
+                tracer.slices.changed.append(container)
             names.bind(tracer, self.root.id, self._with_lanes(container, key, value))
         else:
             raise CompileError(
@@ -133,6 +141,7 @@ class _Place:
 
     def _with_lanes(self, vector: Expression, key: Value, value: Value) -> Expression:
         tracer, count, key = self.tracer, vector.type.lanes, known(key)
+        value = as_vector(value)
         # A float lane widens the vector, as it would a scalar variable.
         type = vector.type.with_scalar(common_type(tracer, (build.swizzle(vector, 0), value)).scalar)
         vector = convert(vector, type if vector.type.is_float else vector.type)
@@ -157,11 +166,33 @@ class _Place:
 def _augmented_assignment(tracer: Tracer, node: ast.AugAssign) -> None:
     place = None if isinstance(node.target, ast.Name) else _Place(tracer, node.target, reads=True)
     operands = tracer.pair(place.load() if place else tracer.visit(node.target), node.value)
-    result = operators.binary(tracer, operators.BINARY[type(node.op)][0], *operands)
+    name, (old, value) = operators.BINARY[type(node.op)][0], operands
+    if isinstance(old, ArrayView):
+        if old.vector_type:
+            _update(tracer, name, old, value)
+        else:
+            old.for_each(tracer, value, partial(_update, tracer, name))
+        return
+    result = operators.binary(tracer, name, *operands)
     if place:
         place.store(result)
-    else:
-        assign(tracer, node.target, result)
+        return
+    if isinstance(old, Expression) and old.type.lanes > 1:
+        tracer.slices.changed.append(old)
+    elif isinstance(old, tuple) and isinstance(node.target, ast.Name):
+        aliases.refuse_shared_list(tracer, node, node.target.id)
+    assign(tracer, node.target, result)
+
+
+def _update(tracer: Tracer, name: str, view: ArrayView, value: Value) -> None:
+    """An augmented assignment to a view of one element, or to a short slice."""
+    result = operators.binary(tracer, name, view.get_item(tracer, ()), value)
+    if result.type.is_float and not view.buffer.element.is_float:
+        raise CompileError(
+            f"{view.name} holds {view.buffer.element}, and cannot hold this {result.type} in place",
+            "Convert with int(), or give the result a name of its own.",
+        )
+    view.set_item(tracer, (), result)
 
 
 @syntax(ast.If)

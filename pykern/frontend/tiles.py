@@ -12,7 +12,7 @@ from pykern.frontend import maths, operators
 from pykern.frontend.arrays import ArrayView, Slice
 from pykern.frontend.conversions import convert, integer, require_number, resolve_type, typed
 from pykern.frontend.tensors import Address, TensorView, coordinates_of
-from pykern.frontend.tracer import FUNCTIONS, Tracer, implements
+from pykern.frontend.tracer import FUNCTIONS, Tracer, implements, takes_views
 from pykern.frontend.values import Method, Record, Special, Value, constant_integer, describe, known
 from pykern.ir import build
 from pykern.ir.nodes import Assign, Expression, Load, TensorRead, TensorWrite
@@ -248,13 +248,10 @@ def _access(tracer: Tracer, memory: Value, indices: Value, mask: Value) -> tuple
         raise CompileError(
             f"{memory.buffer.name!r} has {len(memory.shape)} axes here, and {len(given)} are indexed"
         )
-    leading = [
-        build.apply("from_end", tracer.loaded(index), build.cast(size, index.type))
-        for index, size in zip(memory.leading, memory.buffer.shape)
-    ]
-    return Load(memory.buffer.element, (*leading, *places), memory.buffer), holds, sizes
+    return Load(memory.buffer.element, memory.unchecked(tracer, places), memory.buffer), holds, sizes
 
 
+@takes_views
 @implements(tile.load)
 def _load(tracer: Tracer, source: Value, indices: Value, mask: Value = None, other: Value = 0) -> Value:
     read, holds, sizes = _access(tracer, source, indices, mask)
@@ -264,6 +261,7 @@ def _load(tracer: Tracer, source: Value, indices: Value, mask: Value = None, oth
     return Tile(loaded, _shape(sizes))
 
 
+@takes_views
 @implements(tile.store)
 def _store(tracer: Tracer, destination: Value, indices: Value, value: Value, mask: Value = None) -> None:
     read, holds, sizes = _access(tracer, destination, indices, mask)

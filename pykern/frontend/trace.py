@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from functools import partial
 from types import FunctionType
 from typing import Any
 
 from pykern.frontend import arrays, calls, groups, loops, printing, sums, tensors, tiles  # noqa: F401 (they register handlers)
 from pykern.frontend.dependencies import Dependencies
 from pykern.frontend.floats import needs_abstract_floats
+from pykern.frontend.retracing import with_views
 from pykern.frontend.tracer import Frame, Tracer
 from pykern.frontend.values import Value, imported
 from pykern.ir.nodes import Block, Kernel, Parameter, Source
@@ -48,10 +50,13 @@ def _trace_as(
     dependencies: Dependencies,
 ) -> Kernel:
     widened: set[Any] = set()
-    while True:
-        tracer = Tracer(signature, dependencies, widened)
+
+    def run(tracer: Tracer) -> Kernel:
         tracer.real = real
-        kernel = _trace_once(tracer, function, constants)
+        return _trace_once(tracer, function, constants)
+
+    while True:
+        tracer, kernel = with_views(partial(Tracer, signature, dependencies, widened), run)
         if signature.precision is Precision.F16:
             return kernel
         # Widening a sum changes the type of all that follows from it, so the kernel is traced again.

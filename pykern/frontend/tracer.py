@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from pykern.errors import CompileError, Span
 from pykern.frontend.dependencies import Dependencies
+from pykern.frontend.short_slices import ShortSlices
 from pykern.frontend.values import Value, map_expressions
 from pykern.ir import build, nodes, walk
 from pykern.ir.nodes import Block, Expression, Statement, Variable
@@ -25,6 +26,7 @@ Handler = TypeVar("Handler", bound=Callable[..., Any])
 # What each kind of syntax node does, and what each function of the language does when called.
 SYNTAX: dict[type[ast.AST], Callable[..., Any]] = {}
 FUNCTIONS: dict[Any, Callable[..., Value]] = {}
+_TAKE_VIEWS: set[Callable[..., Value]] = set()
 
 _EFFECTS = (nodes.Store, nodes.TensorWrite, nodes.Atomic, nodes.Barrier)
 _UNCHANGING = (nodes.Constant, nodes.Parameter, nodes.WorkItem)
@@ -69,6 +71,12 @@ def implements(*functions: Any) -> Callable[[Handler], Handler]:
         return handler
 
     return register
+
+
+def takes_views(handler: Handler) -> Handler:
+    """Marks a function's handler as one that gets a short slice as an array. The others get it as a vector."""
+    _TAKE_VIEWS.add(handler)
+    return handler
 
 
 @dataclass(eq=False)
@@ -142,6 +150,7 @@ class Tracer:
         # Array elements that an iterator has yet to reach, so a loop reads each when it gets there.
         self.unread: set[Expression] = set()
         self.definitions: dict[FunctionType, Any] = {}
+        self.slices = ShortSlices(frozenset())
         self._steps = 0
         self._effects = 0
 
@@ -152,6 +161,10 @@ class Tracer:
         file = self.frame.function.__code__.co_filename
         # The class's own constructor is Python, and every statement and load has a span.
         return tuple.__new__(Span, (file, node.lineno, node.col_offset, end, self.frame.call_site))
+
+    @property
+    def progress(self) -> int:
+        return self._steps
 
     def spend(self, steps: int) -> None:
         self._steps += steps
@@ -192,6 +205,9 @@ class Tracer:
     def invoke(
         self, handler: Callable[..., Value], arguments: list[Value], keywords: dict[str, Value]
     ) -> Value:
+        if (self.slices.loads or self.slices.views) and handler not in _TAKE_VIEWS:
+            arguments = [*map(self.slices.used_up, arguments)]
+            keywords = {name: self.slices.used_up(value) for name, value in keywords.items()}
         try:
             return handler(self, *arguments, **keywords)
         except TypeError:

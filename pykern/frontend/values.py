@@ -54,6 +54,10 @@ class Special:
     def set_item(self, tracer: Tracer, index: Value, value: Value) -> None:
         raise CompileError(f"{self.description} cannot be assigned by index")
 
+    def as_vector(self) -> Value:
+        """What it is to a function of numbers."""
+        return self
+
     def length(self, tracer: Tracer) -> Value:
         raise CompileError(f"{self.description} has no length")
 
@@ -138,6 +142,10 @@ def refuse_overloads(value: Value, *stems: str) -> None:
                 f"{type(value).__name__} defines {method}, and a kernel has no operator overloading",
                 "Call a method or a helper function.",
             )
+
+
+def as_vector(value: Value) -> Value:
+    return value.as_vector() if isinstance(value, Special) else value
 
 
 def is_literal(value: Value) -> bool:

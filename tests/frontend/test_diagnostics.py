@@ -27,7 +27,7 @@ REFUSED = {
     "float4 and float2 have different numbers of lanes": "v = pk.float4(n) + pk.float2(n) #!",
     "the truth of a bool4 is ambiguous": "if pk.float4(n) > 0: #!\n    pass",
     "float4 has no attribute 'q'": "a[0] = pk.float4(n).q #!",
-    "not plainly 2 or 4": "v = a[0:n] #!",
+    "only a number can be assigned to the whole of a slice": "a[0:n] = a[n:] #!",
     "this operator needs integers, not float32": "a[0] = a[0] & 1 #!",
     "no integer type holds both": "v = pk.uint64(n) + n #!",
     "needs more than 64 bits": "a[0] = n + 2**64 #!",

@@ -152,6 +152,8 @@ class Evaluator:
         if bounded.wraps and written.min() < 0:
             index = np.where(written < 0, written + length, written).astype(written.dtype)
         outside = (index < 0) | (index > length.astype(np.int64) - bounded.width)
+        if bounded.width > 1:  # a slice that stops at 0 is empty
+            outside = outside | (written == -bounded.width)
         if outside.any():
             position = first(outside)
             self._enter(bounded)

@@ -1,0 +1,31 @@
+"""Traces a kernel again where a short slice turns out to need being a view."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+from pykern.errors import CompileError
+from pykern.frontend.short_slices import ShortSlices
+from pykern.frontend.tracer import Tracer
+from pykern.ir.nodes import Kernel
+
+
+def with_views(new_tracer: Callable[[], Tracer], run: Callable[[Tracer], Kernel]) -> tuple[Tracer, Kernel]:
+    views: frozenset[Hashable] = frozenset()
+    failures: list[tuple[int, CompileError]] = []
+    while True:
+        tracer = new_tracer()
+        tracer.slices = slices = ShortSlices(views)
+        try:
+            kernel = run(tracer)
+        except CompileError as error:
+            # It may be something that an array can do and a vector cannot. If not, the furthest try tells best.
+            failures.append((tracer.progress, error))
+            if not slices.loads:
+                break
+            views = views.union(slices.loads.values())
+            continue
+        if not (needed := slices.needing_views(kernel.body)):
+            return tracer, kernel
+        views |= needed
+    raise max(failures, key=lambda failure: failure[0])[1]
