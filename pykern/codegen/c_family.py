@@ -352,6 +352,19 @@ class Printer(ABC):
             else Text(f"{name} + {self.text(index).at_least(PRODUCT)}", SUM)
         )
 
+    def atomic_place(self, atomic: nodes.Atomic, space: str) -> Text:
+        """A pointer to the atomic's own type. `space` is what qualifies it."""
+        buffer, index, type = atomic.buffer, atomic.operands[0], atomic.target.type
+        if type is buffer.element:
+            return self.address(buffer, index)
+        start, offset = f"({space}{self.type_name(type)}*){self.names[buffer]}", self.atomic_offset(atomic)
+        return Text(f"{start} + {offset.at_least(PRODUCT)}", SUM)
+
+    def atomic_offset(self, atomic: nodes.Atomic) -> Text:
+        """From the start of the buffer, counted in the atomic's own type."""
+        parts = atomic.buffer.element.size // atomic.target.type.size
+        return self.text(build.add(build.multiply(atomic.operands[0], parts), atomic.lane))
+
     def swizzle(self, vector: Expression, lanes: tuple[int, ...]) -> Text:
         return Text(f"{self.text(vector).at_least(ATOM)}.{''.join('xyzw'[lane] for lane in lanes)}")
 

@@ -12,7 +12,7 @@ from pykern.codegen.c_family import _INFIX, INDENT, PREFIX, PRODUCT, SUM, Printe
 from pykern.ir import build, nodes
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel, Operation
 from pykern.ir.types import Type, float32, int32
-from pykern.targets.description import DeviceDescription, Target
+from pykern.targets.description import USUAL_ATOMICS, DeviceDescription, Target
 from pykern.targets.vendors import vendor_of
 from pykern.targets.vendors.nvidia import under_cuda
 from pykern.transforms.resources import local_bytes
@@ -105,6 +105,19 @@ __device__ inline float pk_atomic_{name}(float* place, float value) {{
     return __uint_as_float(seen);
 }}"""
 
+_NARROW_SWAP = """\
+// Swaps within the 32-bit word that holds the element, leaving the rest of it as it is.
+template <class Bits> __device__ inline Bits pk_atomic_cas(Bits* place, unsigned expected, unsigned value) {
+    unsigned skew = (unsigned long long)place & 3, shift = 8 * skew;
+    unsigned* word = (unsigned*)((char*)place - skew);
+    unsigned seen = atomicOr(word, 0u), before = ~seen;
+    while (seen != before && (Bits)(seen >> shift) == expected) {
+        before = seen;
+        seen = atomicCAS(word, before, before ^ (expected ^ value) << shift);
+    }
+    return (Bits)(seen >> shift);
+}"""
+
 _REINTERPRET = """\
 template <class To, class From> __device__ inline To pk_as(From value) {
     To result;
@@ -118,6 +131,9 @@ def target(device: DeviceDescription) -> Target:
     vendor = vendor_of(card)
     return Target(
         card,
+        # Of the signed 64-bit atomics CUDA has only these two, and float64's came with sm_60.
+        atomics=USUAL_ATOMICS
+        | {"uint64", "min int64", "max int64", *["add float64"] * (card.generation >= 60)},
         can_print=True,
         prints_strings=True,
         forgets_nan=vendor.forgets_nan,
@@ -379,10 +395,12 @@ class Cuda(Printer):
     # The group.
 
     def atomic(self, atomic: nodes.Atomic) -> Text:
-        name, place = atomic.name, self.address(atomic.buffer, atomic.operands[0])
+        name, place = atomic.name, self.atomic_place(atomic, "")
         values, is_float = list(map(self.code, atomic.operands[1:])), atomic.target.type is float32
         # With :: a variable of the user's cannot hide it.
         function = f"::atomic{_ATOMICS.get(name, name.title())}"
+        if atomic.target.type.bits < 32:
+            function = self.helper("pk_atomic_cas", _NARROW_SWAP)
         if is_float and name == "cas":
             bits = [f"__float_as_uint({value})" for value in values]
             return call("__uint_as_float", call(function, f"(unsigned*){place.at_least(PREFIX)}", *bits).code)

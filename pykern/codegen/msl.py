@@ -57,6 +57,18 @@ static inline {type} {name}({space} {type}* place, {type} expected, {type} value
     return as_type<{type}>(seen);
 }}"""
 
+_NARROW_SWAP = """\
+// Swaps within the 32-bit word that holds the element, leaving the rest of it as it is.
+static inline {type} {name}({space} atomic_uint* words, long at, {type} expected, {type} value) {{
+    {space} atomic_uint* word = words + at / {count};
+    uint shift = uint(at % {count}) * {bits}, seen = atomic_load_explicit(word, memory_order_relaxed);
+    while ({type}(seen >> shift) == expected &&
+           !atomic_compare_exchange_weak_explicit(word, &seen, seen ^ uint(expected ^ value) << shift,
+                                                  memory_order_relaxed, memory_order_relaxed)) {{
+    }}
+    return {type}(seen >> shift);
+}}"""
+
 _FLOAT_ATOMIC = """\
 static inline float {name}({space} float* place, float value) {{
     {space} atomic_uint* bits = ({space} atomic_uint*)place;
@@ -229,14 +241,20 @@ class Metal(Printer):
 
     def atomic(self, atomic: nodes.Atomic) -> Text:
         name, space, type = atomic.name, _SPACES[atomic.buffer.space], self.type_name(atomic.target.type)
-        place, values = self.address(atomic.buffer, atomic.operands[0]), map(self.code, atomic.operands[1:])
+        place, values = self.atomic_place(atomic, f"{space} "), map(self.code, atomic.operands[1:])
+        function = f"pk_atomic_{name}_{space}_{type}"
+        if (bits := atomic.target.type.bits) < 32:
+            definition = _NARROW_SWAP.format(
+                name=function, space=space, type=type, bits=bits, count=32 // bits
+            )
+            words = f"({space} atomic_uint*){self.names[atomic.buffer]}"
+            return call(self.helper(function, definition), words, self.atomic_offset(atomic).code, *values)
         has_float_add = space == "device" and "atomic_float" in self.device.extensions
         if name != "cas" and (type != "float" or (name == "add" and has_float_add)):
             function = "atomic_exchange_explicit" if name == "exchange" else f"atomic_fetch_{name}_explicit"
             return call(
                 function, f"({space} atomic_{type}*){place.at_least(ATOM)}", *values, "memory_order_relaxed"
             )
-        function = f"pk_atomic_{name}_{space}_{type}"
         template = _COMPARE_AND_SWAP if name == "cas" else _FLOAT_ATOMIC
         definition = template.format(name=function, space=space, type=type, combine=_COMBINE.get(name))
         return call(self.helper(function, definition), place.code, *values)

@@ -10,7 +10,7 @@ from pykern.codegen.c_family import INDENT, PREFIX, SUM, Printer, Text, call
 from pykern.ir import build, nodes, walk
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel
 from pykern.ir.types import Type, float64, int32, uint32
-from pykern.targets.description import DeviceDescription, Target
+from pykern.targets.description import USUAL_ATOMICS, DeviceDescription, Target
 from pykern.targets.drivers import driver_of
 from pykern.targets.vendors import vendor_of
 
@@ -21,6 +21,7 @@ _IMAGE_TYPES = {
     "3d": "image3d_t",
 }
 _ATOMICS = {"exchange": "xchg", "cas": "cmpxchg"}
+_BASE_ATOMICS = ("add", "exchange", "cas")
 
 # The first read is an atomic too: a plain one would race with other work items' exchanges.
 _FLOAT_ATOMIC = """\
@@ -39,6 +40,19 @@ _COMBINE = {
     "max": "fmax(as_float(expected), value)",
 }
 
+_NARROW_SWAP = """\
+// Swaps within the 32-bit word that holds the element, leaving the rest of it as it is.
+static inline {type} {name}(__{space} {type}* place, {type} expected, {type} value) {{
+    uint skew = (size_t)place & 3, shift = 8 * skew;
+    volatile __{space} uint* word = (volatile __{space} uint*)((__{space} uchar*)place - skew);
+    uint seen = atomic_or(word, 0u), before = ~seen;
+    while (seen != before && ({type})(seen >> shift) == expected) {{
+        before = seen;
+        seen = atomic_cmpxchg(word, before, before ^ (uint)(expected ^ value) << shift);
+    }}
+    return ({type})(seen >> shift);
+}}"""
+
 _ITEM = """\
 // OpenCL does not say which local ids make up a sub-group, so the ids follow from the sub-groups instead.
 static inline uint pk_item(void) {{
@@ -56,6 +70,7 @@ def target(device: DeviceDescription) -> Target:
     return Target(
         device,
         missing=frozenset(() if vendor.tanh_reaches_one else ("tanh",)),
+        atomics=_atomics(device),
         zero_sampler=True,
         can_print=True,
         prints_strings=vendor.prints_strings,
@@ -65,6 +80,14 @@ def target(device: DeviceDescription) -> Target:
         has_ordered_lanes=vendor.has_ordered_lanes,
         matrices=vendor.matrices,
     )
+
+
+def _atomics(device: DeviceDescription) -> frozenset[str]:
+    if "cl_khr_int64_base_atomics" not in device.extensions:
+        return USUAL_ATOMICS
+    if "cl_khr_int64_extended_atomics" in device.extensions:
+        return USUAL_ATOMICS | {"int64", "uint64"}
+    return USUAL_ATOMICS | {f"{name} uint64" for name in _BASE_ATOMICS}
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:
@@ -319,9 +342,17 @@ class OpenCL(Printer):
         ).code
 
     def atomic(self, atomic: nodes.Atomic) -> Text:
-        name, space, place = atomic.name, atomic.buffer.space, self.address(atomic.buffer, atomic.operands[0])
+        name, space, type = atomic.name, atomic.buffer.space, atomic.target.type
+        place = self.atomic_place(atomic, f"__{space} ")
         values = [self.code(value) for value in atomic.operands[1:]]
-        if not atomic.target.type.is_float or name == "exchange":
+        if type.bits < 32:
+            function = f"pk_atomic_cas_{space}_{type}"
+            definition = _NARROW_SWAP.format(name=function, space=space, type=self.type_name(type))
+            return call(self.helper(function, definition), place.code, *values)
+        if type.bits == 64:
+            self.extensions.add(f"cl_khr_int64_{'base' if name in _BASE_ATOMICS else 'extended'}_atomics")
+            return call(f"atom_{_ATOMICS.get(name, name)}", place.code, *values)
+        if not type.is_float or name == "exchange":
             return call(f"atomic_{_ATOMICS.get(name, name)}", place.code, *values)
         if name == "cas":
             bits = f"(volatile __{space} uint*){place.at_least(PREFIX)}"

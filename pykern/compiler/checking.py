@@ -33,7 +33,7 @@ def verify_stage(kernel: Kernel, stage: Stage, target: Target) -> None:
     if stage >= Stage.INLINED:
         gone += nodes.Region, nodes.Leave, aggregate_nodes.Construct, aggregate_nodes.Field
     if stage >= Stage.UNTILED:
-        gone += [*_TILES, *[nodes.Assert] * (not target.checked)]
+        gone += [*_TILES, nodes.Update, *[nodes.Assert] * (not target.checked)]
     if stage >= Stage.TYPED:
         gone.append(nodes.Literal)
     if stage >= Stage.ADDRESSED:

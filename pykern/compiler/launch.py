@@ -14,6 +14,7 @@ from pykern.compiler.definition import Definition
 from pykern.compiler.specialisation import Variant, specialise
 from pykern.errors import LaunchError
 from pykern.ir.interface import Slot
+from pykern.ir.nodes import Source
 from pykern.ir.precision import Precision
 from pykern.ir.signature import ArrayType, TensorType
 from pykern.ir.types import Type
@@ -102,6 +103,8 @@ class CompiledLaunch:
         self.is_empty = 0 in (*grid, self.batch)
         self._check_grid()
         self._check_memories()
+        if self.usage.suspects and not self.is_empty:
+            self._check_races()
 
     def over(self, values: Sequence[Any]) -> CompiledLaunch:
         """The same code and grid, for other arguments of the same kinds."""
@@ -119,7 +122,10 @@ class CompiledLaunch:
 
     def size_in(self, slot: Slot) -> int | None:
         """A slot's value, if the shapes decide it."""
-        argument, field, axis = slot.source
+        return self._size(slot.source)
+
+    def _size(self, source: Source) -> int | None:
+        argument, field, axis = source
         if argument is None:
             return self.batch if field == "batch" else self.grid[axis]
         value = self.values[argument]
@@ -174,6 +180,17 @@ class CompiledLaunch:
                 f"the group {group} does not divide the grid {self.grid}, and this kernel depends on its group",
                 "Round the grid up, and guard the loads and stores.",
             )
+
+    def _check_races(self) -> None:
+        from pykern.compiler import races
+
+        if witness := races.find_race(self.usage.suspects, self.grid, self.interface.group, self._size):
+            compiled = self.compiled
+            kernel = compilation.compile_kernel(
+                self._variant_for(self.values), compiled.language, compiled.device
+            )[0].kernel
+            assert kernel
+            raise races.explained(witness, kernel, self.grid)
 
     def _check_memories(self) -> None:
         constant: dict[str, int] = {}

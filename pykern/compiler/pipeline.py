@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from pykern.compiler.stages import Stage
 from pykern.ir import walk
+from pykern.ir.analysis.suspects import as_json, find_suspects
 from pykern.ir.interface import Interface, Slot, Usage
 from pykern.ir.nodes import Buffer, Clear, Kernel, Parameter, Print, Store
 from pykern.ir.printer import show
@@ -23,6 +25,7 @@ from pykern.transforms.dead_code import remove_dead_code
 from pykern.transforms.indices import resolve_indices
 from pykern.transforms.inline import inline
 from pykern.transforms.legalise.arrays import lower_arrays
+from pykern.transforms.legalise.atomics import legalise_atomics
 from pykern.transforms.legalise.collectives import lower_collectives
 from pykern.transforms.legalise.diagnostics import remove_diagnostics
 from pykern.transforms.legalise.emulate import emulate_operations
@@ -33,6 +36,8 @@ from pykern.transforms.legalise.types import legalise_types
 from pykern.transforms.literals import round_literals
 from pykern.transforms.registers import keep_in_registers
 from pykern.transforms.resources import check_limits, collect_resources, local_bytes
+from pykern.transforms.sharing.repeats import check_repeats
+from pykern.transforms.sharing.updates import resolve_updates
 from pykern.transforms.simplify import simplify
 from pykern.transforms.ssa import into_ssa, out_of_ssa
 from pykern.transforms.uniformity import check_uniformity
@@ -73,7 +78,11 @@ def lower(kernel: Kernel, target: Target) -> Usage:
     # What is refused does not depend on the device, so these come before anything is optimised.
     run(Stage.TRACED, split_aggregates)
     run(Stage.INLINED, inline, check_asserts, check_uniformity)
+    run(Stage.INLINED, resolve_updates, check_repeats)
     usage = find_usage(kernel)
+    # The interpreter finds races as it runs.
+    kernel.suspects = [] if target.checked else find_suspects(kernel)
+    usage = replace(usage, suspects=as_json(kernel.suspects))
     run(Stage.INLINED, *targeted(remove_diagnostics))
     if any(type.is_abstract for type in {part.type for part in walk.expressions(kernel.body)}):
         from pykern.transforms.abstract import fix_abstract
@@ -105,7 +114,7 @@ def lower(kernel: Kernel, target: Target) -> Usage:
     run(Stage.TYPED, partial(lower_grid, usage=usage), lower_arrays)
     run(Stage.ADDRESSED, *targeted(lower_tensors))
     optimise(Stage.ADDRESSED, remove_dead_code, out_of_ssa)
-    run(Stage.ADDRESSED, *targeted(lower_collectives, legalise_types, guard_comparisons))
+    run(Stage.ADDRESSED, *targeted(lower_collectives, legalise_atomics, legalise_types, guard_comparisons))
     optimise(Stage.LOWERED, *targeted(emulate_operations), remove_copies)
     if target.merges_barriers:
         from pykern.transforms.legalise.barriers import merge_barriers

@@ -25,7 +25,6 @@ from pykern.frontend.values import (
 from pykern.frontend.windows import Window, short_slice, window
 from pykern.ir import build, walk
 from pykern.ir.nodes import (
-    Atomic,
     Buffer,
     Clear,
     Constant,
@@ -37,7 +36,7 @@ from pykern.ir.nodes import (
     Store,
 )
 from pykern.ir.signature import ArrayType
-from pykern.ir.types import Type, float32, int32, uint32
+from pykern.ir.types import Type, float32
 from pykern.language import intrinsics
 
 MAX_PRIVATE_BYTES = 16 * 1024
@@ -318,16 +317,23 @@ def _atomic(name: str, tracer: Tracer, array: Value, index: Value, *values: Valu
             f"Write pk.atomic_{name}(array, index, value).",
         )
     indices, type = array.element(tracer, index)
-    allowed = (int32, uint32) if name in ("and", "or", "xor") else (int32, uint32, float32)
-    if type not in allowed:
-        raise CompileError(
-            f"atomic_{name} takes {' or '.join(map(str, allowed))}, and this array holds {type}"
-        )
+    check_atomic(tracer, name, type, values)
+    operands = (*indices, *(convert(value, type) for value in values))
+    if type.lanes > 1:
+        operands = tuple([tracer.temporary("operand", operand) for operand in operands])
+    atomics = build.atomics(name, array.buffer, operands)
+    for atomic in atomics:
+        tracer.emit(atomic)
+    return build.vector([atomic.target for atomic in atomics])
+
+
+def check_atomic(tracer: Tracer, name: str, type: Type, values: tuple[Value, ...]) -> None:
+    if type.is_float and name in ("and", "or", "xor"):
+        raise CompileError(f"atomic_{name} takes integers or bools, and this array holds {type}")
+    if type.is_bool and name == "add":
+        raise CompileError(f"atomic_add takes numbers, and this array holds {type}", "Use atomic_or.")
     if type.is_integer and common_type(tracer, values).is_float:
         raise CompileError(f"this array holds {type}, and the value is a float", "Convert with int().")
-    old = build.variable("old", type)
-    tracer.emit(Atomic((*indices, *(convert(value, type) for value in values)), old, name, array.buffer))
-    return old
 
 
 def _update(name: str, tracer: Tracer, array: Value, index: Value, value: Value) -> Value:

@@ -13,7 +13,7 @@ from pykern.frontend.conversions import common_type, convert, integer, typed
 from pykern.frontend.tracer import Tracer, syntax
 from pykern.frontend.values import Special, Table, Value, as_vector, describe, known, map_expressions
 from pykern.ir import build
-from pykern.ir.nodes import Assert, Expression, If, Return
+from pykern.ir.nodes import Assert, Expression, If, Return, Store, Update
 
 
 @syntax(ast.Pass)
@@ -176,6 +176,7 @@ def _augmented_assignment(tracer: Tracer, node: ast.AugAssign) -> None:
     result = operators.binary(tracer, name, *operands)
     if place:
         place.store(result)
+        _count_every_share(tracer, name)
         return
     if isinstance(old, Expression) and old.type.lanes > 1:
         tracer.slices.changed.append(old)
@@ -193,6 +194,18 @@ def _update(tracer: Tracer, name: str, view: ArrayView, value: Value) -> None:
             "Convert with int(), or give the result a name of its own.",
         )
     view.set_item(tracer, (), result)
+    _count_every_share(tracer, name)
+
+
+def _count_every_share(tracer: Tracer, name: str) -> None:
+    """Marks the store that ends an augmented assignment, if it is one that work items can make together."""
+    store = tracer.block[-1]
+    if (
+        type(store) is Store
+        and store.buffer.space != "private"
+        and name in ("add", "sub", "and", "or", "xor")
+    ):
+        tracer.block[-1] = Update(store.operands, store.buffer, name=name, span=store.span)
 
 
 @syntax(ast.If)

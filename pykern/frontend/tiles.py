@@ -9,7 +9,7 @@ from functools import cache, partial
 
 from pykern.errors import CompileError
 from pykern.frontend import maths, operators
-from pykern.frontend.arrays import ArrayView, Slice
+from pykern.frontend.arrays import ArrayView, Slice, check_atomic
 from pykern.frontend.conversions import convert, integer, require_number, resolve_type, typed
 from pykern.frontend.tensors import Address, TensorView, coordinates_of
 from pykern.frontend.tracer import FUNCTIONS, Tracer, implements, takes_views
@@ -18,6 +18,7 @@ from pykern.ir import build
 from pykern.ir.nodes import Assign, Expression, Load, TensorRead, TensorWrite
 from pykern.ir.tile_nodes import (
     Supplied,
+    TileAtomic,
     TileDot,
     TileIndex,
     TileLoad,
@@ -214,11 +215,13 @@ def _transpose(tracer: Tracer, tile: Value) -> Tile:
     return Tile(_swapped(tile.element), _shape(sizes[::-1])) if len(sizes) == 2 else tile
 
 
-def _access(tracer: Tracer, memory: Value, indices: Value, mask: Value) -> tuple[Value, Expression, Sizes]:
+def _access(
+    tracer: Tracer, memory: Value, indices: Value, mask: Value, takes_one: bool = False
+) -> tuple[Value, Expression, Sizes]:
     """The element of `memory` at `indices` as a read, the mask, and the shape that the indices make."""
     given = indices if isinstance(indices, tuple) else (indices,)
     sizes = _broadcast(*given)
-    if not sizes:
+    if not (sizes or takes_one):
         raise CompileError(
             "none of these indices is a tile", "Use one such as first + pk.tile.arange(0, 64)."
         )
@@ -278,6 +281,29 @@ def _store(tracer: Tracer, destination: Value, indices: Value, value: Value, mas
         ]
         tracer.emit(TensorWrite((*place, supplied[5]), read.tensor, read.omitted))
     tracer.emit(TileWrite((*read.operands[:5], holds, element), read.tensor, body))
+
+
+def _atomic(
+    name: str, tracer: Tracer, array: Value, indices: Value, value: Value, mask: Value = None
+) -> None:
+    if not isinstance(array, ArrayView):
+        raise CompileError(f"an atomic needs an array argument or a local array, not {describe(array)}")
+    read, holds, sizes = _access(tracer, array, indices, mask, takes_one=True)
+    _require_fit("the value", value, sizes)
+    _new(tracer, holds, sizes or (1,))
+    array.element(tracer, tuple(build.variable("index", tracer.index) for _ in array.shape))
+    element = _element(tracer, value)
+    check_atomic(tracer, name, read.type, (element,))
+    # Lowering sees only the axes along which something changes, and here equal elements each count.
+    for axis, length in enumerate(sizes[::-1]):
+        if length > 1:
+            position = TileIndex(tracer.index, (), length)
+            holds = build.apply("and", holds, build.apply("ge", _swapped(position) if axis else position, 0))
+    tracer.emit(TileAtomic((*read.operands, holds, convert(element, read.type)), read.buffer, name=name))
+
+
+for _name in ("add", "min", "max", "and", "or", "xor"):
+    FUNCTIONS[getattr(tile, f"atomic_{_name}")] = takes_views(partial(_atomic, _name))
 
 
 def _summed_type(tracer: Tracer, type: Type) -> Type:

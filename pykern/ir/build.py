@@ -9,7 +9,17 @@ from typing import Any
 import numpy as np
 
 from pykern.ir.identities import IDENTITIES
-from pykern.ir.nodes import Constant, Expression, Literal, Operation, Swizzle, Variable, WorkItem
+from pykern.ir.nodes import (
+    Atomic,
+    Buffer,
+    Constant,
+    Expression,
+    Literal,
+    Operation,
+    Swizzle,
+    Variable,
+    WorkItem,
+)
 from pykern.ir.operations import OPERATIONS, evaluate, faults
 from pykern.ir.types import Type, bool_
 
@@ -163,6 +173,19 @@ def all_of(conditions: Iterable[Expression]) -> Expression:
 
 def any_of(conditions: Iterable[Expression]) -> Expression:
     return reduce(lambda left, right: apply("logical_or", left, right), conditions, FALSE)
+
+
+def atomics(name: str, buffer: Buffer, operands: tuple[Expression, ...]) -> list[Atomic]:
+    """One for each lane of the values. They all read the `operands`, which must be fit to repeat."""
+    indices, values = operands[: len(buffer.shape)], operands[len(buffer.shape) :]
+    found = []
+    for lane, parts in enumerate(zip(*map(lanes_of, values))):
+        old = variable("old", buffer.element.scalar)
+        if lane and buffer.element.lanes == 1:
+            found.append(Atomic((*indices[:-1], add(indices[-1], lane), *parts), old, name, buffer))
+        else:
+            found.append(Atomic((*indices, *parts), old, name, buffer, lane))
+    return found
 
 
 # Arithmetic on addresses and ids, which cannot overflow.

@@ -38,6 +38,8 @@ class Usage:
     repeated_writes: tuple[int, ...]
     # Tensors that it accesses without z=.
     flat: tuple[int, ...]
+    # The accesses that a launch tries for races, as JSON; empty if there are none.
+    suspects: str = ""
 
 
 @dataclass(frozen=True)

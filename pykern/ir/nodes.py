@@ -322,14 +322,27 @@ class TensorWrite(Statement):
 
 @dataclass(eq=False, slots=True)
 class Atomic(Definition):
-    """A relaxed read-modify-write of an int32, uint32 or float32; the target gets the old value.
+    """A relaxed read-modify-write of a scalar; the target gets the old value.
 
     `name` is "add", "min", "max", "and", "or", "xor" or "exchange" with operands (*indices, value), or
     "cas" with (*indices, expected, value), which compares bits. Float min and max ignore NaN.
+    It acts on that `lane` of the element. After lowering, the lanes may be seen as another type, or as halves.
     """
 
     name: str
     buffer: Buffer
+    lane: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class Update(Store):
+    """Before lowering. `a[k] += v` on memory that work items share, which adds every item's share.
+
+    Casts aside, the value is the operation `name` ("add", "sub", "and", "or" or "xor") on the element and the
+    share, or what that folds to.
+    """
+
+    name: str = field(kw_only=True)
 
 
 @dataclass(eq=False, slots=True)
@@ -478,3 +491,5 @@ class Kernel:
     batching: str | None = None
     # The sub-group width that `Shuffle` relies on; zero if there is none.
     subgroup_size: int = 0
+    # What `find_suspects` gave.
+    suspects: list[Any] = field(default_factory=list)

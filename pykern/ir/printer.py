@@ -116,7 +116,8 @@ class _Printer:
             case nodes.Assign():
                 value = self._list(operands)
             case nodes.Atomic(name=name, buffer=buffer):
-                value = f"atomic_{name}({self.name(buffer)}, {self._list(operands)})"
+                lane = f", lane={statement.lane}" * bool(statement.lane)
+                value = f"atomic_{name}({self.name(buffer)}, {self._list(operands)}{lane})"
             case nodes.Collective(scope=scope, name=name):
                 value = f"{scope}_{name}({self._list(operands)})"
             case _:

@@ -7,7 +7,7 @@ loops need no nodes of their own. A tile of one axis is a single row.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pykern.ir import walk
 from pykern.ir.nodes import Block, Definition, Expression, Statement, Store, Tensor
@@ -40,6 +40,13 @@ class TileLoad(Definition):
 @dataclass(eq=False, slots=True)
 class TileStore(Store):
     """Operands (*indices, mask, value)."""
+
+
+@dataclass(eq=False, slots=True)
+class TileAtomic(TileStore):
+    """The `Atomic` of that `name`, once for each element of the tile."""
+
+    name: str = field(kw_only=True)
 
 
 @dataclass(eq=False, slots=True)

@@ -117,7 +117,7 @@ def simd_shuffle(value: Any, lane: int) -> Any:
 
 @kernel_only
 def atomic_add(array: Any, index: Any, value: Any) -> Any:
-    """Adds to `array[index]` indivisibly and returns the old value. For int32, uint32 and float32."""
+    """Adds to `array[index]` indivisibly and returns the old value."""
 
 
 @kernel_only

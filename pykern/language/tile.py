@@ -13,7 +13,25 @@ from pykern.ir.types import SCALARS
 from pykern.language import maths
 from pykern.language.intrinsics import kernel_only
 
-__all__ = ["arange", "cdiv", "dot", "full", "load", "max", "min", "store", "sum", "trans", "zeros"]
+__all__ = [
+    "arange",
+    "atomic_add",
+    "atomic_and",
+    "atomic_max",
+    "atomic_min",
+    "atomic_or",
+    "atomic_xor",
+    "cdiv",
+    "dot",
+    "full",
+    "load",
+    "max",
+    "min",
+    "store",
+    "sum",
+    "trans",
+    "zeros",
+]
 
 # What `triton.language` has, and pykern has elsewhere.
 _RENAMED = {
@@ -73,6 +91,39 @@ def store(destination: Any, indices: Any, value: Any, mask: Any = None) -> None:
 
     A tensor takes whole slices, so its channel index is a multiple of 4 plus an `arange` of at least 4.
     """
+
+
+@kernel_only
+def atomic_add(array: Any, indices: Any, value: Any, mask: Any = None) -> None:
+    """Adds each element of `value` at `indices` indivisibly, once for the whole group.
+
+    The indices and the value may be single numbers. It skips the same elements as `store`.
+    """
+
+
+@kernel_only
+def atomic_min(array: Any, indices: Any, value: Any, mask: Any = None) -> None:
+    """As `atomic_add`, keeping the smaller and ignoring NaN."""
+
+
+@kernel_only
+def atomic_max(array: Any, indices: Any, value: Any, mask: Any = None) -> None:
+    """As `atomic_add`, keeping the larger and ignoring NaN."""
+
+
+@kernel_only
+def atomic_and(array: Any, indices: Any, value: Any, mask: Any = None) -> None:
+    """As `atomic_add`, with `&` on integers or bools."""
+
+
+@kernel_only
+def atomic_or(array: Any, indices: Any, value: Any, mask: Any = None) -> None:
+    """As `atomic_add`, with `|` on integers or bools."""
+
+
+@kernel_only
+def atomic_xor(array: Any, indices: Any, value: Any, mask: Any = None) -> None:
+    """As `atomic_add`, with `^` on integers or bools."""
 
 
 @kernel_only

@@ -63,6 +63,8 @@ USUAL_SCALARS = frozenset(
     {"bool", "float16", "float32", "float64"}
     | {f"{stem}{bits}" for stem in ("int", "uint") for bits in (8, 16, 32, 64)}
 )
+# Every C dialect swaps narrow bits as part of their 32-bit word.
+USUAL_ATOMICS = frozenset({"int32", "uint32", "float32", "cas uint8", "cas uint16"})
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ class Target:
     missing: frozenset[str] = frozenset()
     # The scalars that its language has arithmetic in, by name. It can only store the others.
     arithmetic: frozenset[str] = USUAL_SCALARS
+    # The atomics that it spells: a scalar's name for all of them, or one such as "add float64".
+    atomics: frozenset[str] = USUAL_ATOMICS
     # Whether reading an image outside its extent gives zero at no cost.
     zero_sampler: bool = False
     can_print: bool = False

@@ -11,6 +11,7 @@ Groups = dict[int, list[tuple[int, int, int]]]
 
 HALF = frozenset({"cl_khr_fp16"})
 IMAGE_WRITES_3D = frozenset({"cl_khr_3d_image_writes"})
+WIDE_ATOMICS = frozenset({"cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics"})
 
 
 class Vendor:

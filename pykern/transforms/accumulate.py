@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from pykern.ir import build, walk
 from pykern.ir.nodes import (
     Assign,
+    Atomic,
     Block,
     Definition,
     Expression,
@@ -51,6 +53,11 @@ class _Widener(walk.Rewriter):
         ):
             return walk.with_operands(expression, tuple(map(self._term, expression.operands)))
         return expression
+
+    def statement(self, statement: Statement) -> Iterable[Statement]:
+        if isinstance(statement, Atomic) and statement.name == "add":
+            statement.operands = (*statement.operands[:-1], self._term(statement.operands[-1]))
+        return (statement,)
 
     def _term(self, value: Expression) -> Expression:
         if not isinstance(value, Operation) or value.type.scalar is not float32:

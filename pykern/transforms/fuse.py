@@ -37,6 +37,7 @@ from pykern.ir.nodes import (
     WorkItem,
 )
 from pykern.ir.precision import Precision
+from pykern.ir.tile_nodes import TileAtomic
 from pykern.transforms.legalise.tensors import real_lanes
 
 
@@ -63,7 +64,7 @@ class Stage(NamedTuple):
 def accesses(kernel: Kernel) -> Accesses:
     found = walk.everything(kernel.body)
     reads, writes = walk.only(found, TensorRead), walk.only(found, TensorWrite)
-    loaded = _array_arguments(walk.only(found, Load, Atomic))
+    loaded = _array_arguments(walk.only(found, Load, Atomic, TileAtomic))
     stored = _array_arguments(walk.only(found, Store, Atomic))
     read, written = ({access.tensor.argument for access in side} for side in (reads, writes))
 

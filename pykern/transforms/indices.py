@@ -26,7 +26,7 @@ class _Resolver(walk.Rewriter):
         for axis, size in enumerate(buffer.shape):
             index, width = (
                 operands[axis],
-                lanes // buffer.element.lanes if axis == len(buffer.shape) - 1 else 1,
+                max(lanes // buffer.element.lanes, 1) if axis == len(buffer.shape) - 1 else 1,
             )
             what = f"axis {axis} of {buffer.name!r}" if buffer.space != "table" else "a constant tuple"
             resolved[axis] = self.expression(

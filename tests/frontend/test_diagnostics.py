@@ -48,7 +48,7 @@ REFUSED = {
     "open cannot be called in a kernel": "open('x') #!",
     "wrong arguments in this call": "pk.global_id() #!",
     "a grid has the axes 0, 1 and 2": "pk.global_id(3) #!",
-    "atomic_and takes int32 or uint32": "pk.atomic_and(a, 0, 1) #!",
+    "atomic_and takes integers or bools": "pk.atomic_and(a, 0, 1) #!",
     "SIMD width 32 does not divide the group of 8": "v = pk.simd_sum(n) #!",
     "reach this barrier, because of the if at line 3": "if pk.local_id(0) % 2:\n    pk.barrier() #!",
     "reach this barrier, because of the return at line 4": "if a[pk.global_id(0)]:\n    return\npk.barrier() #!",

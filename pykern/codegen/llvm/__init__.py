@@ -16,7 +16,7 @@ from pykern.codegen.llvm.polling import cost, units_between_polls
 from pykern.codegen.llvm.schedule import scheduled
 from pykern.ir import walk
 from pykern.ir.nodes import For, ImageWrite, Kernel, Load, Operation, Print, Store, While
-from pykern.targets.description import DeviceDescription, Target
+from pykern.targets.description import USUAL_SCALARS, DeviceDescription, Target
 
 ENTRY_POINT = "kernel"
 _FEW_NODES = 150
@@ -24,7 +24,10 @@ _FEW_NODES = 150
 
 def target(device: DeviceDescription) -> Target:
     missing = frozenset({"erf", "expm1", "log1p"})
-    return Target(device, keeps_collectives=True, missing=missing, can_print=True, prints_strings=True)
+    atomics = USUAL_SCALARS - {"bool", "float16"}
+    return Target(
+        device, keeps_collectives=True, missing=missing, atomics=atomics, can_print=True, prints_strings=True
+    )
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:

@@ -195,12 +195,15 @@ class Access:
             for item, address in enumerate(addresses)
         ]
 
-    def atomic(self, name: str, operands: list[Value], shared: bool) -> Value:
+    def atomic(self, name: str, operands: list[Value], shared: bool, lane: int = 0) -> Value:
         """The old values. Memory that is not `shared` among threads needs no locking."""
         gang, builder, type = self.gang, self.builder, operands[0].type
+        base = (
+            builder.pure(f"getelementptr {spell(type)}, ptr {self.base}, i64 {lane}") if lane else self.base
+        )
         if gang.width == 1:
             texts = [operand.text for operand in operands]
-            return Value(type, self._update(name, type, self.first_address(), texts, shared))
+            return Value(type, self._update(name, type, self._address(self.index.text, base), texts, shared))
         bits, wide = f"i{gang.width}", spell(type, gang.width)
         vectors = [(spell(value.type, gang.width), gang.spread(value)) for value in (self.index, *operands)]
         running = gang.bits(gang.mask) if gang.mask else "-1"
@@ -211,7 +214,7 @@ class Access:
         index, *texts = (
             builder.fresh(f"extractelement {held} {text}, {bits} {item}") for held, text in vectors
         )
-        old = self._update(name, type, self._address(index), texts, shared)
+        old = self._update(name, type, self._address(index, base), texts, shared)
         updated = builder.fresh(f"insertelement {wide} {results}, {spell(type)} {old}, {bits} {item}")
         rest = builder.fresh(f"and {bits} {pending}, {builder.fresh(f'sub {bits} {pending}, 1')}")
         builder.branch(builder.fresh(f"icmp ne {bits} {rest}, 0"), header, after)
@@ -225,11 +228,13 @@ class Access:
     def _update(self, name: str, type: Type, address: str, operands: list[str], shared: bool) -> str:
         gang, builder, held = self.gang, self.builder, spell(type)
         if name == "cas":
-            expected, new = (builder.pure(f"bitcast {held} {text} to i32") for text in operands)
-            outcome = builder.fresh(f"cmpxchg ptr {address}, i32 {expected}, i32 {new} monotonic monotonic")
-            return builder.fresh(
-                f"bitcast i32 {builder.fresh(f'extractvalue {{i32, i1}} {outcome}, 0')} to {held}"
+            bits = f"i{type.bits}"
+            expected, new = (builder.pure(f"bitcast {held} {text} to {bits}") for text in operands)
+            outcome = builder.fresh(
+                f"cmpxchg ptr {address}, {bits} {expected}, {bits} {new} monotonic monotonic"
             )
+            old = builder.fresh(f"extractvalue {{{bits}, i1}} {outcome}, 0")
+            return builder.fresh(f"bitcast {bits} {old} to {held}")
         if shared and (name == "exchange" or (type.is_integer and name not in ("min", "max"))):
             instruction = "xchg" if name == "exchange" else name
             return builder.fresh(f"atomicrmw {instruction} ptr {address}, {held} {operands[0]} monotonic")
@@ -243,22 +248,24 @@ class Access:
         return self._modify(type, address, shared, change)
 
     def _modify(self, type: Type, address: str, shared: bool, change: Callable[[str], str]) -> str:
-        builder, held = self.builder, spell(type)
+        builder, held, bits = self.builder, spell(type), f"i{type.bits}"
         if not shared:
-            old = builder.fresh(f"load {held}, ptr {address}, align 4")
-            builder.do(f"store {held} {change(old)}, ptr {address}, align 4")
+            old = builder.fresh(f"load {held}, ptr {address}, align {type.size}")
+            builder.do(f"store {held} {change(old)}, ptr {address}, align {type.size}")
             return old
         attempt, write, done = (builder.new_block(purpose) for purpose in ("attempt", "write", "done"))
         builder.jump(attempt)
         builder.enter(attempt)
-        seen = builder.fresh(f"load atomic i32, ptr {address} monotonic, align 4")
-        old = builder.fresh(f"bitcast i32 {seen} to {held}")
-        new = builder.fresh(f"bitcast {held} {change(old)} to i32")
+        seen = builder.fresh(f"load atomic {bits}, ptr {address} monotonic, align {type.size}")
+        old = builder.fresh(f"bitcast {bits} {seen} to {held}")
+        new = builder.fresh(f"bitcast {held} {change(old)} to {bits}")
         # A minimum or maximum seldom changes, and a write would take the cache line from other cores.
-        builder.branch(builder.fresh(f"icmp ne i32 {seen}, {new}"), write, done)
+        builder.branch(builder.fresh(f"icmp ne {bits} {seen}, {new}"), write, done)
         builder.enter(write)
-        outcome = builder.fresh(f"cmpxchg weak ptr {address}, i32 {seen}, i32 {new} monotonic monotonic")
-        builder.branch(builder.fresh(f"extractvalue {{i32, i1}} {outcome}, 1"), done, attempt, likely=True)
+        outcome = builder.fresh(
+            f"cmpxchg weak ptr {address}, {bits} {seen}, {bits} {new} monotonic monotonic"
+        )
+        builder.branch(builder.fresh(f"extractvalue {{{bits}, i1}} {outcome}, 1"), done, attempt, likely=True)
         builder.enter(done)
         return old
 

@@ -192,7 +192,9 @@ class Body:
                 tally.add(self.gang, places[0].first_address(), values[0])
             elif isinstance(statement, Atomic):
                 shared = statement.buffer.space == "global"
-                self.values[statement.target] = places[0].atomic(statement.name, values, shared)
+                self.values[statement.target] = places[0].atomic(
+                    statement.name, values, shared, statement.lane
+                )
             elif len(places) == 1:
                 places[0].store(values[0])
             else:

@@ -24,7 +24,10 @@ def unobserved_sums(kernel: Kernel) -> list[Buffer]:
         if isinstance(buffer, Buffer)
         and buffer.space == "global"
         and all(
-            isinstance(access, Atomic) and access.name == "add" and access.target not in used
+            isinstance(access, Atomic)
+            and access.name == "add"
+            and access.target.type is buffer.element
+            and access.target not in used
             for access in (*writes, *effects.reads.get(buffer, ()))
         )
     ]

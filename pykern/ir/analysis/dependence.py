@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 from pykern.ir import walk
 from pykern.ir.nodes import (
+    Atomic,
     Block,
     Break,
     Buffer,
@@ -52,6 +53,8 @@ class Dependence:
         self.divergence: dict[Statement, Statement] = {}
         # Stores whose place varies.
         self.scattered: set[Statement] = set()
+        # Atomics with an operand that varies.
+        self.differing: set[Statement] = set()
         self._loops: dict[Statement, _Loop] = {}
         self._returned: Statement | None = None
         self._block(body, set(), None, _Loop())
@@ -82,6 +85,8 @@ class Dependence:
             elif isinstance(statement, Return):
                 self._returned = self._returned or (statement if cause else None)
             elif isinstance(statement, Definition):
+                if type(statement) is Atomic and self._varies(statement.operands, state):
+                    self.differing.add(statement)
                 decided = self._decides(statement)
                 self._set(
                     statement.target,

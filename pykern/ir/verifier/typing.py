@@ -50,7 +50,9 @@ def _has_right_operands(statement: Statement) -> bool:
     if isinstance(statement, If | While | Assert):
         return types == [bool_]
     if isinstance(statement, Atomic):
-        return types[-1] is statement.buffer.element is statement.target.type
+        type = statement.target.type
+        is_inside = (statement.lane + 1) * type.size <= statement.buffer.element.size
+        return types[-1] is type and type.lanes == 1 and is_inside
     return not isinstance(statement, Store) or _moves(types[-1], statement.buffer.element)
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from pykern.targets.convolution import Parameters, Problem, slice_block
 from pykern.targets.description import DeviceDescription
-from pykern.targets.vendor import HALF, IMAGE_WRITES_3D, Vendor
+from pykern.targets.vendor import HALF, IMAGE_WRITES_3D, WIDE_ATOMICS, Vendor
 
 
 class AMD(Vendor):
@@ -30,7 +30,7 @@ class AMD(Vendor):
             max_group_shape=(256, 256, 256),
             half_arithmetic=True,
             float64=True,
-            extensions=HALF | IMAGE_WRITES_3D | {"cl_khr_fp64"},
+            extensions=HALF | IMAGE_WRITES_3D | WIDE_ATOMICS | {"cl_khr_fp64"},
         )
 
     def fastest_opencl_storage(self) -> str:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 from pykern.targets.convolution import Parameters, Problem, ceil_div
 from pykern.targets.description import DeviceDescription
-from pykern.targets.vendor import IMAGE_WRITES_3D, Groups, Vendor
+from pykern.targets.vendor import IMAGE_WRITES_3D, WIDE_ATOMICS, Groups, Vendor
 
 # Compute capability, times ten. The first match counts.
 _MODELS = {
@@ -126,7 +126,7 @@ class NVIDIA(Vendor):
             view_alignment=512,
             float64=True,
             subgroup_sizes=(32,),
-            extensions=IMAGE_WRITES_3D | {"cl_khr_fp64"},
+            extensions=IMAGE_WRITES_3D | WIDE_ATOMICS | {"cl_khr_fp64"},
         )
 
     def as_reported(self, version: str, capability: int) -> DeviceDescription:

@@ -40,16 +40,16 @@ class Emulator(Device):
 
     def allocate(self, nbytes: int) -> Memory:
         try:
-            block = np.empty(nbytes + _ALIGNMENT, np.uint8)
+            block = np.empty(_in_words(nbytes) + _ALIGNMENT, np.uint8)
         except MemoryError:
             raise LaunchError(f"the host has no room for {nbytes:,} bytes") from None
         start = -block.ctypes.data % _ALIGNMENT
         # All bits set is a NaN, so that a read before any write shows.
         block.fill(0xFF)
-        return Memory(block[start : start + nbytes], nbytes)
+        return Memory(block[start : start + _in_words(nbytes)], nbytes)
 
     def view(self, buffer: Memory, offset: int, nbytes: int) -> Memory:
-        return Memory(buffer.handle[offset : offset + nbytes], nbytes)
+        return Memory(buffer.handle[offset : offset + _in_words(nbytes)], nbytes)
 
     def allocate_image(self, format: ImageFormat, over: Memory | None = None) -> Memory:
         width, height, depth = (*format.extent, 1, 1)[:3]
@@ -76,6 +76,11 @@ class Emulator(Device):
 
     def synchronize(self) -> None:
         """Every launch has finished by the time that it returns."""
+
+
+def _in_words(nbytes: int) -> int:
+    """A narrow atomic takes the whole word that holds its element."""
+    return nbytes + -nbytes % 4
 
 
 def _matched(memory: Memory, array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

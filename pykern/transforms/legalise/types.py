@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pykern.ir import build, encodings, walk
 from pykern.ir.nodes import (
     Assign,
+    Atomic,
     Buffer,
     Collective,
     Constant,
@@ -52,7 +53,9 @@ def legalise_types(kernel: Kernel, target: Target) -> None:
     parts = walk.expressions(kernel.body)
     types = {part.type for part in parts} | {variable.type for variable in walk.assigned_in(kernel.body)}
     forms = {type.scalar: _form(type.scalar) for type in types if not target.computes(type.scalar.name)}
-    accesses: list[Load | Store] = walk.only([*parts, *walk.statements(kernel.body)], Load, Store)
+    accesses: list[Load | Store | Atomic] = walk.only(
+        [*parts, *walk.statements(kernel.body)], Load, Store, Atomic
+    )
     if forms or any(access.buffer.element.is_bool for access in accesses):
         _Legaliser(forms).run(kernel.body)
 
@@ -189,6 +192,13 @@ class _Legaliser(walk.Rewriter):
         if isinstance(statement, (Store, ImageWrite)):
             if form := self._memory(statement.buffer if isinstance(statement, Store) else statement.image):
                 statement.operands = (*statement.operands[:-1], form.to_memory(statement.operands[-1]))
+        elif isinstance(statement, Atomic):
+            # Only the interpreter is left with atomics on bools, and they mean the same on bytes.
+            if self._memory(statement.buffer) is _BOOL and statement.target.type.is_bool:
+                index, *values = statement.operands
+                old, statement.target = statement.target, build.variable("old", uint8)
+                statement.operands = (index, *map(_BOOL.to_memory, values))
+                return statement, Assign((_BOOL.from_memory(statement.target),), old)
         elif isinstance(statement, Definition) and (form := self.forms.get(statement.target.type.scalar)):
             target = statement.target = self._variable(statement.target, form)
             if isinstance(statement, Collective) and (total := form.converted(target)) is not target:

@@ -39,6 +39,15 @@ def into_ssa(kernel: Kernel) -> None:
     kernel.is_ssa = True
 
 
+def copy_in_ssa(copy: Kernel) -> Kernel:
+    """`into_ssa` for a copy that shares its variables with the original, whose names are left as they are."""
+    names = {variable: variable.name for variable in walk.assigned_in(copy.body)}
+    into_ssa(copy)
+    for variable, name in names.items():
+        variable.name = name
+    return copy
+
+
 class _Entry:
     def __init__(self, body: Block) -> None:
         self._positions = {statement: at for at, statement in enumerate(walk.statements(body))}

@@ -9,7 +9,7 @@ from pykern.errors import CompileError
 from pykern.ir import build, walk
 from pykern.ir.matrix_nodes import AsyncCopy
 from pykern.ir.nodes import Buffer, Constant, Expression, If, Load, Store, Tensor, TensorRead
-from pykern.ir.tile_nodes import Supplied, TileLoad, TileStore, TileWrite
+from pykern.ir.tile_nodes import Supplied, TileAtomic, TileLoad, TileStore, TileWrite
 from pykern.transforms.tiles import layouts
 from pykern.transforms.tiles.accesses import Access, access_of
 from pykern.transforms.tiles.emitter import Elements, Emitter, gathered
@@ -152,7 +152,8 @@ def store(emitter: Emitter, statement: TileStore | TileWrite) -> None:
             "The other indices and the mask must not change along them.",
             statement.span,
         )
-    access = access if access.is_evenly_masked else replace(access, run=0)
+    is_atomic = isinstance(statement, TileAtomic)
+    access = access if access.is_evenly_masked and not is_atomic else replace(access, run=0)
     value = statement.operands[-1]
     # Two halves from each lane would fill only half of each 32-byte sector of memory.
     if is_tensor or (value.type.is_half and access.run >= 4 and build.is_constant(access.whole_runs, True)):
@@ -167,7 +168,9 @@ def store(emitter: Emitter, statement: TileStore | TileWrite) -> None:
             lanes = gathered([elements[moved(start, access.axis, lane)] for lane in range(width)])
             mask = emitter.element(access.mask, layout, start)
             with emitter.when(_both(inside, mask, emitter.is_first_holder(layout))):
-                if isinstance(statement, TileStore):
+                if isinstance(statement, TileAtomic):
+                    emitter.emit(*build.atomics(statement.name, statement.buffer, (*indices, lanes)))
+                elif isinstance(statement, TileStore):
                     emitter.emit(Store((*indices, lanes), statement.buffer))
                 else:
                     _run_body(emitter, statement, [*indices, emitter.name("texel", lanes)])

@@ -47,11 +47,11 @@ def _compare_and_swap(
 ) -> np.ndarray:
     """Any order is right. Letting those that would fail go first settles a contended place in two rounds."""
     old = np.empty_like(values)
-    waiting = np.arange(len(places))
+    waiting, bits = np.arange(len(places)), f"u{values.itemsize}"
     while len(waiting):
         old[waiting] = memory[places[waiting]]
-        waiting = waiting[old[waiting].view(np.uint32) == expected[waiting].view(np.uint32)]
-        swapped = old[waiting].view(np.uint32) != values[waiting].view(np.uint32)
+        waiting = waiting[old[waiting].view(bits) == expected[waiting].view(bits)]
+        swapped = old[waiting].view(bits) != values[waiting].view(bits)
         waiting = waiting[swapped]
         _, winners = np.unique(places[waiting], return_index=True)
         memory[places[waiting[winners]]] = values[waiting[winners]]

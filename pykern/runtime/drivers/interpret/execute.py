@@ -138,9 +138,8 @@ class Execution(Evaluator):
     def _atomic(self, atomic: nodes.Atomic, frame: Frame) -> None:
         checked = self.memories[atomic.buffer]
         index, *operands = self.operands(atomic, frame)
-        frame.set(
-            atomic.target, checked.atomic(atomic.name, frame, checked.places(frame, index, 1), operands)
-        )
+        places = checked.places(frame, index, 1) + atomic.lane
+        frame.set(atomic.target, checked.atomic(atomic.name, frame, places, operands))
 
     def _collective(self, collective: nodes.Collective, frame: Frame) -> None:
         width = self.grid.group_size if collective.scope == "group" else self.kernel.simd

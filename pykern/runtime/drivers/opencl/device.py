@@ -105,7 +105,8 @@ class OpenCLDevice(Device):
             raise LaunchError(f"{self!r} could not {action}: {error}", remedy) from None
 
     def allocate(self, nbytes: int) -> Memory:
-        _, size = self.queue, max(nbytes, 1)
+        # A narrow atomic takes the whole word that holds its element.
+        _, size = self.queue, max(nbytes + -nbytes % 4, 4)
         with self._reporting(f"allocate {nbytes} bytes"):
             if self._pool.managed_bytes - self._pool.active_bytes > self.description.max_allocation // 2:
                 self._pool.free_held()

@@ -164,7 +164,7 @@ def test_a_write_races_with_any_of_many_readers(writer):
 def test_a_sum_without_atomics_races():
     @pk.kernel
     def total(x, out):
-        out[0] += x[pk.global_id(0)]
+        out[0] = out[0] + x[pk.global_id(0)]
 
     assert "out[0] in a race" in fault(total, 8, np.ones(8, np.int32), zeros(1)).message
 
