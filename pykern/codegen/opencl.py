@@ -73,7 +73,7 @@ def target(device: DeviceDescription) -> Target:
         atomics=_atomics(device),
         zero_sampler=True,
         can_print=True,
-        prints_strings=vendor.prints_strings,
+        prints_strings=vendor.prints_strings or driver.prints_strings,
         forgets_nan=vendor.forgets_nan,
         merges_barriers=not device.is_gpu and not driver.keeps_barriers_apart,
         hides_merges=driver.misjudges_merges,
@@ -154,6 +154,11 @@ class OpenCL(Printer):
         lines = [f"__attribute__((reqd_work_group_size{kernel.group}))"] if kernel.group else []
         if kernel.subgroup_size and "cl_intel_required_subgroup_size" in self.device.extensions:
             lines.append(f"__attribute__((intel_reqd_sub_group_size({kernel.subgroup_size})))")
+        prints = (
+            walk.only(walk.statements(kernel.body), nodes.Print) if self.driver.stalls_on_formatting else []
+        )
+        if any("s" in statement.formats for statement in prints):
+            lines.append("__attribute__((optnone))")
         return "\n".join([*lines, f"__kernel void {name}({','.join(parameters) or 'void'})"])
 
     def allocation(self, buffer: Buffer, name: str) -> list[str]:

@@ -21,8 +21,9 @@ from pykern.transforms.inline import inline
 _MOST_ARGUMENTS = 32
 # The most digits in the exact value of a number of so many bits, with some to spare.
 _DIGITS = {8: 8, 16: 48, 32: 120, 64: 780}
-# Where each length of line needs a call of its own, a longer line is written byte by byte.
-_MOST_LENGTHS = 96
+# Where each length of line needs a call of its own, a longer line is written byte by byte. More calls than this
+# can take a driver minutes to compile.
+_MOST_BYTES = 32
 
 
 def lower_printing(kernel: Kernel, target: Target) -> None:
@@ -76,7 +77,7 @@ class _Lowering(walk.Rewriter):
         if self.target.prints_strings:
             return [*block, Print((self._byte(line.buffer, 0),), (first, last), ("s",))]
         shortest = fixed + sum(max(form.width, 1) for form in forms)
-        lengths = range(shortest, min(longest, shortest + _MOST_LENGTHS) + 1)
+        lengths = range(min(shortest, _MOST_BYTES), min(longest, _MOST_BYTES) + 1)
         return [
             *block,
             *self._by_length(line.buffer, length, lengths, first, last, longest not in lengths),

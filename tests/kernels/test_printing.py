@@ -1,11 +1,13 @@
 """`print` gives CPython's text, or the kernel is refused."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import pykern as pk
+from pykern.codegen import llvm
 
 
 @pytest.fixture
@@ -97,3 +99,16 @@ def test_a_bad_format_is_refused_at_its_line(field):
     with pytest.raises(pk.CompileError, match=r"format|width") as caught:
         kernel.source("opencl", np.zeros(1, np.float32))
     assert caught.value.span.line == 2
+
+
+def test_a_driver_whose_printf_takes_no_strings(monkeypatch, capfd):
+    plain = llvm.target
+    monkeypatch.setattr(llvm, "target", lambda device: replace(plain(device), prints_strings=False))
+
+    @pk.kernel
+    def show(values):
+        for value in values:
+            print(f"<{value:.1f}>")
+
+    show[1](values := np.float32([0.25, -100, 1e38]), device="cpu")
+    assert capfd.readouterr().out.splitlines() == [f"<{value:.1f}>" for value in values.tolist()]
