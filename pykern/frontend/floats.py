@@ -15,7 +15,7 @@ _PASSING_ON = ("cast", "neg", "abs", "vector", "select", "where")
 
 def needs_abstract_floats(body: Block) -> bool:
     parts = walk.expressions(body)
-    types = {type.scalar for type in {part.type for part in parts}}
+    types = {each.scalar for each in {part.type for part in parts}}
     if float64 in types or not types & {float32, abstract_float}:
         return float64 in types
     on_floats = [part for part in parts if type(part) is Operation and part.operands[0].type.is_float]

@@ -67,7 +67,7 @@ def call_numba(
     def distance(signature: Any) -> tuple[int, int]:
         """How many arguments would lose something, and how many would change at all."""
         pairs = [
-            (_dtype(tracer, value), _declared_dtype(tracer, type)) for value, type in parameters(signature)
+            (_dtype(tracer, value), _declared_dtype(tracer, kind)) for value, kind in parameters(signature)
         ]
         changed = [(have, want) for have, want in pairs if have and want and have != want]
         return sum(not _is_safe(have, want) for have, want in changed), len(changed)

@@ -175,8 +175,11 @@ def _augmented_assignment(tracer: Tracer, node: ast.AugAssign) -> None:
         return
     result = operators.binary(tracer, name, *operands)
     if place:
+        before = len(tracer.block)
         place.store(result)
-        _count_every_share(tracer, name)
+        # Setting a lane of a variable to a constant emits nothing.
+        if len(tracer.block) > before:
+            _count_every_share(tracer, name)
         return
     if isinstance(old, Expression) and old.type.lanes > 1:
         tracer.slices.changed.append(old)

@@ -59,6 +59,7 @@ class Program(Expressions):
         self.uniform = self.can_break = self.can_return = False
         self.results = None
         self.fixed = set()
+        self.has_reduced = False
 
     def text(self):
         local = [f"pk.local_array(({self.family.group}, 4), pk.int32)[pk.local_id(0)]"] * bool(
@@ -211,6 +212,8 @@ class Program(Expressions):
     def atomic(self, depth):
         # Each total has one operation, so that the order does not matter.
         position = self.random.randrange(TOTALS)
+        if self.has_reduced and position in (0, 3):
+            position = 1  # a group may not repeat a sum of what it has reduced
         name = ("add", "max", "min", "xor")[position]
         return [f"pk.atomic_{name}(totals, (case, {position}), {self.value('int32', 2)})"]
 
@@ -318,6 +321,7 @@ class Program(Expressions):
         name = self.pick("sum", "max", "min", "shuffle", "broadcast", "id")
         if name == "id":
             return [f"{self.define(self.int)} = pk.{self.pick('local_id(0)', 'group_id(0)', 'simd_lane()')}"]
+        self.has_reduced = True
         lane = {"shuffle": f", {self.value('int32', 1)}", "broadcast": f", {self.random.randrange(SIMD)}"}
         scope = "simd" if name in lane else self.pick("simd", "group")
         call = f"pk.{scope}_{name}({self.value(type, 1)}{lane.get(name, '')})"

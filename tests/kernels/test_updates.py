@@ -219,3 +219,17 @@ if pk.local_id(0) == 0:
     a, o = np.arange(32, dtype=np.int32), np.zeros(36, np.int32)
     kernel_of(body, 32)[128](o, a, 5)
     assert o.tolist() == [*(4 * a + 4), 3, 3, 3, 3]
+
+
+def test_updating_a_constant_lane_leaves_the_store_before_it_alone(device):
+    @pk.kernel
+    def lanes(out, a):
+        i, v = pk.global_id(0), pk.int2(0)
+        out[a[i]] = 7
+        v.x += 0
+        if i > 1:
+            v.y &= 3
+        out[4 + i] = v.x + v.y
+
+    lanes[4](out := np.ones(8, np.int32), np.array([2, 0, 3, 1], np.int32))
+    assert out.tolist() == [7, 7, 7, 7, 0, 0, 0, 0]
