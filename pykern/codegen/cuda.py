@@ -131,9 +131,8 @@ def target(device: DeviceDescription) -> Target:
     vendor = vendor_of(card)
     return Target(
         card,
-        # Of the signed 64-bit atomics CUDA has only these two, and float64's came with sm_60.
-        atomics=USUAL_ATOMICS
-        | {"uint64", "min int64", "max int64", *["add float64"] * (card.generation >= 60)},
+        # Of the signed 64-bit atomics CUDA has only these two.
+        atomics=USUAL_ATOMICS | {"uint64", "min int64", "max int64", "add float64"},
         can_print=True,
         prints_strings=True,
         forgets_nan=vendor.forgets_nan,

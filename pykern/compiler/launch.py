@@ -145,7 +145,7 @@ class CompiledLaunch:
         """What a scalar's value must fit, though it may travel as a wider type. Only a half may keep more digits."""
         declared = self.types[slot.source.argument or 0]
         assert isinstance(declared, Type)
-        return slot.type if declared.is_half else declared
+        return slot.type if declared.is_half or declared.is_abstract else declared
 
     def _batch(self) -> int:
         batches = {

@@ -37,6 +37,7 @@ EVERYDAY = [
     "y = x * x + values[0] * values[0] <= 4",
     "y = 0.1 * x if x < 0 else x",
     "y = math.isfinite(x)",
+    "y = 0.0\n    while y * y <= 4:\n        y = y * y + x + 3",
     "y = -math.inf\n    for v in values:\n        y = max(y, v)",
     "y = 0.0\n    while y < 4:\n        y += abs(x) + 1",
 ]

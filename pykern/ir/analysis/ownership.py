@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Sequence
-from functools import cached_property
 
 from pykern.ir import build
 from pykern.ir.analysis.affine import Affine, Unknown
@@ -15,6 +14,7 @@ from pykern.ir.analysis.products import term
 from pykern.ir.analysis.uniformity import within_group
 from pykern.ir.nodes import Atomic, Expression, Kernel, Store, Variable, WorkItem
 from pykern.ir.types import int32, promote
+from pykern.locks import cached_property
 
 Access = Store | Atomic
 # With more accesses than this, those that differ only by constants are taken together.

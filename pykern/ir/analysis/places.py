@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from pykern.ir import build, walk
 from pykern.ir.analysis import intervals
@@ -26,6 +25,7 @@ from pykern.ir.nodes import (
     Store,
     Variable,
 )
+from pykern.locks import cached_property
 
 # Only so many are followed from one access, so that its cost does not grow with the kernel.
 _MOST_UNKNOWNS = 48

@@ -172,8 +172,8 @@ class Reals:
         (first, is_negated), (second, is_negated_too) = self._unsigned(left), self._unsigned(right)
         if self.number(first) != self.number(second):
             return _applied("mul", *factors)
-        size = _applied("abs", factors[0])
-        square = _applied("mul", size, size)
+        # Both factors came about in the same way, so no range is paired with another.
+        square = _fewest(_sampled("mul", size, size) for size in _applied("abs", factors[0]))
         return _applied("neg", square) if is_negated != is_negated_too else square
 
     def _unsigned(self, value: Expression) -> tuple[Expression, bool]:
