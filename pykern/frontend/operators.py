@@ -101,6 +101,9 @@ def binary(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
     if name in ("lshift", "rshift"):
         return _shift(tracer, name, left, right)
     type = (float_type if name == "div" else common_type)(tracer, (left, right))
+    if name == "div" and _is_integer(left) and is_literal(known(right)) and known(right) == 1:
+        # Folding this now would hide a quotient, which is rounded in integers.
+        return Operation(type, (convert(left, type), convert(right, type)), name)
     if type.is_float and name in exact.MIRRORED and _is_integer(left) != _is_integer(right):
         if _is_integer(left):
             return _compare_mixed(tracer, name, type, left, right)

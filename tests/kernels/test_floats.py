@@ -212,3 +212,12 @@ def test_quotients_of_wide_integers_by_zero_and_into_narrow_types():
     assert outputs[0][:3].tolist() == [math.ceil(Fraction(*pair)) for pair in pairs[:3].tolist()]
     assert outputs[1].tolist() == [255, 0, 225, 255]
     assert list(map(repr, outputs[2].tolist())) == [repr(2.0**61), "-0.0", "225.0", "inf"]
+
+
+def test_a_quotient_by_a_constant_1_rounds_exactly():
+    @pk.kernel
+    def count(out, n, block: pk.Const):
+        out[0], out[1], out[2] = math.ceil(n / block), int(-n / block), round(n / 1.0)
+
+    count[1](out := np.zeros(3, np.int32), n := 2**24 + 1, 1)
+    assert out.tolist() == [n, -n, n]
