@@ -10,7 +10,7 @@ from typing import Any
 from pykern.errors import CompileError
 from pykern.frontend.operators import require_short
 from pykern.frontend.tracer import Tracer, implements, syntax
-from pykern.frontend.values import Record, Value, describe, imported, is_number
+from pykern.frontend.values import Record, Value, as_vector, describe, imported, is_number
 from pykern.ir import build, formats
 from pykern.ir.nodes import Expression, Print
 from pykern.ir.types import Type
@@ -23,7 +23,7 @@ def _formatted_string(tracer: Tracer, node: ast.JoinedStr) -> Value:
     def piece(part: ast.expr) -> Value:
         if not isinstance(part, ast.FormattedValue):
             return tracer.visit(part)
-        value = tracer.visit(part.value)
+        value = as_vector(tracer.visit(part.value))
         specification = tracer.visit(part.format_spec) if part.format_spec else ""
         if type(specification) is not str:
             raise CompileError(
@@ -74,6 +74,13 @@ class Text(Record):
     description = "an f-string of more than constant numbers and strings"
 
 
+def _member(label: str, item: Value) -> Text:
+    """How a tuple shows one of its items."""
+    if isinstance(item, Text):
+        return Text((label, "'", item, "'"))
+    return Text((label, repr(item) if type(item) is str else imported(item)))
+
+
 @implements(print)
 def _print(tracer: Tracer, *values: Value, sep: Value = " ", end: Value = "\n", flush: Value = False) -> None:
     if not (isinstance(sep, str) and isinstance(end, str)):
@@ -81,14 +88,15 @@ def _print(tracer: Tracer, *values: Value, sep: Value = " ", end: Value = "\n", 
     texts, fields = [""], list[Field]()
 
     def add(items: Any, separator: str) -> None:
-        for position, value in enumerate(items):
+        for position, value in enumerate(map(as_vector, items)):
             texts[-1] += separator * bool(position)
             if isinstance(value, Text):
                 add(value.pieces, "")
             elif isinstance(value, tuple):
-                texts[-1] += "("
-                add([repr(item) if type(item) is str else imported(item) for item in value], ", ")
-                texts[-1] += ",)" if len(value) == 1 else ")"
+                labels = [f"{name}=" for name in getattr(value, "_fields", ())]
+                texts[-1] += f"{type(value).__name__}(" if labels else "("
+                add(map(_member, labels or [""] * len(value), value), ", ")
+                texts[-1] += ",)" if len(value) == 1 and not labels else ")"
             elif isinstance(value, Expression):
                 add([Field(value, "")], "")
             elif isinstance(value, Field) and value.value.type.lanes > 1:

@@ -1,6 +1,7 @@
 """`print` gives CPython's text, or the kernel is refused."""
 
 import math
+from collections import namedtuple
 from dataclasses import replace
 
 import numpy as np
@@ -112,3 +113,16 @@ def test_a_driver_whose_printf_takes_no_strings(monkeypatch, capfd):
 
     show[1](values := np.float32([0.25, -100, 1e38]), device="cpu")
     assert capfd.readouterr().out.splitlines() == [f"<{value:.1f}>" for value in values.tolist()]
+
+
+def test_named_tuples_nested_text_and_slices_that_are_views(capfd):
+    Pair = namedtuple("Pair", "left right")
+
+    @pk.kernel
+    def show(a):
+        v = a[0:2]
+        v += 1
+        print(Pair(a[0], "b"), (f"<{a[1]}>",), v, f"{v:03}")
+
+    show[1](np.int32([4, 6]), device="cpu")
+    assert capfd.readouterr().out == "Pair(left=5, right='b') ('<7>',) (5, 7) (005, 007)\n"
