@@ -10,9 +10,12 @@ from pykern.errors import CompileError
 from pykern.frontend.tracer import Frame, Tracer
 
 _LOOPS = (ast.For, ast.While)
-_REPEATING = (*_LOOPS, ast.ListComp, ast.GeneratorExp, ast.Lambda, ast.FunctionDef)
 # These keep no reference to their argument.
-_CONSUMERS = {"len", "sum", "min", "max", "any", "all", "tuple", "list", "prod"}
+_CONSUMERS = {"len", "sum", "min", "max", "any", "all", "tuple", "list", "prod", "print"}
+# These keep it for as long as their result is kept.
+_ITERATORS = {"zip", "enumerate", "reversed", "unroll"}
+# What a name holds, in the order in which one prevails where paths meet.
+_OTHER, _UNREAD, _READ = range(3)
 
 
 class Once(tuple[object, ...]):
@@ -60,8 +63,13 @@ class _Uses:
         )
         return parent.value if is_alone else None  # type: ignore[attr-defined]
 
-    def may_keep(self, read: ast.Name) -> bool:
+    def may_keep(self, read: ast.AST, change: ast.AST) -> bool:
+        """Whether what `read` gives may still be held at `change`."""
         parent = self.parents[read]
+        if isinstance(parent, ast.For):
+            return parent in self.around(change, _LOOPS)
+        if _called(parent) in _ITERATORS:
+            return self.may_keep(parent, change)
         if isinstance(parent, ast.Assign):
             return not all(isinstance(target, ast.Tuple | ast.List) for target in parent.targets)
         passing = (ast.Subscript, ast.BinOp, ast.Compare, ast.Starred, ast.Return, ast.comprehension)
@@ -101,7 +109,7 @@ def refuse_shared_list(tracer: Tracer, node: ast.AugAssign, name: str) -> None:
     renewing = {uses.parents[uses.parents[item]] for item in bindings if item.lineno < node.lineno}
     loops = uses.around(node, _LOOPS) - renewing
     is_kept = any(
-        uses.may_keep(read) and (read.lineno <= node.lineno or loops & uses.around(read, _LOOPS))
+        uses.may_keep(read, node) and (read.lineno <= node.lineno or loops & uses.around(read, _LOOPS))
         for read in uses.reads[name]
     )
     if is_kept or not all(map(_is_new, values)):
@@ -116,12 +124,74 @@ def is_reversed(node: ast.expr) -> bool:
     return _called(node) == "reversed"
 
 
+class _Readings:
+    """Follows a name along each path. Every binding is taken for an iterator, unless it is plainly none."""
+
+    def __init__(self, function: ast.AST, name: str) -> None:
+        self._uses = uses = _uses(function)
+        self._reads, self._bindings = set(uses.reads[name]), set(uses.bindings[name])
+        # The state at the jumps out of the current trip of a loop.
+        self._at_jumps = _OTHER
+        self.has_second = False
+        self._follow(_OTHER, *ast.iter_child_nodes(function))
+
+    def _follow(self, state: int, *nodes: ast.AST) -> int:
+        for node in nodes:
+            state = self._step(state, node)
+        return state
+
+    def _repeat(self, state: int, *nodes: ast.AST) -> int:
+        outer, self._at_jumps = self._at_jumps, _OTHER
+        while (after := max(self._follow(state, *nodes), self._at_jumps)) > state:
+            state = after
+        self._at_jumps = outer
+        return state
+
+    def _step(self, state: int, node: ast.AST) -> int:
+        if node in self._reads:
+            self.has_second |= state == _READ
+            return state and _READ
+        if node in self._bindings:
+            value = self._uses.value_of(node)
+            return _OTHER if _is_new(value) or isinstance(value, ast.Constant) else _UNREAD
+        match node:
+            case ast.If(test, body, orelse):
+                state = self._step(state, test)
+                return max(self._follow(state, *body), self._follow(state, *orelse))
+            case ast.IfExp(test, if_true, if_false):
+                state = self._step(state, test)
+                return max(self._step(state, if_true), self._step(state, if_false))
+            case ast.For(target, iterable, body):
+                return self._repeat(self._step(state, iterable), target, *body)
+            case ast.While(test, body):
+                return self._repeat(state, test, *body)
+            case ast.Break() | ast.Continue():
+                self._at_jumps = max(self._at_jumps, state)
+                return _OTHER
+            case ast.Assign(targets, value):
+                return self._follow(state, value, *targets)
+            case ast.AnnAssign(target, _, value) | ast.NamedExpr(target, value) if value:
+                return self._follow(state, value, target)
+            case ast.ListComp(item, [first, *rest]) | ast.GeneratorExp(item, [first, *rest]):
+                state = self._step(state, first.iter)
+                if any(clause.target in self._bindings for clause in (first, *rest)):
+                    return state
+                return self._repeat(state, *first.ifs, *rest, item)
+            case ast.Lambda() | ast.FunctionDef():
+                # It may be called any number of times.
+                inside = set(ast.walk(node))
+                self.has_second |= bool(inside & self._reads) and not inside & self._bindings
+                return state
+        state = self._follow(state, *ast.iter_child_nodes(node))
+        return _OTHER if isinstance(node, ast.Return) else state
+
+
+_readings = lru_cache(maxsize=256)(_Readings)
+
+
 def refuse_second_reading(frame: Frame, name: str) -> None:
     """For a name that holds an iterator."""
-    uses = _uses(frame.node)
-    reads, bindings = uses.reads[name], uses.bindings[name]
-    renewed = set[ast.AST]().union(*(uses.around(binding, _REPEATING) for binding in bindings))
-    if len(reads) > len(bindings) or any(uses.around(read, _REPEATING) - renewed for read in reads):
+    if _readings(frame.node, name).has_second:
         raise CompileError(
             f"{name!r} is an iterator, which Python would find empty the second time that it is read",
             "Make it a tuple with tuple(...), or write the call where it is used.",

@@ -237,6 +237,10 @@ class ArrayView(Record):
         is_row = len(before) == len(self.buffer.shape) - 1 and not walk.any_is(before, Window)
         if outer and outer.vector and all(bound is None for bound in key.bounds):
             return outer
+        if outer and outer.vector and key.step is None:
+            first, last = known(key.start), known(key.stop)
+            if all(bound is None or type(bound) is int for bound in (first, last)):
+                key = Slice(*slice(first, last).indices(outer.vector.lanes)[:2], None)
         if is_row and element.lanes == 1 and not (outer and outer.step):
             # An argument's length is a constant only under `static_shapes`, on which no meaning may depend.
             limit = known(size) if outer or not self.buffer.source else None

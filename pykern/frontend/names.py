@@ -12,6 +12,7 @@ from pykern.frontend.values import (
     Table,
     Unusable,
     Value,
+    as_vector,
     describe,
     identical,
     imported,
@@ -133,12 +134,28 @@ def join(tracer: Tracer, name: str, values: Sequence[Value], path: Path = (), fo
     return next((field for field in fields if isinstance(field, Unusable)), None) or with_parts(first, fields)
 
 
+def _join_or_load(tracer: Tracer, name: str, values: list[Value]) -> tuple[Value, list[Value]]:
+    """`join`, and what each path brings to it. A short slice that cannot stay a view is loaded, if that is the same."""
+    joined, site = join(tracer, name, values), (tracer.node, name)
+    if not isinstance(joined, Unusable) or site in tracer.slices.views:
+        return joined, values
+    vectors = [*map(as_vector, values)]
+    if not all(map(is_number, vectors)):
+        return joined, values
+    tracer.slices.loads.update(
+        (vector, site) for vector, value in zip(vectors, values) if vector is not value
+    )
+    return join(tracer, name, vectors), vectors
+
+
 def _conflict(tracer: Tracer, name: str, values: Sequence[Value]) -> Unusable:
     other = next(value for value in values if not identical(value, values[0]))
     return Unusable(
         f"{name!r} is {describe(values[0])} on one path and {describe(other)} on another "
         f"(they meet after line {tracer.node.lineno})",
-        "Only numbers, vectors and tuples of them can differ by path.",
+        "A slice is a view. Make a vector of it where it is taken, as in pk.float4(a[i : i + 4])."
+        if any(as_vector(value) is not value for value in values)
+        else "Only numbers, vectors and tuples of them can differ by path.",
     )
 
 
@@ -158,10 +175,10 @@ def merge(tracer: Tracer, names: Iterable[str], edges: Sequence[Edge]) -> dict[s
     for name in names if len(edges) > 1 else ():
         values = [edge.names[name] for edge in edges if name in edge.names]
         if len(values) == len(edges):
-            merged[name] = join(tracer, name, values)
-            for edge in edges:
+            merged[name], values = _join_or_load(tracer, name, values)
+            for edge, value in zip(edges, values):
                 with tracer.nested(edge.block):
-                    conform(tracer, merged[name], edge.names[name])
+                    conform(tracer, merged[name], value)
         elif values:
             merged[name] = partly_assigned(tracer, name)
     return merged
@@ -179,15 +196,15 @@ def merge_values(tracer: Tracer, name: str, edges: Sequence[Edge]) -> Value:
     """The one value that stands for each edge's own. What differs among them goes through one new variable."""
     frame = tracer.frame
     outer, frame.variables = frame.variables, {}
-    joined = join(tracer, name, [edge.value for edge in edges])
+    joined, values = _join_or_load(tracer, name, [edge.value for edge in edges])
     differing, frame.variables = set(frame.variables.values()), outer
     if isinstance(joined, Unusable):
         raise CompileError(joined.reason, joined.remedy)
     if not differing:
         return joined
     merged = None
-    for edge in edges:
-        value = _packed(edge.value, joined, differing)
+    for edge, value in zip(edges, values):
+        value = _packed(value, joined, differing)
         merged = merged or build.variable(name, value.type)
         with tracer.nested(edge.block):
             tracer.emit(Assign((value,), merged))

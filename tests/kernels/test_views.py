@@ -58,6 +58,38 @@ BODIES = {
         row[1:5] = row[n : n + 4] + 1""",
     "filled": "a[1] = n\na[2:4, ::-3] = a[2, 7] + 1\na[:, 0] += o[1]\no[n:] *= 2\nrow = a[5]\nrow[:] = 0",
     "shrinking": "rest = o[:]\nwhile len(rest) > 1:\n rest[1] += rest[0]\n rest = rest[1:]",
+    "a view or a vector": """
+        v = o[0:4]
+        v += 1
+        a[0, 0:4] = v if n > 1 else 0
+        a[1, 0:4] = v * 2 if n > 1 else v
+        a[2, 0:4] = v if n > 2 else a[5, 0:4]
+        if n > 2:
+            v = v * 2
+        a[3, 0:4] = v""",
+    "halves of a short one": "v = o[0:4]\no[3] = 50\na[0, 0:2] = v[:2] + v[2:]\na[1, 0:2] = v[-2:] * v[:-2]",
+    "a list that was looped over": """
+        xs = [n]
+        for j in (0, 1):
+            xs += [j]
+            for x in xs:
+                o[j] += x
+            for k, x in enumerate(xs):
+                a[j, k] = x""",
+    "an iterator read once on each path": """
+        def either(v):
+            if n > 2:
+                return sum(v)
+            return max(v)
+        def spread(v):
+            v = tuple(v)
+            return max(v) - min(v)
+        o[0], o[1] = either(k for k in (1, n)), spread(k for k in (7, n))
+        z = zip((1, 2), (3, n))
+        o[2] = sum(p * q for p, q in z) if n else sum(p + q for p, q in z)
+        z = enumerate((n, 5))
+        z = list(z)
+        o[3] = z[0][1] + z[1][1]""",
     "lists of one name": """
         ys = [n]
         for k in (1, 2):
@@ -137,6 +169,14 @@ def test_a_vector_made_from_a_slice_is_a_copy(device):
         ("z = zip((1, 2), (3, 4))\no[0] = len(tuple(z)) + len(tuple(z))", "'z' is an iterator"),
         ("z = reversed(range(3))\nfor k in range(n):\n for j in z:\n  o[j] += 1", "'z' is an iterator"),
         ("def mean(v):\n return sum(v) / len(list(v))\no[0] = mean(k for k in (1, n))", "'v' is an iterator"),
+        ("xs = [1]\nfor k, x in enumerate(xs):\n if k == 0:\n  xs += [n]", "may be a list"),
+        (
+            "if n:\n z = zip(o[:2])\nelse:\n z = zip(o[2:4])\no[0] = len(list(z)) + len(list(z))",
+            "an iterator",
+        ),
+        ("z = zip((1, 2))\nf = lambda: len(list(z))\no[0] = f() + f()", "'z' is an iterator"),
+        ("z = zip((1, 2))\no[0] = sum(len(list(z)) for k in (1, 2))", "'z' is an iterator"),
+        ("v = o[0:4]\nv += 1\nw = v if n else v * 2\no[0] = 5\na[0, 0:4] = w", "on one path"),
         ("o[:n] = a[0, :n]", "only a number can be assigned"),
         ("v = o[n:]\nv += 0.5", "cannot hold"),
         ("o[::0] = 1", "cannot be zero"),
