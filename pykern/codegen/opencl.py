@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 
 from pykern.codegen import Emitted, opencl_limits, ptx
 from pykern.codegen.c_family import INDENT, PREFIX, SUM, Printer, Text, call
@@ -76,7 +75,6 @@ def target(device: DeviceDescription) -> Target:
         prints_strings=vendor.prints_strings or driver.prints_strings,
         forgets_nan=vendor.forgets_nan,
         merges_barriers=not device.is_gpu and not driver.keeps_barriers_apart,
-        hides_merges=driver.misjudges_merges,
         has_ordered_lanes=vendor.has_ordered_lanes,
         matrices=vendor.matrices,
     )
@@ -102,12 +100,6 @@ class OpenCL(Printer):
         super().__init__(kernel, device)
         self.driver = driver_of(device)
         self.extensions: set[str] = set()
-
-    def statement(self, statement: nodes.Statement, declares: nodes.Variable | None) -> Iterable[str]:
-        lines = super().statement(statement, declares)
-        if self.driver.miscompiles_vector_loops and isinstance(statement, nodes.For | nodes.While):
-            return ["#pragma clang loop vectorize(disable)", *lines]
-        return lines
 
     def preamble(self) -> list[str]:
         types = {part.type.scalar for part in walk.expressions(self.kernel.body)}
@@ -154,11 +146,6 @@ class OpenCL(Printer):
         lines = [f"__attribute__((reqd_work_group_size{kernel.group}))"] if kernel.group else []
         if kernel.subgroup_size and "cl_intel_required_subgroup_size" in self.device.extensions:
             lines.append(f"__attribute__((intel_reqd_sub_group_size({kernel.subgroup_size})))")
-        prints = (
-            walk.only(walk.statements(kernel.body), nodes.Print) if self.driver.stalls_on_formatting else []
-        )
-        if any("s" in statement.formats for statement in prints):
-            lines.append("__attribute__((optnone))")
         return "\n".join([*lines, f"__kernel void {name}({','.join(parameters) or 'void'})"])
 
     def allocation(self, buffer: Buffer, name: str) -> list[str]:

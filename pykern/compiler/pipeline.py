@@ -120,10 +120,6 @@ def lower(kernel: Kernel, target: Target) -> Usage:
         from pykern.transforms.legalise.barriers import merge_barriers
 
         run(Stage.LOWERED, *targeted(merge_barriers))
-    if target.hides_merges:
-        from pykern.transforms.legalise.merges import hide_merges
-
-        run(Stage.LOWERED, hide_merges)
     collect_resources(kernel, target)
     check_limits(kernel, target.device)
     return usage

@@ -92,8 +92,6 @@ class Target:
     has_ordered_lanes: bool = True
     # Whether barriers in branches and loops must all become one.
     merges_barriers: bool = False
-    # Whether variables that may differ among work items only by the path taken must be volatile.
-    hides_merges: bool = False
     # Whether the driver may fold a comparison with a constant as if there were no NaN.
     forgets_nan: bool = False
     # The matrix instructions that it spells: "mma" (NVIDIA's, with asynchronous copies), "simdgroup" or none.

@@ -19,24 +19,18 @@ class Driver:
     allocates_at_launch: bool = False
     frees_images_early: bool = False
     compiles_each_group_shape: bool = False
-    miscompiles_vector_loops: bool = False
-    # It can take a variable for the same in all work items, though their paths have parted.
-    misjudges_merges: bool = False
+    build_options: tuple[str, ...] = ()
     # Whether "%s" takes more than the literals that the specification allows.
     prints_strings: bool = False
-    # Its optimiser can take minutes over the loops that format a line.
-    stalls_on_formatting: bool = False
     # The widest sub-groups with which convert_*_sat can be called.
     widest_saturation: int = 128
 
 
 _INTEL_CPU = Driver(
     keeps_barriers_apart=True,
-    # Once it has vectorised a loop, what a counter held before its last step comes out wrong.
-    miscompiles_vector_loops=True,
-    misjudges_merges=True,
+    # Its optimiser gets about one random kernel in 500 wrong, in loops, after branches and across barriers.
+    build_options=("-cl-opt-disable",),
     prints_strings=True,
-    stalls_on_formatting=True,
     # With 32 it fails to link.
     widest_saturation=16,
 )

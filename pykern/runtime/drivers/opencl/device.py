@@ -216,7 +216,7 @@ class OpenCLDevice(Device):
         return sequence(self, launches) or super().sequence(launches)
 
     def build(self, code: Code) -> Program:
-        options: tuple[str, ...] = ("-w",)
+        options = ("-w", *self.driver.build_options)
         # Otherwise 6.0 / 3.0 may fall short of 2.0, and floor then gives 1.
         if self.handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options += ("-cl-fp32-correctly-rounded-divide-sqrt",)

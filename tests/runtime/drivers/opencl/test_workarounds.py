@@ -1,4 +1,4 @@
-"""Kernels that Intel's CPU runtime gets wrong as they stand."""
+"""Kernels that Intel's CPU runtime gets wrong with its optimiser on."""
 
 import numpy as np
 
