@@ -14,6 +14,7 @@ from pykern.frontend.conversions import convert, integer, require_number, resolv
 from pykern.frontend.tensors import Address, TensorView, coordinates_of
 from pykern.frontend.tracer import FUNCTIONS, Tracer, implements, takes_views
 from pykern.frontend.values import Method, Record, Special, Value, constant_integer, describe, known
+from pykern.frontend.windows import Window
 from pykern.ir import build
 from pykern.ir.nodes import Assign, Expression, Load, TensorRead, TensorWrite
 from pykern.ir.tile_nodes import (
@@ -251,6 +252,12 @@ def _access(
         raise CompileError(
             f"{memory.buffer.name!r} has {len(memory.shape)} axes here, and {len(given)} are indexed"
         )
+    # Lowering keeps to the array's bounds, and knows nothing of a slice's. Sliced axes come first in a view.
+    for window, place in zip([entry for entry in memory.leading if isinstance(entry, Window)], places):
+        type = promote(place.type, window.size.type)
+        position, size = build.cast(place, type), build.cast(tracer.loaded(window.size), type)
+        is_inside = build.apply("and", build.apply("ge", position, 0), build.apply("lt", position, size))
+        holds = is_inside if build.is_constant(holds, True) else build.apply("and", holds, is_inside)
     return Load(memory.buffer.element, memory.unchecked(tracer, places), memory.buffer), holds, sizes
 
 

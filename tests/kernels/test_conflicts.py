@@ -62,6 +62,22 @@ def test_atomics_of_tiles(device, dtype):
     assert same[0] == 3 * 8
 
 
+@pytest.mark.parametrize("part", ["1, 2:6", "1, w:w + 3", "1, 7:2:-2", "1:3, 2", "w:, 1:-3", "1:2", "0, w:1"])
+def test_tiles_keep_within_a_slice(device, part):
+    a, o = np.arange(80, dtype=np.int32).reshape(8, 10), np.zeros((3, 8, 10), np.int32)
+    index, expected = eval(f"np.s_[{part}]", {"np": np, "w": 3}), o.copy()
+    is_flat = a[index].ndim == 1
+    body = f"""line = pk.tile.arange(0, 16) - 2
+at = {"line" if is_flat else "line[:, None], line[None, :]"}
+pk.tile.store(o[0][{part}], at, 5)
+pk.tile.atomic_add(o[1][{part}], at, 7)
+pk.tile.store(o[2, 0], pk.tile.arange(0, 1), pk.tile.sum(pk.tile.load(a[{part}], at, other=1000)))"""
+    kernel_of(body, 32)[32](o, a, 3)
+    expected[0][index], expected[1][index] = 5, 7
+    expected[2, 0, 0] = a[index].sum() + 1000 * (16 ** a[index].ndim - a[index].size)
+    np.testing.assert_array_equal(o, expected)
+
+
 def test_one_value_for_the_group_must_be_the_groups(device):
     with pytest.raises(pk.CompileError, match="differs among its work items"):
         kernel_of("pk.tile.atomic_add(o, 0, a[i])", 32)[32](np.zeros(1, np.int32), np.ones(32, np.int32))
