@@ -110,6 +110,33 @@ def test_a_right_side_with_effects(device):
         kernel_of("o[a[0]] += pk.atomic_add(o, 1, 1)")[100](o, a)
 
 
+def test_a_right_side_that_stores_a_slice_over_the_element(device):
+    def fill(o):
+        o[0:4] = 100
+        return 1
+
+    @pk.kernel
+    def update(o, a, at: pk.Const):
+        if a[pk.global_id(0)]:
+            o[at] += fill(o)
+
+    o, a = np.zeros(5, np.int32), np.array([0, 1], np.int32)
+    update[2](o, a, 4)
+    assert o.tolist() == [100, 100, 100, 100, 1]
+    with pytest.raises(pk.CompileError, match="the right side may change it"):
+        update[2](o, a, 3)
+
+
+def test_a_share_of_zero_still_asks_for_its_id(device):
+    @pk.kernel
+    def update(o, share: pk.Const):
+        o[pk.global_id(0) // 2] += share
+
+    for share in (0, 3):
+        update[4](o := np.ones(2, np.int32), share)
+        assert o.tolist() == [1 + 2 * share] * 2
+
+
 LOCAL = "s, l = pk.local_array(64, pk.int32), pk.local_id(0)\ns[l] = i\npk.barrier()\n{}\npk.barrier()\no[i, 0] = s[0]"
 OWN = [
     "o[i, 0] += 1",

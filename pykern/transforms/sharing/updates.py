@@ -114,7 +114,13 @@ class _Resolver(walk.Rewriter):
         old = _uncast(result.operands[0]) if is_whole else result
         if isinstance(old, Variable):
             own.insert(0, self._early_load(statement, old))  # type: ignore[arg-type]
-        shared = _as_atomics(statement, result) if is_whole else []  # type: ignore[arg-type]
+        if is_whole:
+            shared = _as_atomics(statement, result)  # type: ignore[arg-type]
+        else:
+            # A share of 0 changes nothing, but its index may be where the kernel asks for an id.
+            shared = [
+                Assign((index,), build.variable("index", index.type)) for index in statement.operands[:-1]
+            ]
         for inner in walk.statements(shared):
             inner.span = statement.span
         return (If((proviso,), [*own], shared),) if proviso else shared
@@ -127,12 +133,7 @@ class _Resolver(walk.Rewriter):
         assert isinstance(load.operands[0], Load)
         writes: list[Store | Atomic] = walk.only(self.statements[first:at], Store, Atomic)
         for write in writes:
-            if write.buffer is update.buffer and not any(
-                isinstance(one, Constant)
-                and isinstance(other, Constant)
-                and 0 <= one.value != other.value >= 0
-                for one, other in zip(write.operands, load.operands[0].operands)
-            ):
+            if write.buffer is update.buffer and not _are_plainly_apart(write, update):
                 raise CompileError(
                     f"work items may share this element of {update.buffer.name!r}, "
                     "and the right side may change it in the middle of the update",
@@ -142,6 +143,20 @@ class _Resolver(walk.Rewriter):
         later = walk.copied(load)
         load.operands = (build.constant(0, old.type),)
         return later
+
+
+def _are_plainly_apart(one: Store | Atomic, other: Store | Atomic) -> bool:
+    """Whether constant indices show that the two touch no element in common."""
+    buffer = one.buffer
+    for axis in range(len(buffer.shape)):
+        spans = []
+        for access in (one, other):
+            if isinstance(index := access.operands[axis], Constant) and index.value >= 0:
+                lanes = access.operands[-1].type.lanes if axis == len(buffer.shape) - 1 else 1
+                spans.append((index.value, index.value + max(lanes // buffer.element.lanes, 1)))
+        if len(spans) == 2 and min(spans)[1] <= max(spans)[0]:
+            return True
+    return False
 
 
 def _as_atomics(update: Update, result: Operation) -> Block:
