@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import pykern as pk
+from pykern.runtime.drivers.opencl.loader import runtime_from_pip
 from tests.export.kernels import center, row_sums
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds the OpenCL library through /proc")
@@ -96,7 +97,8 @@ def run_host(manifest_path, grid, **values):
             index = next(b["index"] for b in manifest["bindings"] if b["value"] == f"args.{argument['name']}")
             memory.tofile(folder / f"{index}.bin")
             files.append((folder / f"{index}.bin", argument["dtype"], value, where))
-    subprocess.run(["./host", manifest["source"]], cwd=folder, check=True, capture_output=True, text=True)
+    with runtime_from_pip():
+        subprocess.run(["./host", manifest["source"]], cwd=folder, check=True, capture_output=True, text=True)
     for path, dtype, value, where in files:
         value[...] = np.fromfile(path, dtype)[where].reshape(value.shape)
 
