@@ -326,6 +326,7 @@ class Atomic(Definition):
 
     `name` is "add", "min", "max", "and", "or", "xor" or "exchange" with operands (*indices, value), or
     "cas" with (*indices, expected, value), which compares bits. Float min and max ignore NaN.
+    A float "add" may have a value wider than the element, and then rounds only the sum.
     It acts on that `lane` of the element. After lowering, the lanes may be seen as another type, or as halves.
     """
 

@@ -47,6 +47,24 @@ def test_a_share_of_another_kind_is_converted_after_it_is_added(device):
     assert (o.tolist(), flags.tolist()) == ([450, 450], [True, False])
 
 
+@pytest.mark.parametrize(("element", "share"), [(np.float16, np.float32), (np.float32, np.float64)])
+@pytest.mark.parametrize("update", ["o[a[i]] += w[i]", "o[a[i]] -= -w[i]", "o[a[i] : a[i] + 2] += w[i]"])
+def test_a_wider_share_is_added_before_it_is_rounded(device, element, share, update):
+    if share is np.float64 and not has_wide_atomics(device):
+        pytest.skip("the device has no float64")
+    largest, odd = share(np.finfo(element).max), 1 + share(np.finfo(element).eps) / 4
+    o, shares = np.repeat([-largest, -1, 3], 2).astype(element), np.array([largest * 1.25, odd, 0.5], share)
+    expected = (o[::2] + shares).astype(element)
+    kernel_of(update)[3](o, np.array([0, 2, 4], np.int32), shares)
+    assert o[::2].tolist() == expected.tolist()
+
+
+def test_every_wider_share_counts(device):
+    o = np.zeros(3, np.float16)
+    kernel_of("o[i % 2] += a[i]\no[2] += 0.5")[500](o, np.full(500, 2, np.float32))
+    assert o.tolist() == [500, 500, 250]
+
+
 def test_slices_and_vectors_in_local_memory(device):
     body = """s = pk.local_array(2, pk.float4)
 if i < 2:

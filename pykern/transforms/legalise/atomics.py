@@ -28,12 +28,18 @@ from pykern.targets.description import Target
 def legalise_atomics(kernel: Kernel, target: Target) -> None:
     statements = walk.statements(kernel.body)
     atomics = walk.only(statements, Atomic)
-    if not all(_is_native(atomic.name, atomic.target.type, target) for atomic in atomics):
+    if not all(_stays(atomic, target) for atomic in atomics):
         _Legaliser(statements, target).run(kernel.body)
 
 
+def _stays(atomic: Atomic, target: Target) -> bool:
+    type = atomic.target.type
+    is_wider = type.is_float and atomic.operands[-1].type.bits > type.bits
+    return target.checked or (not is_wider and _is_native(atomic.name, type, target))
+
+
 def _is_native(name: str, type: Type, target: Target) -> bool:
-    return target.checked or not target.atomics.isdisjoint((type.name, f"{name} {type}"))
+    return not target.atomics.isdisjoint((type.name, f"{name} {type}"))
 
 
 def swap_loop(
@@ -68,7 +74,7 @@ def _encoded(value: Expression, type: Type) -> Expression:
         return build.cast(value, type.unsigned)
     if type.bits < 32:
         return build.cast(encodings.encode(value, type), type.unsigned)
-    return build.bitcast(value, type.unsigned)
+    return build.bitcast(build.cast(value, type), type.unsigned)
 
 
 class _Legaliser(walk.Rewriter):
@@ -83,9 +89,7 @@ class _Legaliser(walk.Rewriter):
             self.names[atomic.buffer].add(atomic.name)
 
     def statement(self, statement: Statement) -> Iterable[Statement]:
-        if not isinstance(statement, Atomic) or _is_native(
-            statement.name, statement.target.type, self.target
-        ):
+        if not isinstance(statement, Atomic) or _stays(statement, self.target):
             return (statement,)
         type = statement.target.type
         if type.bits < 32 and statement.buffer.space == "local":
@@ -105,6 +109,8 @@ class _Legaliser(walk.Rewriter):
         name, type = atomic.name, atomic.target.type
         seen = build.variable("seen", type.unsigned)
         working = float32 if type.is_float and type.bits < 32 else uint8 if type.is_bool else type
+        if type.is_float and values[0].type.bits > working.bits:
+            working = values[0].type
         values = [build.cast(value, working) for value in values]
         # Where signs and exponents mean nothing, the same atomic on the bits will do.
         is_alike = (
@@ -115,9 +121,8 @@ class _Legaliser(walk.Rewriter):
             if name == "exchange":
                 return _encoded(values[0], type)
             operation = "f" + name if type.is_float and name != "add" else name
-            return _encoded(
-                build.apply(operation, _decoded(bits, working if type.is_bool else type), values[0]), type
-            )
+            old = build.cast(_decoded(bits, working if type.is_bool else type), working)
+            return _encoded(build.apply(operation, old, values[0]), type)
 
         if is_alike and _is_native(name, seen.type, self.target):
             operands = (index, *(_encoded(value, type) for value in values))

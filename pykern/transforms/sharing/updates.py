@@ -27,6 +27,7 @@ from pykern.ir.nodes import (
     WorkItem,
 )
 from pykern.ir.tile_nodes import TileAtomic
+from pykern.ir.types import Type, holds
 from pykern.transforms.legalise.atomics import kept, swap_loop
 
 
@@ -159,6 +160,16 @@ def _are_plainly_apart(one: Store | Atomic, other: Store | Atomic) -> bool:
     return False
 
 
+def _fits(value: Expression, type: Type) -> bool:
+    """Whether `type` holds each lane of `value` exactly."""
+    if isinstance(value, Constant):
+        return build.constant(value.value, type).value == value.value
+    if holds(type, value.type.scalar):
+        return True
+    only_copies = isinstance(value, Operation) and value.name in ("cast", "vector", "neg")
+    return only_copies and value.type.is_float and all(_fits(operand, type) for operand in value.operands)
+
+
 def _as_atomics(update: Update, result: Operation) -> Block:
     buffer, name, type = update.buffer, update.name, update.operands[-1].type
     block: Block = []
@@ -166,7 +177,9 @@ def _as_atomics(update: Update, result: Operation) -> Block:
     # Truncating a float sum, or testing an integer one for truth, does not distribute over the shares.
     is_direct = type.is_float or (result.type.is_bool if type.is_bool else not result.type.is_float)
     if is_direct:
-        share = build.cast(share, type)
+        # A float share stays wide if it has to, so that only the sum is rounded, as in `a[k] = a[k] + v`.
+        is_wide = type.is_float and result.type.bits > type.bits and not _fits(share, type.scalar)
+        share = build.cast(share, result.type if is_wide else type)
         share, name = (build.apply("neg", share), "add") if name == "sub" else (share, name)
     if type.lanes > 1 or not is_direct:
         indices, share = tuple([kept(block, index) for index in indices]), kept(block, share)

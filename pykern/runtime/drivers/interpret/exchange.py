@@ -22,12 +22,13 @@ def atomic(name: str, memory: np.ndarray, places: np.ndarray, *operands: np.ndar
     if name == "cas":
         return _compare_and_swap(memory, places, *operands)
     (values,) = operands
-    old = np.empty_like(values)
+    old = np.empty_like(values, memory.dtype)
     order = np.argsort(places, kind="stable")
     starts = np.flatnonzero(np.diff(places[order], prepend=-1))
     lengths = np.diff(starts, append=len(places))
     # Step along whichever is shorter: the list of places, or the longest queue for one place.
-    if len(starts) <= lengths.max():
+    # Sums with wider values are rounded after each, which `accumulate` cannot do.
+    if len(starts) <= lengths.max() and values.itemsize <= memory.itemsize:
         for queue in np.split(order, starts[1:]):
             place = places[queue[0]]
             states = np.concatenate((memory[place, None], values[queue]))
