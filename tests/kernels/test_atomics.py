@@ -115,3 +115,13 @@ def test_a_half_minimum_and_maximum_ignore_nan(device):
     out = np.full(2, np.nan, np.float16)
     extremes[4](np.array([6e-8, np.nan, -65504, -1], np.float16), out)
     assert out.tolist() == [-65504, 2.0**-24]
+
+
+def test_a_signed_sum_wraps(device):
+    @pk.kernel
+    def add_least(total):
+        if pk.global_id(0) < 16:
+            pk.atomic_add(total, 0, -(2**31))
+
+    add_least[16](total := np.zeros(1, np.int32))
+    assert total.tolist() == [0]
