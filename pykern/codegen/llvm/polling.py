@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pykern.codegen.llvm.builder import Builder
 from pykern.ir import build, walk
 from pykern.ir.analysis.definitions import Definitions
-from pykern.ir.nodes import Block, Constant, For, If, Kernel, Parameter, Statement, While
+from pykern.ir.nodes import Block, Constant, For, If, Kernel, Operation, Parameter, Statement, While
 
 # An i64 in memory, and a function `i32 ()` that gives a status to stop with, or 0.
 SPENT, WATCH = "%spent", "%watch"
@@ -19,6 +19,8 @@ _BETWEEN_POLLS = 1 << 22
 # What a loop of unknown length is taken to run.
 _UNKNOWN_TRIPS = 256
 _SHORT_TRIP = 64
+# A loop of unknown length may be a window's three rows, and then a poll costs as much as a unit.
+_FEWEST_GUESSED_UNITS = 16
 
 
 @dataclass(eq=False, slots=True)
@@ -44,10 +46,22 @@ def _trips(loop: For | While) -> int | None:
     return max((bounds[1] - bounds[0]) // bounds[2], 1) if len(bounds) == 3 else None
 
 
+def _chunk(loop: For) -> int | None:
+    """The `n` of a loop over `range(start, min(start + n, end))`, which takes no more trips than that."""
+    start, stop, step = loop.operands
+    if isinstance(step, Constant) and step.value > 0 and isinstance(stop, Operation) and stop.name == "min":
+        for end in stop.operands:
+            if isinstance(end, Operation) and end.name == "add" and end.operands[0] is start:
+                return max(end.operands[1].value, 1) if isinstance(end.operands[1], Constant) else None
+    return None
+
+
 def units_between_polls(kernel: Kernel, items: int) -> int:
     """For units of so many `items`. Fewer where the cost is a guess."""
-    operations = _BETWEEN_POLLS >> (2 if all(map(_trips, _loops(kernel.body))) else 5)
-    return max(operations // (cost(kernel.body) * items), 1)
+    work = cost(kernel.body) * items
+    if all(map(_trips, _loops(kernel.body))):
+        return max((_BETWEEN_POLLS >> 2) // work, 1)
+    return max((_BETWEEN_POLLS >> 5) // work, _FEWEST_GUESSED_UNITS)
 
 
 def _loops(block: Block) -> list[For | While]:
@@ -85,8 +99,8 @@ def _may_run_long(loop: For | While, body: Block) -> bool:
     """One pass over an array's axis does not, nor do 2**31 short trips."""
     if isinstance(loop, While):
         return True
-    if _trips(loop):
-        return cost([loop]) > 4 * _BETWEEN_POLLS
+    if trips := _trips(loop) or _chunk(loop):
+        return trips * cost(loop.body) > 4 * _BETWEEN_POLLS
     if not all(map(_trips, _loops(loop.body))):
         return True
     if loop.target.type.bits <= 32 and cost(loop.body) < _SHORT_TRIP:

@@ -66,6 +66,11 @@ def test_a_pass_over_an_axis_has_no_poll():
     assert text.count("call i32 %watch") == 1  # that between runs of work items
 
 
+def test_nor_has_a_short_chunk_of_such_passes():
+    kernel = subject("for y in range(i, min(i + 2, len(out))):\n  for k in range(len(a)):\n   out[y] = a[k]")
+    assert kernel.source("llvm", np.ones(4), np.ones(4), 0).count("call i32 %watch") == 1
+
+
 def test_the_users_handler_decides():
     calls = []
 
