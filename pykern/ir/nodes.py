@@ -334,6 +334,11 @@ class Atomic(Definition):
     buffer: Buffer
     lane: int = 0
 
+    @property
+    def adds_wider(self) -> bool:
+        type = self.target.type
+        return self.name == "add" and type.is_float and self.operands[-1].type.bits > type.bits
+
 
 @dataclass(eq=False, slots=True)
 class Update(Store):

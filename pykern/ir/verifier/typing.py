@@ -52,8 +52,7 @@ def _has_right_operands(statement: Statement) -> bool:
     if isinstance(statement, Atomic):
         type = statement.target.type
         is_inside = (statement.lane + 1) * type.size <= statement.buffer.element.size
-        is_wider = statement.name == "add" and type.is_float and types[-1].bits > type.bits
-        is_right = types[-1].is_float and types[-1].lanes == 1 if is_wider else types[-1] is type
+        is_right = types[-1].is_float and types[-1].lanes == 1 if statement.adds_wider else types[-1] is type
         return is_right and type.lanes == 1 and is_inside
     return not isinstance(statement, Store) or _moves(types[-1], statement.buffer.element)
 

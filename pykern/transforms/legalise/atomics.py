@@ -33,9 +33,7 @@ def legalise_atomics(kernel: Kernel, target: Target) -> None:
 
 
 def _stays(atomic: Atomic, target: Target) -> bool:
-    type = atomic.target.type
-    is_wider = type.is_float and atomic.operands[-1].type.bits > type.bits
-    return target.checked or (not is_wider and _is_native(atomic.name, type, target))
+    return target.checked or (not atomic.adds_wider and _is_native(atomic.name, atomic.target.type, target))
 
 
 def _is_native(name: str, type: Type, target: Target) -> bool:
