@@ -472,6 +472,19 @@ class Assert(Statement):
     message: str
 
 
+@dataclass(eq=False, slots=True)
+class Check(Statement):
+    """Operands (condition, *details), all scalars. Where the condition is false, the work item has a fault.
+
+    The first fault of a launch is recorded, with the item's ids and up to two integer details, which `message`
+    places as {0} and {1}. The details are evaluated only then. If the check `stops`, the item does nothing more.
+    Otherwise it goes on to its barriers, and whatever depends on the condition tests it again.
+    """
+
+    message: str
+    stops: bool = True
+
+
 @dataclass(eq=False)
 class Kernel:
     name: str
