@@ -20,7 +20,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-GROUPS = ("compiling", "launches", "kernels", "storage", "ops", "convolution", "tiles", "models", "loading")
+GROUPS = (
+    *("compiling", "launches", "everyday", "kernels", "storage"),
+    *("ops", "convolution", "tiles", "models", "loading"),
+)
 _ENOUGH_SECONDS = 12
 
 

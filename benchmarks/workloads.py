@@ -138,6 +138,18 @@ def kernels(device: Any) -> Iterator[Work]:
             yield Work(name, repeated(launch, device), launch().numpy()[0, :8], limit)
 
 
+def everyday(device: Any) -> Iterator[Work]:
+    from benchmarks.everyday import PROBLEMS
+
+    for name, make in PROBLEMS.items():
+        problem = make(4096 if device.description.is_gpu else 1024)
+        kernel, grid, expected, send = problem.kernel, problem.grid, problem.expected, problem.send
+        arguments = [send(item, device=device) if np.ndim(item) else item for item in problem.arguments]
+        (launch := partial(kernel[grid], *arguments, group=problem.group))()
+        common.check(arguments[problem.output].numpy()[: len(expected)], expected, problem.limit, name)
+        yield Work(name, repeated(launch, device), turns=9)
+
+
 def storage(device: Any) -> Iterator[Work]:
     kinds = ("buffer", "texture_2d", "texture_3d", "dense") if device.name == "opencl" else ()
     for kind, (precision, limit) in itertools.product(kinds, PRECISIONS.items()):
