@@ -98,6 +98,7 @@ from pykern.language.maths import (
     trunc,
     where,
 )
+from pykern.language.random import rand, randint, randn
 from pykern.language.types import Const, accum, accum4, float2, float4, flt, flt4, half2, half4, int2, int4
 from pykern.runtime.devices import device, devices
 from pykern.runtime.kernel import Kernel, from_source, kernel
@@ -197,6 +198,9 @@ __all__ = [
     "min",
     "pow",
     "private_array",
+    "rand",
+    "randint",
+    "randn",
     "round",
     "rsqrt",
     "simd_broadcast",

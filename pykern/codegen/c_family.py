@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pykern.codegen import Emitted, printf
+from pykern.codegen import Emitted, printf, ptx
 from pykern.codegen.names import Namer
 from pykern.ir import build, functions, nodes, walk
 from pykern.ir.analysis import scopes
@@ -61,6 +61,7 @@ class Printer(ABC):
     # What a helper function's definition starts with.
     function_prefix = "static inline"
     long_suffix = "L"
+    high_product = "mul_hi"
     # For inline PTX: what qualifies a pointer to global memory, and a local array's address as an integer.
     global_space = "__global "
     local_offset = "(uint)(size_t){}"
@@ -131,7 +132,20 @@ class Printer(ABC):
 
     def maths(self, name: str, type: Type, operands: tuple[Expression, ...]) -> Text:
         """An operation that is a library function."""
+        if name == "mul_wide":
+            return call(self._wide_product(type), *map(self.code, operands))
         return call("fabs" if name == "abs" and type.is_float else name, *map(self.code, operands))
+
+    def _wide_product(self, pair: Type) -> str:
+        word, result = self.type_name(uint32), self.type_name(pair)
+        high = [f"{word} low = a * b, high = {self.high_product}(a, b);"]
+        lines = [f"{word} low, high;", ptx.WIDE_PRODUCT] if self.vendor.takes_ptx else high
+        body = "".join(
+            f"{INDENT}{line}\n" for line in [*lines, f"return {self.construct(pair, ['low', 'high']).code};"]
+        )
+        return self.helper(
+            "pk_mul_wide", f"{self.function_prefix} {result} pk_mul_wide({word} a, {word} b) {{\n{body}}}"
+        )
 
     def widens(self, type: Type) -> bool:
         """Whether integers of `type` are computed in 32 bits and then narrowed.

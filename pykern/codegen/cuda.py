@@ -299,6 +299,8 @@ class Cuda(Printer):
         )
 
     def maths(self, name: str, type: Type, operands: tuple[Expression, ...]) -> Text:
+        if name == "mul_wide":
+            return super().maths(name, type, operands)
         if name == "dot":
             types = [operand.type for operand in operands]
             return call(self._overload("pk_dot", type, types, _dot), *map(self.code, operands))

@@ -98,6 +98,8 @@ def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:
 class Metal(Printer):
     """Buffers and textures take slots in order. The scalars form one struct, in the last buffer slot."""
 
+    high_product = "mulhi"
+
     def preamble(self) -> list[str]:
         return ["#include <metal_stdlib>", "using namespace metal;"]
 
@@ -191,7 +193,7 @@ class Metal(Printer):
         return call("select", self.code(if_false), self.code(if_true), self.code(mask))
 
     def maths(self, name: str, type: Type, operands: tuple[Expression, ...]) -> Text:
-        if name in _EXACT:
+        if name in _EXACT or name == "mul_wide":
             return super().maths(name, type, operands)
         wide = type.with_scalar(float32)  # the precise functions take floats only
         text = call(f"precise::{name}", *(self.code(build.cast(operand, wide)) for operand in operands))

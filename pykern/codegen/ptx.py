@@ -24,6 +24,11 @@ OPAQUE = """\
 static inline {type} pk_opaque_{type}({type} value) {{
 {lines}    return value;
 }}"""
+# Left to itself, NVIDIA's assembler multiplies once for each half.
+WIDE_PRODUCT = (
+    'asm("{ .reg .b64 both; mul.wide.u32 both, %2, %3; mov.b64 {%0, %1}, both; }" '
+    ': "=r"(low), "=r"(high) : "r"(a), "r"(b));'
+)
 HALVES = """\
 static inline float2 pk_unpack_half2(uint bits) {
     float low, high;

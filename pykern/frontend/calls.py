@@ -47,6 +47,7 @@ _UNBOUND = Unusable("", "")
 _PURE_METHODS = {"get", "keys", "values", "items", "index", "count", "startswith", "endswith", "bit_length"}
 # These can run for hours on large numbers. The factorial of the limit is the largest that a float holds.
 _COUNTING_FUNCTIONS, _MAX_COUNTED = (math.factorial, math.comb, math.perm), 170
+_RANDOM_MODULES = ("random.", "_random.", "secrets.", "numpy.random.", "numba.cuda.random.")
 _ARRAY_MAKERS = ("array", "empty", "zeros", "ones", "full", "empty_like", "zeros_like")
 
 
@@ -218,6 +219,7 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
     is_key = callable(callee) and kind.__hash__ is not None and kind is not MethodType
     if is_key and (handler := FUNCTIONS.get(callee)):
         return tracer.invoke(handler, arguments, keywords)
+    _refuse_random(callee)
     if isinstance(callee, FunctionType):
         return _call_function(tracer, callee, arguments, keywords)
     if isinstance(callee, MethodType) and isinstance(callee.__self__, Type):
@@ -266,6 +268,17 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
         if name in _ARRAY_MAKERS
         else "Kernels call pk.*, math.*, simple builtins and plain Python functions. Compute constants outside.",
     )
+
+
+def _refuse_random(callee: Any) -> None:
+    """A generator with a state would give every work item the one number that it drew at compile time."""
+    owner = getattr(callee, "__self__", None)
+    module = getattr(callee if owner is None else type(owner), "__module__", None)
+    if isinstance(module, str) and f"{module}.".startswith(_RANDOM_MODULES):
+        raise CompileError(
+            "a kernel cannot use a random generator that has a state",
+            "Use pk.rand(seed, offset), pk.randn or pk.randint, with another offset for each draw.",
+        )
 
 
 def _is_pure(callee: Any) -> bool:

@@ -24,9 +24,9 @@ from pykern.frontend.tracer import FUNCTIONS, Tracer, implements
 from pykern.frontend.values import Special, Table, Value, describe, is_literal, known
 from pykern.ir import build
 from pykern.ir.nodes import Expression
-from pykern.ir.operations import OPERATIONS, evaluate
-from pykern.ir.types import Type, bool_, float64, int32, promote
-from pykern.language import maths
+from pykern.ir.operations import OPERATIONS, RANDOM, evaluate
+from pykern.ir.types import Type, bool_, float64, int32, promote, uint64
+from pykern.language import maths, random
 
 # Each is in `pykern.language.maths` and in the IR's table, and in `math` and NumPy where they have it.
 _FLOAT_FUNCTIONS = (
@@ -41,6 +41,8 @@ def float_function(name: str, tracer: Tracer, *operands: Value) -> Value:
         raise CompileError(f"{name} takes {OPERATIONS[name].arity} arguments here, not {len(operands)}")
     if special := operators.special_among(*operands):
         return special.operate(tracer, name, operands)
+    if name in RANDOM:
+        return _random_number(tracer, name, operands)
     type = float_type(tracer, operands)
     if all(map(is_literal, operands)):
         with np.errstate(all="ignore"):
@@ -52,6 +54,25 @@ for _name in _FLOAT_FUNCTIONS:
     for _module in (maths, math) if _name == "pow" else (maths, math, np):
         if hasattr(_module, _name):
             FUNCTIONS[getattr(_module, _name)] = partial(float_function, _name)
+
+
+def _random_number(tracer: Tracer, name: str, operands: tuple[Value, ...]) -> Value:
+    wholes = [typed(tracer, operand) for operand in operands]
+    for what, operand, whole in zip(("seed", "offset"), operands, wholes):
+        if whole.type.kind not in "biu":
+            raise CompileError(
+                f"the {what} of pk.{name} must be an integer, not {describe(operand)}", "Convert with int()."
+            )
+    type = common_type(tracer, [build.cast(whole, whole.type.with_scalar(uint64)) for whole in wholes])
+    return build.apply(name, *(build.cast(whole, type) for whole in wholes))
+
+
+def _generator(name: str, tracer: Tracer, seed: Value, offset: Value) -> Value:
+    return float_function(name, tracer, seed, offset)
+
+
+for _name in RANDOM:
+    FUNCTIONS[getattr(random, _name)] = partial(_generator, _name)
 
 
 @implements(math.log)

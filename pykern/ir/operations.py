@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pykern.ir.types import BY_DTYPE, Type, bool_
+from pykern.ir import philox
+from pykern.ir.types import BY_DTYPE, Type, bool_, float32, uint32, uint64
 
 
 class Form(NamedTuple):
@@ -41,6 +42,7 @@ SELECT = Form(lambda last: last, lambda operands, result: [*operands] == [bool_,
 WHERE = Form(
     lambda last: last, lambda operands, result: [*operands] == [result.with_scalar(bool_), result, result]
 )
+WIDENING = Form(lambda last: last.with_lanes(2), lambda operands, result: set(operands) == {uint32})
 CAST = Form(None, lambda operands, result: result.lanes == operands[0].lanes and not result.fields)
 BITCAST = Form(
     None,
@@ -50,6 +52,13 @@ BITCAST = Form(
 VECTOR = Form(
     None, lambda operands, result: len(operands) in (1, result.lanes) and set(operands) == {result.scalar}
 )
+
+
+def _random(scalar: Type) -> Form:
+    return Form(
+        lambda last: last.with_scalar(scalar),
+        lambda operands, result: set(operands) == {result.with_scalar(uint64)},
+    )
 
 
 class Row(NamedTuple):
@@ -71,6 +80,10 @@ def _from_math(function: Callable[[float], float]) -> Callable[..., Any]:
 
 def _quotient(left: Any, right: Any) -> Any:
     return (left - np.fmod(left, right)) // right
+
+
+def _halves_of_product(left: Any, right: Any) -> Any:
+    return np.concatenate([left * right, left.astype(np.uint64) * right >> 32], axis=-1)
 
 
 _FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -106,6 +119,8 @@ OPERATIONS: dict[str, Row] = {
     "add": Row(2, SAME, "iuf", np.add),
     "sub": Row(2, SAME, "iuf", np.subtract),
     "mul": Row(2, SAME, "iuf", np.multiply),
+    # Of two uint32 scalars: the low and the high half of the product.
+    "mul_wide": Row(2, WIDENING, "u", _halves_of_product),
     "div": Row(2, SAME, "f", np.divide),
     "neg": Row(1, SAME, "iuf", np.negative),
     "abs": Row(1, SAME, "if", np.abs),
@@ -154,6 +169,10 @@ OPERATIONS: dict[str, Row] = {
     "hypot": Row(2, SAME, "f", _precise(np.hypot)),
     "fmod": Row(2, SAME, "f", np.fmod),
     "copysign": Row(2, SAME, "f", np.copysign),
+    # (seed, offset)
+    "rand": Row(2, _random(float32), "u", philox.rand),
+    "randn": Row(2, _random(float32), "u", philox.randn),
+    "randint": Row(2, _random(uint32), "u", philox.randint),
     "erf": Row(1, SAME, "f", _from_math(math.erf)),
     "erfc": Row(1, SAME, "f", _from_math(math.erfc)),
     **{name: Row(1, SAME, "f", _precise(function)) for name, function in _FLOAT_FUNCTIONS.items()},
@@ -161,6 +180,7 @@ OPERATIONS: dict[str, Row] = {
 
 # The operations that sum: they make a carried half an accumulator, and are done at its width.
 ADDITIONS = frozenset({"add", "sub", "fma", "dot"})
+RANDOM = frozenset({"rand", "randn", "randint"})
 LAZY = frozenset({"select", "logical_and", "logical_or"})
 
 

@@ -23,7 +23,7 @@ _FEW_NODES = 150
 
 
 def target(device: DeviceDescription) -> Target:
-    missing = frozenset({"erf", "expm1", "log1p"})
+    missing = frozenset({"erf", "expm1", "log1p", "mul_wide"})
     atomics = USUAL_SCALARS - {"bool", "float16"}
     return Target(
         device, keeps_collectives=True, missing=missing, atomics=atomics, can_print=True, prints_strings=True
