@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 import math
-from functools import partial
+from functools import lru_cache, partial
 
 from pykern.errors import CompileError
+from pykern.frontend import operators
 from pykern.frontend.conversions import integer, typed
 from pykern.frontend.tracer import FUNCTIONS, Tracer, implements
 from pykern.frontend.values import Value, constant_integer
@@ -15,22 +17,41 @@ from pykern.ir.types import int32, promote
 from pykern.language import intrinsics
 
 
-def _axis(axis: Value) -> int:
+def _along(name: str, tracer: Tracer, axis: Value = None) -> Value:
+    """With no axis, one for each name that the call is unpacked into, or else the first."""
+    if axis is None:
+        count = _unpacked_calls(tracer.frame.node).get(tracer.node)
+        return (
+            _along(name, tracer, 0)
+            if count is None
+            else tuple(_along(name, tracer, at) for at in range(count))
+        )
     number = constant_integer(axis, "an axis")
     if number not in (0, 1, 2):
-        raise CompileError(f"a grid has the axes 0, 1 and 2, not {number}")
-    return number
+        raise CompileError(
+            f"a grid has the axes 0, 1 and 2, not {number}", "Fold further axes into one with divmod."
+        )
+    if name in ("global_id", "grid_size"):
+        return _work_item(tracer, name, number)
+    size = tracer.require_group(f"pk.{name}")[number]
+    if name == "group_count":
+        return operators.binary(tracer, "floordiv", _work_item(tracer, "grid_size", number), size)
+    return size if name == "group_size" else _work_item(tracer, name, number)
 
 
-def _work_item(name: str, tracer: Tracer, axis: Value) -> Value:
-    if name in ("local_id", "group_id"):
-        tracer.require_group(f"pk.{name}")
-    return WorkItem(tracer.index, (), name, _axis(axis))
+def _work_item(tracer: Tracer, name: str, axis: int) -> Value:
+    return WorkItem(tracer.index, (), name, axis)
 
 
-@implements(intrinsics.group_size)
-def _group_size(tracer: Tracer, axis: Value) -> Value:
-    return tracer.require_group("pk.group_size")[_axis(axis)]
+@lru_cache(maxsize=1024)
+def _unpacked_calls(function: ast.AST) -> dict[ast.AST, int]:
+    return {
+        node.value: len(target.elts)
+        for node in ast.walk(function)
+        if isinstance(node, ast.Assign)
+        and isinstance(target := node.targets[0], ast.Tuple | ast.List)
+        and not any(isinstance(part, ast.Starred) for part in target.elts)
+    }
 
 
 @implements(intrinsics.batch_id)
@@ -84,8 +105,8 @@ def _shuffle(tracer: Tracer, value: Value, lane: Value) -> Value:
     )
 
 
-for _name in ("global_id", "local_id", "group_id", "grid_size"):
-    FUNCTIONS[getattr(intrinsics, _name)] = partial(_work_item, _name)
+for _name in ("global_id", "local_id", "group_id", "grid_size", "group_size", "group_count"):
+    FUNCTIONS[getattr(intrinsics, _name)] = partial(_along, _name)
 for _scope in ("group", "simd"):
     for _name in ("sum", "max", "min"):
         FUNCTIONS[getattr(intrinsics, f"{_scope}_{_name}")] = partial(_reduce, _scope, _name)

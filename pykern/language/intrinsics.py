@@ -26,28 +26,33 @@ def kernel_only(declaration: Function) -> Function:
 
 
 @kernel_only
-def global_id(axis: int) -> Any:
-    """This work item's position in the grid along axis 0, 1 or 2."""
+def global_id(axis: int | None = None) -> Any:
+    """This work item's position in the grid along axis 0, 1 or 2. `i, j = pk.global_id()` gives the first two."""
 
 
 @kernel_only
-def local_id(axis: int) -> Any:
+def local_id(axis: int | None = None) -> Any:
     """This work item's position in its group."""
 
 
 @kernel_only
-def group_id(axis: int) -> Any:
+def group_id(axis: int | None = None) -> Any:
     """This group's position among the groups."""
 
 
 @kernel_only
-def group_size(axis: int) -> Any:
+def group_size(axis: int | None = None) -> Any:
     """Work items in a group along `axis`: a compile-time constant."""
 
 
 @kernel_only
-def grid_size(axis: int) -> Any:
+def grid_size(axis: int | None = None) -> Any:
     """Work items in the grid along `axis`."""
+
+
+@kernel_only
+def group_count(axis: int | None = None) -> Any:
+    """Groups in the grid along `axis`."""
 
 
 @kernel_only

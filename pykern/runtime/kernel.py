@@ -18,6 +18,7 @@ from pykern.frontend import source
 from pykern.ir.precision import Precision
 from pykern.locks import cached_property
 from pykern.runtime import devices, foreign, launcher
+from pykern.runtime.blocks import Blocks
 from pykern.runtime.driver import Device
 from pykern.runtime.listing import Listing
 from pykern.runtime.memory import Placeholder
@@ -66,6 +67,11 @@ class Kernel:
         except Error as error:
             hide_internals(error)
             raise
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        """`kernel.blocks[grid](...)` launches a grid that counts groups, as Triton's and Numba's do."""
+        return Blocks(self.definition, self._binder, self.bind)
 
     def __call__(self, *values: Any, **keywords: Any) -> None:
         raise LaunchError(
@@ -165,6 +171,10 @@ class _Method:
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return functools.partial(self._kernel[grid], self._instance)
+
+    @property
+    def blocks(self) -> Blocks:
+        return Blocks(self._kernel.definition, self._kernel._binder, self._kernel.bind, (self._instance,))
 
     def __call__(self, *values: Any, **keywords: Any) -> None:
         self._kernel()

@@ -4,27 +4,33 @@ from __future__ import annotations
 
 import functools
 import itertools
+import json
 import math
 import re
 import statistics
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from pykern import locks
 from pykern.compiler import cache
-from pykern.compiler.arguments import is_same_memory
-from pykern.errors import CompileError, LaunchError, entry_point
+from pykern.compiler.arguments import is_same_memory, triple
+from pykern.compiler.definition import MISSING
+from pykern.errors import CheckError, CompileError, LaunchError, entry_point
 from pykern.frontend.dependencies import Dependencies
 from pykern.frontend.keys import key_of
 from pykern.language.types import Const
-from pykern.runtime import foreign, launcher, memory, storage
+from pykern.runtime import blocks, foreign, launcher, memory, storage
 from pykern.runtime.driver import Device
 from pykern.runtime.kernel import Kernel
+from pykern.runtime.launch import Launch
 from pykern.runtime.memory import Array, Tensor
 
 Candidate = TypeVar("Candidate")
+# A value for each name that is tuned.
+Choice = dict[str, Any]
+Key = list[str] | Callable[[dict[str, Any]], Any] | None
 
 # A measurement repeats its work for about this long, so that the wait at its end hardly counts.
 _SECONDS = 5e-4
@@ -38,6 +44,10 @@ class Trial(NamedTuple):
     run: Callable[[], None]
     # For work that changes its own input: puts it back before each run.
     reset: Callable[[], None] | None = None
+
+
+class _Misfit(Exception):
+    """Holds the error of a candidate that was refused before it ran. A fault in a run ends the search instead."""
 
 
 def fastest(
@@ -55,19 +65,32 @@ def fastest(
     """
 
     def search() -> bytes:
-        first, *challengers = finalists = _heats(device, label, candidates, prepare)
-        if not challengers:
-            return str(first).encode()
-        # Clocks and load drift, so the finalists take turns.
-        trials = [(prepare_finalist or prepare)(candidates[index]) for index in finalists]
-        rounds = [[measure(device, trial) for trial in trials] for _ in range(_FINAL_ROUNDS)]
-        medians = dict(zip(finalists, map(statistics.median, zip(*rounds))))
-        medians[first] *= _MARGIN
-        return str(min(finalists, key=medians.__getitem__)).encode()
+        return str(_contest(device, label, candidates, prepare, prepare_finalist or prepare)).encode()
 
+    return candidates[int(cache.remember(_entry(device, key), search))]
+
+
+def _entry(device: Device, key: object) -> str:
     card = device.description.name, device.description.api, device.description.compute_units
-    name = cache.key("tuning", cache.compiler_version(), card, key_of(key, _outline))
-    return candidates[int(cache.remember(name, search))]
+    return cache.key("tuning", cache.compiler_version(), card, key_of(key, _outline))
+
+
+def _contest(
+    device: Device,
+    label: str,
+    candidates: Sequence[Candidate],
+    prepare: Callable[[Candidate], Trial],
+    prepare_finalist: Callable[[Candidate], Trial],
+) -> int:
+    first, *challengers = finalists = _heats(device, label, candidates, prepare)
+    if not challengers:
+        return first
+    # Clocks and load drift, so the finalists take turns.
+    trials = [prepare_finalist(candidates[index]) for index in finalists]
+    rounds = [[measure(device, trial) for trial in trials] for _ in range(_FINAL_ROUNDS)]
+    medians = dict(zip(finalists, map(statistics.median, zip(*rounds))))
+    medians[first] *= _MARGIN
+    return min(finalists, key=medians.__getitem__)
 
 
 def _heats(
@@ -77,12 +100,14 @@ def _heats(
     from pykern.runtime.progress import shown
 
     seconds: dict[int, float] = {}
-    errors = []
+    errors: list[Exception] = []
     for index, candidate in enumerate(shown(candidates, f"Tuning {label}", len(candidates))):
         try:
             seconds[index] = measure(device, prepare(candidate), 2 * min(seconds.values(), default=math.inf))
         except (CompileError, LaunchError) as error:
             errors.append(error)
+        except _Misfit as misfit:
+            errors.append(misfit.args[0])
     if not seconds:
         errors[0].add_note(
             f"None of the {len(candidates)} candidates for {label} runs; this is the first one's error."
@@ -111,33 +136,60 @@ def measure(device: Device, trial: Trial, give_up: float = math.inf) -> float:
     return seconds
 
 
+class _Request(NamedTuple):
+    """A launch whose choice is yet to be made."""
+
+    values: list[Any]
+    group: Any
+    precision: Any
+    device: Device
+    # The work items for a choice.
+    grid_of: Callable[[Choice], Any]
+
+
 class TunedKernel:
-    """Launch it as a kernel, leaving out what is tuned. The grid may be a function of the choice, a dict."""
+    """Launch it as a kernel, leaving out what is tuned. The grid may be a function of the arguments, a dict."""
 
     __iter__ = None
 
-    def __init__(self, kernel: Kernel, options: dict[str, list[Any]]) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        options: dict[str, list[Any]],
+        configs: Sequence[Choice] = ({},),
+        key: Key = None,
+    ) -> None:
         if not isinstance(kernel, Kernel):
             raise CompileError("@pk.autotune takes a kernel", "Put it above @pk.kernel.")
+        self._names = [*configs[0], *options]
         constants = [parameter.name for parameter in kernel.parameters if parameter.kind is Const]
-        if unknown := [name for name in options if name != "group" and name not in constants]:
+        if unknown := [name for name in self._names if name != "group" and name not in constants]:
             raise CompileError(
                 f"{kernel.__name__} has no pk.Const parameter {unknown[0]!r} to tune",
                 f"It can tune {', '.join(['group', *constants])}.",
             )
+        others = [parameter.name for parameter in kernel.parameters if parameter.name not in self._names]
+        if isinstance(key, list) and (unknown := [name for name in key if name not in others]):
+            raise CompileError(
+                f"{kernel.__name__} has no argument {unknown[0]!r} to be a key",
+                f"It has {', '.join(others)}.",
+            )
         functools.update_wrapper(self, getattr(kernel, "function", kernel), updated=())  # type: ignore[arg-type]
-        self.kernel, self._options = kernel, options
-        self._chosen: dict[Hashable, dict[str, Any]] = {}
+        self.kernel, self._options, self._configs, self._key = kernel, options, configs, key
+        self.blocks = _TunedBlocks(self, ())
+        self._choices: dict[tuple[str, ...], list[Choice]] = {}
+        # The choice for each launch, and the searches that nearby launches share.
+        self._chosen: dict[Hashable, Choice] = {}
+        self._searches: dict[Hashable, bytes] = {}
         self._lock = locks.renewed()
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
-        return functools.partial(self._launch, grid)
+        return functools.partial(self._launch, False, grid)
 
     @entry_point
-    def _launch(self, grid: Any, /, *values: Any, **keywords: Any) -> None:
-        choice = self.choice(grid, *values, **keywords)
-        sizes = _grid_for(grid, self._stated(values, keywords) | choice)
-        self.kernel[sizes](*values, **keywords | choice)
+    def _launch(self, counts_groups: bool, grid: Any, /, *values: Any, **keywords: Any) -> None:
+        choice, items = self._resolve(counts_groups, grid, values, keywords)
+        self.kernel[items](*values, **keywords | choice)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return _TunedMethod(self, instance) if self.kernel.binds(instance) else self
@@ -146,93 +198,159 @@ class TunedKernel:
         self.kernel()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return TunedKernel, (self.kernel, self._options)
+        return TunedKernel, (self.kernel, self._options, self._configs, self._key)
 
     @entry_point
-    def choice(self, grid: Any, /, *values: Any, **keywords: Any) -> dict[str, Any]:
+    def choice(self, grid: Any, /, *values: Any, **keywords: Any) -> Choice:
         """What this launch would use, found by timing if it is not yet known. The arguments stay as they are."""
-        stated = self._stated(values, keywords)
-        free = {name: options for name, options in self._options.items() if name not in stated}
-        first = {name: options[0] for name, options in free.items()}
-        if any(isinstance(value, memory.Placeholder) for value in (*values, *keywords.values())):
-            return first  # a graph has neither a device nor data to time on
-        launch = {name: keywords.pop(name, None) for name in ("group", "precision", "device")}
+        return dict(self._resolve(False, grid, values, keywords)[0])
 
-        def grid_of(choice: dict[str, Any]) -> Any:
-            return _grid_for(grid, stated | choice)
+    def _resolve(
+        self, counts_groups: bool, grid: Any, values: Sequence[Any], keywords: dict[str, Any]
+    ) -> tuple[Choice, Any]:
+        """The choice for a launch, and its grid of work items."""
+        definition = self.kernel.definition
+        named = blocks.named_arguments(definition, values, keywords)
+        given = {*(parameter.name for parameter in definition.parameters[: len(values)]), *keywords}
+        free = tuple([name for name in self._names if name not in given or name not in named])
+        choices = self._choices.get(free) or self._choices.setdefault(free, self._combinations(free))
+        group, precision = keywords.get("group"), keywords.get("precision")
 
-        matched, asked = foreign.adopt(
-            self.kernel.parameters, self.kernel.definition.match(values, keywords), launch["device"]
-        )
-        device = launch["device"] = launcher.device_for(self.kernel.definition, matched, asked)
-        key = (
-            # Equal arguments may come with another grid, which the last choice need not even fit.
-            key_of((grid_of(first), launch)),
-            frozenset(stated),
+        def grid_of(choice: Choice) -> Any:
+            sizes = grid(named | choice) if callable(grid) else grid
+            return (
+                blocks.work_items(definition, sizes, choice.get("group", group)) if counts_groups else sizes
+            )
+
+        if any(isinstance(value, memory.Placeholder) for value in named.values()):
+            return choices[0], grid_of(choices[0])  # a graph has neither a device nor data to time on
+        matched = [named.get(parameter.name, MISSING) for parameter in definition.parameters]
+        matched, asked = foreign.adopt(definition.parameters, matched, keywords.get("device"))
+        device = launcher.device_for(definition, matched, asked)
+        # Equal arguments may come with another grid, which the last choice need not even fit.
+        first_grid, own_key = grid_of(choices[0]), self._own_key(named, matched)
+        exact = (
+            key_of((first_grid, group, precision)),
+            own_key,
+            device,
+            free,
             *(
                 key_of(value) if parameter.kind is Const else memory.argument_key(value)
-                for parameter, value in zip(self.kernel.parameters, matched)
+                for parameter, value in zip(definition.parameters, matched)
             ),
         )
-        with self._lock:
-            if key not in self._chosen:
-                choices = [dict(zip(free, picked)) for picked in itertools.product(*free.values())]
-                self._chosen[key] = self._search(grid_of, matched, launch, device, choices)
-            return dict(self._chosen[key])
-
-    def _stated(self, values: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
-        """The tunable values that a launch gives itself."""
-        given = {parameter.name: value for parameter, value in zip(self.kernel.parameters, values)} | keywords
-        if given.get("group") is None:
-            given.pop("group", None)
-        return {name: given[name] for name in self._options if name in given}
-
-    def _search(
-        self,
-        grid_of: Callable[[dict[str, Any]], Any],
-        values: list[Any],
-        launch: dict[str, Any],
-        device: Device,
-        choices: list[dict[str, Any]],
-    ) -> dict[str, Any]:
-        kernel, names = self.kernel, [parameter.name for parameter in self.kernel.parameters]
-
-        @functools.cache
-        def scratch() -> list[Any]:
-            copies: list[Any] = []
-            for value in values:
-                same = [copy for other, copy in zip(values, copies) if is_same_memory(value, other)]
-                copies.append(same[0] if same else _copy(value, device))
-            return copies
-
-        def prepare(choice: dict[str, Any]) -> Trial:
-            filled = [choice.get(name, copy) for name, copy in zip(names, scratch())]
-            group = choice.get("group", launch["group"])
-            ready = launcher.prepare(
-                kernel.definition, grid_of(choice), filled, group, launch["precision"], device
+        if (choice := self._chosen.get(exact)) is None:
+            sizes = (
+                own_key if self._key is not None else tuple(map(_size_class, triple(first_grid, "grid", 0)))
             )
+            with self._lock:
+                choice = self._shared_choice(
+                    _Request(matched, group, precision, device, grid_of), choices, sizes
+                )
+            cache.keep(self._chosen, exact, choice)
+        return choice, grid_of(choice)
+
+    def _combinations(self, free: Sequence[str]) -> list[Choice]:
+        found = {}
+        for config, *picked in itertools.product(self._configs, *self._options.values()):
+            whole = config | dict(zip(self._options, picked))
+            choice = {name: whole[name] for name in free}
+            found[key_of(choice)] = choice
+        return list(found.values())
+
+    def _own_key(self, named: dict[str, Any], values: Sequence[Any]) -> Hashable:
+        """What `key=` says that a search is for."""
+        if self._key is None:
+            return None
+        if callable(self._key):
+            return key_of(self._key(dict(named)), _outline)
+        parameters = self.kernel.parameters
+        return key_of([value for item, value in zip(parameters, values) if item.name in self._key], _outline)
+
+    def _shared_choice(self, request: _Request, choices: list[Choice], sizes: Hashable) -> Choice:
+        """The winner of a search for launches like this, among the same candidates as this one can take.
+
+        Nearby sizes may differ in that, as when a group must divide the grid. Each such case has its own search.
+        """
+        kinds = [
+            key_of(value, _outline) if parameter.kind is Const else _kind(value, self._key is None)
+            for parameter, value in zip(self.kernel.parameters, request.values)
+        ]
+        roots = Dependencies(self.kernel.definition.roots).root_key
+        work = roots, kinds, sizes, request.group, request.precision, choices
+
+        def fits(index: int) -> bool:
+            try:
+                self._prepared(request, request.values, choices[index])
+            except (CompileError, LaunchError, CheckError):
+                return False
+            return True
+
+        attempt = 0
+        while True:
+            name = _entry(request.device, (work, attempt))
+            entry = self._searches.get(name) or cache.read(name)
+            if is_new := entry is None:
+                cache.write(name, entry := json.dumps(self._search(request, choices)).encode())
+            cache.keep(self._searches, name, entry)
+            winner, *misfits = json.loads(entry)
+            if is_new or (fits(winner) and not any(map(fits, misfits))):
+                return choices[winner]
+            attempt += 1
+
+    def _prepared(self, request: _Request, values: Sequence[Any], choice: Choice) -> Launch:
+        filled = [
+            choice.get(parameter.name, value) for parameter, value in zip(self.kernel.parameters, values)
+        ]
+        group, grid = choice.get("group", request.group), request.grid_of(choice)
+        return launcher.prepare(
+            self.kernel.definition, grid, filled, group, request.precision, request.device
+        )
+
+    def _search(self, request: _Request, choices: list[Choice]) -> list[int]:
+        """The index of the fastest choice, then those of the ones that compile but do not fit this launch."""
+        # A fault in earlier work must not pass for a candidate's.
+        request.device.synchronize()
+        values, misfits = request.values, []
+        copies: list[Any] = []
+        for value in values:
+            same = [copy for other, copy in zip(values, copies) if is_same_memory(value, other)]
+            copies.append(same[0] if same else _copy(value, request.device))
+
+        def prepare(index: int) -> Trial:
+            try:
+                ready = self._prepared(request, copies, choices[index])
+            except (LaunchError, CheckError) as error:
+                misfits.append(index)
+                raise _Misfit(error) from None
 
             def reset() -> None:
                 for at in ready.usage.written:
-                    _restore(filled[at], values[at])
+                    _restore(copies[at], values[at])
 
             # Each run starts from the user's data: a counter left high by the last could index out of bounds.
             return Trial(ready.bound(), reset)
 
-        shapes = [
-            type(value) if parameter.kind is not Const and np.isscalar(value) else value
-            for parameter, value in zip(kernel.parameters, values)
+        return [
+            _contest(request.device, self.kernel.__name__, range(len(choices)), prepare, prepare),
+            *misfits,
         ]
-        grids = [grid_of(choice) for choice in choices]
-        key = (
-            Dependencies(kernel.definition.roots).root_key,
-            shapes,
-            grids,
-            launch["group"],
-            launch["precision"],
-            choices,
-        )
-        return fastest(device, kernel.__name__, key, choices, prepare)
+
+
+class _TunedBlocks:
+    """`blocks` of a tuned kernel. `leading` is a method's `self`."""
+
+    __iter__ = None
+
+    def __init__(self, tuned: TunedKernel, leading: tuple[Any, ...]) -> None:
+        self._tuned, self._leading = tuned, leading
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        return functools.partial(self._tuned._launch, True, grid, *self._leading)
+
+    @entry_point
+    def choice(self, grid: Any, /, *values: Any, **keywords: Any) -> Choice:
+        return dict(self._tuned._resolve(True, grid, (*self._leading, *values), keywords)[0])
 
 
 class _TunedMethod:
@@ -240,6 +358,7 @@ class _TunedMethod:
 
     def __init__(self, tuned: TunedKernel, instance: Any) -> None:
         self._tuned, self._instance, self.kernel = tuned, instance, tuned.kernel
+        self.blocks = _TunedBlocks(tuned, (instance,))
 
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return functools.partial(self._with_self, self._tuned[grid])
@@ -257,24 +376,67 @@ class _TunedMethod:
         return function(*values, **keywords) if is_given else function(self._instance, *values, **keywords)
 
 
-def autotune(*unnamed: Any, **options: Iterable[Any]) -> Callable[[Kernel], TunedKernel]:
-    """Makes a kernel try each combination of these values, for `group` and for its `pk.Const` parameters.
+def autotune(
+    *unnamed: Any,
+    configs: Iterable[Mapping[str, Any]] | None = None,
+    key: str | Iterable[str] | Callable[[dict[str, Any]], Any] | None = None,
+    **options: Iterable[Any],
+) -> Callable[[Kernel], TunedKernel]:
+    """Makes a kernel try values for `group` and for its `pk.Const` parameters.
 
-    The first launch on a device with new shapes times them all on copies of the arguments. The fastest is
-    remembered on disk.
+    It tries each dict in `configs` with every combination of the lists in `options`, on copies of the arguments, and
+    remembers the fastest on disk. Launches of nearby sizes share a search, unless `key` says which do: it names
+    arguments, or is a function of the dict of them.
     """
     if unnamed:
-        raise CompileError("@pk.autotune takes named lists of values", "Write @pk.autotune(group=[64, 128]).")
-    listed = {}
-    for name, values in options.items():
-        listed[name] = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
-        if not listed[name]:
-            raise CompileError(f"@pk.autotune needs a list of values to try for {name!r}, not {values!r}")
-    return functools.partial(TunedKernel, options=listed)
+        raise CompileError(
+            "@pk.autotune takes named lists of values",
+            "Write @pk.autotune(group=[64, 128]), or @pk.autotune(configs=[{'group': 64}, {'group': 128}]).",
+        )
+    listed = {name: _listed(name, values) for name, values in options.items()}
+    tried = [{}] if configs is None else _listed("configs", configs)
+    for config in tried:
+        if not isinstance(config, Mapping):
+            raise CompileError(
+                f"each of the configs is a dict, not {config!r}",
+                "Write configs=[{'BLOCK': 256, 'group': 64}, ...].",
+            )
+        if differing := set(config) ^ set(tried[0]):
+            raise CompileError(
+                f"only some of the configs give {differing.pop()!r}", "Give each the same names."
+            )
+        if twice := set(config) & set(listed):
+            raise CompileError(
+                f"{twice.pop()!r} is in the configs and has a list too", "Keep one of the two."
+            )
+    if not (key is None or callable(key) or isinstance(key, Iterable)):
+        raise CompileError(f"{key!r} is not a key", "Give a list of the arguments' names, or a function.")
+    names = key if key is None or callable(key) else [key] if isinstance(key, str) else list(key)
+    return functools.partial(TunedKernel, options=listed, configs=list(map(dict, tried)), key=names)
 
 
-def _grid_for(grid: Any, choice: dict[str, Any]) -> Any:
-    return grid(dict(choice)) if callable(grid) else grid
+def _listed(name: str, values: Any) -> list[Any]:
+    listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str | Mapping) else []
+    if not listed:
+        raise CompileError(f"@pk.autotune needs a list of values to try for {name!r}, not {values!r}")
+    return listed
+
+
+def _size_class(size: int) -> int:
+    """The same for sizes that round up to one power of two."""
+    return (size - 1).bit_length() if size else -1
+
+
+def _kind(value: Any, with_sizes: bool) -> Hashable:
+    """A run-time argument, as far as launches that share a search agree in it."""
+    if not isinstance(value, Array | Tensor | np.ndarray):
+        return type(value).__name__
+    sizes = tuple(map(_size_class, value.shape)) if with_sizes else len(value.shape)
+    return (
+        sizes,
+        str(value.dtype),
+        *([str(value.precision), value.storage] if isinstance(value, Tensor) else []),
+    )
 
 
 def _outline(value: Any) -> Hashable:

@@ -1,3 +1,4 @@
+import pickle
 import runpy
 
 import numpy as np
@@ -91,6 +92,68 @@ def test_a_choice_is_remembered_for_its_shapes(trials):
     assert len(trials) == 4
 
 
+def test_nearby_sizes_share_a_search(trials):
+    for length in (40, 41, 42):
+        x = np.zeros(length, np.float32)
+        pk.autotune(group=[2, 8])(increment)[length](x, device="interpret")
+        assert (x == 1).all()
+    assert len(trials) == 2
+
+
+def test_a_shared_choice_must_fit_and_have_met_every_rival_that_does(trials):
+    @pk.autotune(group=[8, 7, 2])
+    @pk.kernel
+    def sizes(x):
+        x[pk.global_id(0)] = pk.group_size(0)
+
+    for length, fitting, timed in ((34, {2}, 1), (38, {2}, 0), (49, {7}, 1), (40, {8, 2}, 2), (35, {7}, 0)):
+        x, before = np.zeros(length, np.int32), len(trials)
+        sizes[length](x, device="interpret")
+        assert set(x) <= fitting
+        assert len(trials) - before == timed
+
+
+@pk.kernel
+def shift(x, amount, STEP: pk.Const):
+    for i in pk.unroll(range(STEP)):
+        x[pk.global_id(0) * STEP + i] += amount
+
+
+CONFIGS = [{"STEP": 1, "group": 4}, {"STEP": 2, "group": 2}]
+
+
+def test_configs_with_a_grid_of_groups_from_the_arguments(device, trials):
+    tuned, x = pk.autotune(configs=CONFIGS)(shift), np.zeros(16, np.float32)
+
+    def grid(meta):
+        return len(meta["x"]) // (meta["STEP"] * meta["group"])
+
+    tuned.blocks[grid](x, amount=2.0)
+    assert (x == 2).all()
+    assert tuned.blocks.choice(grid, x, 2.0) in CONFIGS
+    assert len(trials) == 2
+
+
+@pytest.mark.parametrize(
+    ("key", "searches"),
+    [([], 1), ("amount", 2), (["x"], 3), (["x", "amount"], 4), (lambda meta: len(meta["x"]) > 50, 2)],
+)
+def test_a_key_says_which_launches_share_a_search(trials, key, searches):
+    tuned = pk.autotune(configs=CONFIGS, key=key)(shift)
+    for length, amount in ((40, 1), (40, 2), (44, 1), (400, 1)):
+        x = np.zeros(length, np.int32)
+        tuned[lambda meta: len(meta["x"]) // meta["STEP"]](x, amount, device="interpret")
+        assert (x == amount).all()
+    assert len(trials) == 2 * searches
+
+
+def test_configs_combine_with_lists_and_survive_a_pickle(trials):
+    tuned = pk.autotune(configs=[{"STEP": 1}, {"STEP": 2}], group=[1, 2], key=[])(shift)
+    for length in (4, 64):
+        pickle.loads(pickle.dumps(tuned)).choice(2, np.zeros(length), 1, device="interpret")
+    assert len(trials) == 4
+
+
 def test_what_the_launch_states_is_not_tuned(trials):
     tuned = pk.autotune(group=[1, 2], STEP=[1, 2])(increment)
     assert list(tuned.choice(2, np.zeros(4), STEP=2, device="interpret")) == ["group"]
@@ -136,6 +199,14 @@ def test_candidates_that_do_not_fit_are_skipped(trials):
     [
         ({"group": []}, "list of values"),
         ({"group": 32}, "list of values"),
+        ({"configs": []}, "list of values"),
+        ({"configs": {"group": 1}}, "list of values"),
+        ({"configs": [32]}, "is a dict"),
+        ({"configs": [{"group": 1}, {"group": 1, "STEP": 2}]}, "only some of the configs give 'STEP'"),
+        ({"configs": [{"group": 1}], "group": [2]}, "has a list too"),
+        ({"configs": [{"num_warps": 4}]}, "no pk.Const parameter 'num_warps'"),
+        ({"group": [1], "key": ["n"]}, "no argument 'n'"),
+        ({"group": [1], "key": 3}, "not a key"),
         ({"x": [1]}, "no pk.Const parameter 'x'"),
     ],
 )
