@@ -207,14 +207,17 @@ class Printer(ABC):
                 variable: variable.name for variable in (*function.parameters, *dict(function.bindings))
             }
             parameters = ", ".join(f"{self.type_name(item.type)} {item.name}" for item in function.parameters)
-            lines = [
-                f"{self.type_name(item.type)} {item.name} = {self.code(value)};"
-                for item, value in function.bindings
-            ]
-            body = "".join(f"{INDENT}{line}\n" for line in [*lines, f"return {self.code(function.result)};"])
+            body = "".join(f"{INDENT}{line}\n" for line in self.function_body(function))
             result = self.type_name(function.result.type)
             self.support[name] = f"{self.function_prefix} {result} {name}({parameters}) {{\n{body}}}"
         return name
+
+    def function_body(self, function: nodes.Function) -> list[str]:
+        lines = [
+            f"{self.type_name(item.type)} {item.name} = {self.code(value)};"
+            for item, value in function.bindings
+        ]
+        return [*lines, f"return {self.code(function.result)};"]
 
     # Statements.
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pykern.codegen import Emitted, ptx
+from pykern.codegen import Emitted, ptx, ptx_functions
 from pykern.codegen.c_family import _INFIX, INDENT, PREFIX, PRODUCT, SUM, Printer, Text, call
 from pykern.ir import build, nodes
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel, Operation
@@ -137,6 +137,7 @@ def target(device: DeviceDescription) -> Target:
         prints_strings=True,
         forgets_nan=vendor.forgets_nan,
         matrices=vendor.matrices,
+        float8_matrices=vendor.has_float8,
         warpgroups=vendor.has_warpgroups,
     )
 
@@ -333,6 +334,9 @@ class Cuda(Printer):
             result="value == value ? result : 0" if is_wide or type.bits == 64 else "result",
         )
         return call(self.helper(name, definition), self.code(value))
+
+    def function_body(self, function: nodes.Function) -> list[str]:
+        return ptx_functions.body(self, function) or super().function_body(function)
 
     def reinterpret(self, value: Expression, type: Type) -> Text:
         return call(f"{self.helper('pk_as', _REINTERPRET)}<{self.type_name(type)}>", self.code(value))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from pykern.codegen import Emitted, opencl_limits, ptx
+from pykern.codegen import Emitted, opencl_limits, ptx, ptx_functions
 from pykern.codegen.c_family import INDENT, PREFIX, SUM, Printer, Text, call
 from pykern.ir import build, nodes, walk
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel
@@ -77,6 +77,7 @@ def target(device: DeviceDescription) -> Target:
         merges_barriers=not device.is_gpu and not driver.keeps_barriers_apart,
         has_ordered_lanes=vendor.has_ordered_lanes,
         matrices=vendor.matrices,
+        float8_matrices=vendor.has_float8,
     )
 
 
@@ -228,6 +229,9 @@ class OpenCL(Printer):
 
     def widens(self, type: Type) -> bool:
         return super().widens(type) or (self.vendor.mishandles_16_bits and type.bits == 16)
+
+    def function_body(self, function: nodes.Function) -> list[str]:
+        return ptx_functions.body(self, function) or super().function_body(function)
 
     def reinterpret(self, value: Expression, type: Type) -> Text:
         return call(f"as_{self.type_name(type)}", self.code(value))

@@ -8,6 +8,7 @@ from pykern.codegen.names import Namer
 from pykern.ir.nodes import Buffer, Expression
 from pykern.ir.types import Type
 from pykern.targets.description import DeviceDescription
+from pykern.targets.vendor import Vendor
 
 
 class Spelled(Protocol):
@@ -17,6 +18,7 @@ class Spelled(Protocol):
 
 class Printing(Protocol):
     device: DeviceDescription
+    vendor: Vendor
     namer: Namer
     names: dict[Any, str]
     function_prefix: str

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pykern.codegen import warpgroup_instructions
 from pykern.codegen.printing import Printing
+from pykern.codegen.ptx_functions import FORMATS
 from pykern.ir import matrix_nodes
 from pykern.ir.nodes import Expression, Load, Statement, Variable
 
@@ -16,15 +17,16 @@ _LOAD = """\
 }}"""
 _MULTIPLY = """\
 {prefix} {result} {name}({0} a, {1} b, {2} d) {{
-    asm volatile("mma.sync.aligned.{variant}.f32 "
+    asm volatile("mma.sync.aligned.{variant} "
         "{{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
-        : "+f"(d.x), "+f"(d.y), "+f"(d.z), "+f"(d.w) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
+        : "+{kind}"(d.x), "+{kind}"(d.y), "+{kind}"(d.z), "+{kind}"(d.w)
+        : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
     return d;
 }}"""
 _PACK = """\
 {prefix} {result} {name}({0} low, {1} high) {{
     {result} d;
-    asm{variant}("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(d) : "f"(high), "f"(low));
+    asm{variant}("cvt.rn.{formats[0]}x2.f32 %0, %1, %2;" : "=r"(d) : "f"(high), "f"(low));
     return d;
 }}"""
 _ROUND = """\
@@ -36,8 +38,8 @@ _ROUND = """\
 _FRAGMENTS = {
     "load": (_LOAD, ""),
     "load_transposed": (_LOAD, ".trans"),
-    "multiply": (_MULTIPLY, "m16n8k16.row.col.f32.f16.f16"),
-    "multiply_tf32": (_MULTIPLY, "m16n8k8.row.col.f32.tf32.tf32"),
+    "multiply": (_MULTIPLY, "m16n8k{depth}.row.col.{sum}.{formats[0]}.{formats[1]}.{sum}"),
+    "multiply_tf32": (_MULTIPLY, "m16n8k8.row.col.f32.tf32.tf32.f32"),
     "pack": (_PACK, ""),
     "pack_here": (_PACK, " volatile"),
     "round": (_ROUND, ""),
@@ -104,17 +106,26 @@ def _pointer(printer: Printing, place: Expression) -> str:
 
 
 def _fragment(printer: Printing, statement: matrix_nodes.Fragment) -> str:
-    (template, variant), name = _FRAGMENTS[statement.name], f"pk_fragment_{statement.name}"
+    (template, variant), formats = (
+        _FRAGMENTS[statement.name],
+        [FORMATS[type.name] for type in statement.types],
+    )
+    name, is_float = (
+        "_".join(["pk_fragment", statement.name, *dict.fromkeys(formats)]),
+        statement.target.type.is_float,
+    )
+    if statement.name == "multiply":
+        variant = variant.format(
+            depth=32 // statement.types[0].size, sum="f32" if is_float else "s32", formats=formats
+        )
     if template is _LOAD:
         types, arguments = ["unsigned int"], [printer.local_address(statement.operands[0])]
     else:
         types = [printer.type_name(operand.type) for operand in statement.operands]
         arguments = list(map(printer.code, statement.operands))
     result = printer.type_name(statement.target.type)
-    printer.helper(
-        name,
-        template.format(*types, prefix=printer.function_prefix, result=result, name=name, variant=variant),
-    )
+    fields = {"result": result, "name": name, "variant": variant, "formats": formats, "kind": "rf"[is_float]}
+    printer.helper(name, template.format(*types, prefix=printer.function_prefix, **fields))
     return f"{name}({', '.join(arguments)})"
 
 

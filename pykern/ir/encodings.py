@@ -6,6 +6,7 @@ None of it makes a subnormal float32 by arithmetic, as a device may flush those.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial
 
 from pykern.ir.build import apply, bitcast, cast, choose
@@ -17,6 +18,15 @@ _MANTISSA_BITS = float32.row.mantissa_bits
 _SIGN, _INFINITY, _NAN = 0x80000000, 0x7F800000, 0x7FC00000
 
 
+@dataclass(eq=False, slots=True)
+class Conversion(Function):
+    """A function that a back end may have an instruction for."""
+
+    # The name of the function below that calls it.
+    direction: str
+    format: Type
+
+
 def decode(bits: Expression, format: Type) -> Expression:
     """The float32 that the uint32 `bits` stand for in the scalar `format`."""
     return _call(_decode, format, bits)
@@ -24,11 +34,41 @@ def decode(bits: Expression, format: Type) -> Expression:
 
 def encode(value: Expression, format: Type) -> Expression:
     """The bits, as a uint32, of the `format` nearest to `value`, which is of any type."""
-    if isinstance(value, Call) and value.function is _function(_decode, format, value.operands[0].type):
+    if _is_call(value, _decode, format):
         return value.operands[0]
+    return _call(_encode, format, value.operands[0] if _is_call(value, _nearest, format) else _single(value))
+
+
+def nearest(value: Expression, format: Type) -> Expression:
+    """The `format` nearest to `value`, as a float32."""
+    if _is_call(value, _decode, format) or _is_call(value, _nearest, format):
+        return value
+    if format.bias == float32.bias:
+        return _call(_nearest, format, _single(value))
+    return decode(encode(value, format), format)
+
+
+def bits_of(value: Expression, format: Type) -> Expression:
+    """`encode`, for a float32 that is a `format` already."""
+    if format.bias != float32.bias or isinstance(value, Call):
+        return encode(value, format)
+    return apply("shr", bitcast(value, uint32), float32.bits - format.bits)
+
+
+def _single(value: Expression) -> Expression:
+    """A float32 that rounds to a narrower float as `value` does."""
     if holds(float32, value.type):
-        return _call(_encode, format, cast(value, value.type.with_scalar(float32)))
-    return _call(_encode, format, _call(_round_to_odd, value.type.scalar, value))
+        return cast(value, value.type.with_scalar(float32))
+    return _call(_round_to_odd, value.type.scalar, value)
+
+
+def _is_call(value: Expression, body: Callable[..., Expression], format: Type) -> bool:
+    function = value.function if isinstance(value, Call) else None
+    return isinstance(function, Conversion) and (function.direction, function.format) == (_name(body), format)
+
+
+def _name(body: Callable[..., Expression]) -> str:
+    return body.__name__.lstrip("_")
 
 
 def _call(body: Callable[..., Expression], format: Type, operand: Expression) -> Call:
@@ -38,7 +78,10 @@ def _call(body: Callable[..., Expression], format: Type, operand: Expression) ->
 
 @cache
 def _function(body: Callable[..., Expression], format: Type, type: Type) -> Function:
-    return define(f"{body.__name__.lstrip('_')}_{format.with_lanes(type.lanes)}", partial(body, format), type)
+    plain = define(f"{_name(body)}_{format.with_lanes(type.lanes)}", partial(body, format), type)
+    if body is _round_to_odd:
+        return plain
+    return Conversion(plain.name, plain.parameters, plain.bindings, plain.result, _name(body), format)
 
 
 def _infinity(format: Type) -> int:
@@ -80,6 +123,10 @@ def _encode(format: Type, let: Let, value: Expression) -> Expression:
     quiet = _infinity(format) | 1 << row.mantissa_bits - 1
     sign = apply("shl", apply("shr", bits, 31), sign_at)
     return apply("or", sign, choose(apply("gt", size, _INFINITY), quiet, nearest))
+
+
+def _nearest(format: Type, let: Let, value: Expression) -> Expression:
+    return _decode(format, let, _encode(format, let, value))
 
 
 def _round_to_odd(source: Type, let: Let, value: Expression) -> Expression:

@@ -9,19 +9,22 @@ from dataclasses import dataclass
 
 from pykern.ir.nodes import Definition, MatrixInstruction, Statement
 from pykern.ir.tile_nodes import Extent
+from pykern.ir.types import Type
 
 
 @dataclass(eq=False, slots=True)
 class Fragment(Definition, MatrixInstruction):
     """An instruction of NVIDIA's on the parts of a matrix that the 32 lanes of a warp hold.
 
-    "load" and "load_transposed" (place,): four 8x8 matrices of halves from local memory, as a uint4.
-    "pack" (low, high): two float32 as two halves in a uint32. "round" (value,): a float32 as TF32's bits.
+    "load" and "load_transposed" (place,): four matrices of 8 lines of 16 bytes from local memory, as a uint4.
+    "pack" (low, high): two float32 as its two `types` in a uint32. "round" (value,): a float32 as TF32's bits.
     "pack_here": a "pack" that stays in its loop, as ptxas may overwrite an operand that outlives a warpgroup's product.
-    "multiply" and "multiply_tf32" (uint4, uint2, float4): 16x16 halves by 16x8, or 16x8 TF32 by 8x8, plus 16x8.
+    "multiply" and "multiply_tf32" (uint4, uint2, sums): 16 rows by 8 columns, each 32 bytes of its `types` or of TF32,
+    plus 16x8 sums, which are a float4 or for integers an int4.
     """
 
     name: str
+    types: tuple[Type, ...] = ()
 
 
 @dataclass(eq=False, slots=True)
@@ -49,34 +52,35 @@ class AwaitCopies(Statement, MatrixInstruction):
 
 @dataclass(eq=False, slots=True)
 class WarpgroupSums:
-    """64 rows of float32, 16 to a warp in the layout of `Fragment`'s sums. Products update them in the background."""
+    """64 rows of float32 or int32, 16 to a warp in the layout of `Fragment`'s sums, updated in the background."""
 
     columns: int
+    type: Type
 
 
 @dataclass(frozen=True)
 class Panels:
-    """A matrix of halves in local memory, as swizzled lines that are cut every `pitch` elements.
+    """A matrix in local memory, as swizzled lines that are cut every `pitch` elements.
 
     The first pieces of all lines follow one another, and the second pieces start `distance` elements after them.
     """
 
     pitch: int
     distance: int
-    # Whether the lines run along the axis that a product's operands share.
+    # Whether the lines run along the axis that a product's operands share. Those of 8-bit types must.
     is_along_depth: bool
 
 
 @dataclass(eq=False, slots=True)
 class SetSums(Statement, MatrixInstruction):
-    """Declares `sums` for the rest of the block. The operands are a float4 for each 8 columns, or none."""
+    """Declares `sums` for the rest of the block. The operands are a vector of 4 for each 8 columns, or none."""
 
     sums: WarpgroupSums
 
 
 @dataclass(eq=False, slots=True)
 class TakeSums(Definition, MatrixInstruction):
-    """Operands (constant,). The float4 at that position in `sums`, whose products must have been awaited."""
+    """Operands (constant,). The vector at that position in `sums`, whose products must have been awaited."""
 
     sums: WarpgroupSums
 
@@ -90,9 +94,13 @@ class OpenProducts(Statement, MatrixInstruction):
 
 @dataclass(eq=False, slots=True)
 class StartProduct(Statement, MatrixInstruction):
-    """Operands (left, right): 64x16 and 16 rows of halves. Each is a place, or a uint4 where it has no `panels`."""
+    """Operands (left, right): 64 rows and the sums' columns, each 32 bytes long.
+
+    Each is a place, or a uint4 where it has no `panels`.
+    """
 
     sums: WarpgroupSums
+    types: tuple[Type, Type]
     panels: tuple[Panels | None, Panels]
     # Whether the product is added to the sums, or replaces them.
     adds: bool

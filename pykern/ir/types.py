@@ -35,6 +35,9 @@ class Type:
         self.is_integer = row.kind in ("i", "u")
         self.is_signed = row.kind == "i"
         self.is_half = name == "float16"
+        self.is_narrow_float = self.is_float and row.bits < 32
+        # No language that we emit has these, so memory holds their bits.
+        self.is_encoded = self.is_narrow_float and not self.is_half
         self.is_abstract = name in ABSTRACT
         # Short names stop at four lanes, as eight would make an "int8".
         stem = _VECTOR_NAMES[name] if name in _VECTOR_NAMES and lanes <= 4 else f"{name}x"

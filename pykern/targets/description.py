@@ -96,6 +96,8 @@ class Target:
     forgets_nan: bool = False
     # The matrix instructions that it spells: "mma" (NVIDIA's, with asynchronous copies), "simdgroup" or none.
     matrices: str = ""
+    # Whether "mma" takes float8, beside halves, bfloat16 and 8-bit integers.
+    float8_matrices: bool = False
     # Whether, beyond "mma", four warps can multiply together straight from local memory: Hopper's wgmma.
     warpgroups: bool = False
 

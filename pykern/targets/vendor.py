@@ -112,6 +112,16 @@ class Vendor:
         return False
 
     @property
+    def has_bfloat16(self) -> bool:
+        """Whether PTX has conversions to it."""
+        return False
+
+    @property
+    def has_float8(self) -> bool:
+        """Whether PTX has conversions and matrix products for both kinds."""
+        return False
+
+    @property
     def is_launch_bound(self) -> bool:
         """Whether issuing a launch takes longer than most small layers run."""
         return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pykern.ir import matrix_nodes as matrix
 from pykern.ir.nodes import Block, Constant, Expression, Kernel, Load, Statement, TensorRead
-from pykern.ir.types import bool_, float32, uint32
+from pykern.ir.types import bool_, float32, int32, uint32
 from pykern.ir.verifier.failure import require
 
 _UINT2, _UINT4, _FLOAT4 = uint32.with_lanes(2), uint32.with_lanes(4), float32.with_lanes(4)
@@ -51,16 +51,21 @@ def _has_right_operands(statement: Statement) -> bool:
     match statement:
         case matrix.Fragment(name="load" | "load_transposed", target=target):
             return len(operands) == 1 and _is_place(operands[0]) and target.type is _UINT4
+        case matrix.Fragment(name="multiply", types=(left, _), target=target) if left.is_integer:
+            types = [*(operand.type for operand in operands), target.type]
+            return types == [_UINT4, _UINT2, *[int32.with_lanes(4)] * 2]
         case matrix.Fragment(name=name, target=target):
             return (*(operand.type for operand in operands), target.type) == _FRAGMENTS.get(name)
         case matrix.AsyncCopy(operands=(place, source, condition), nbytes=4 | 8 | 16):
             is_global = isinstance(source, Load | TensorRead) and not _is_place(source)
             return _is_place(place) and is_global and condition.type is bool_
         case matrix.SetSums(sums=sums):
-            return len(operands) in (0, sums.columns // 8) and all(part.type is _FLOAT4 for part in operands)
+            return [part.type for part in operands] in ([], [sums.type.with_lanes(4)] * (sums.columns // 8))
         case matrix.TakeSums(operands=(Constant(value=position),), sums=sums, target=target):
-            return 0 <= position < sums.columns // 8 and target.type is _FLOAT4
-        case matrix.StartProduct(operands=(left, right), panels=panels):
+            return 0 <= position < sums.columns // 8 and target.type is sums.type.with_lanes(4)
+        case matrix.StartProduct(operands=(left, right), panels=panels, types=types):
+            if types[0].size == 1 and not all(each and each.is_along_depth for each in panels):
+                return False
             return _is_place(right) and (_is_place(left) if panels[0] else left.type is _UINT4)
         case matrix.SimdMultiply(operands=(left, right), strides=strides):
             return _is_place(left) and _is_place(right) and all(1 in pair for pair in strides)

@@ -143,6 +143,14 @@ class NVIDIA(Vendor):
         return self.device.generation >= 80
 
     @property
+    def has_bfloat16(self) -> bool:
+        return self.device.generation >= 80
+
+    @property
+    def has_float8(self) -> bool:
+        return self.device.generation >= 89
+
+    @property
     def has_warpgroups(self) -> bool:
         """They need the target sm_90a, which OpenCL does not compile for. No later generation has them."""
         return self.device.api == "cuda" and self.device.generation == 90

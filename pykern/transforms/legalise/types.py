@@ -21,6 +21,7 @@ from pykern.ir.nodes import (
     ImageWrite,
     Kernel,
     Load,
+    MatrixInstruction,
     Operation,
     Statement,
     Store,
@@ -57,7 +58,11 @@ def legalise_types(kernel: Kernel, target: Target) -> None:
         [*parts, *walk.statements(kernel.body)], Load, Store, Atomic
     )
     if forms or any(access.buffer.element.is_bool for access in accesses):
-        _Legaliser(forms).run(kernel.body)
+        legaliser = _Legaliser(forms)
+        for statement in walk.statements(kernel.body) if target.matrices else ():
+            if isinstance(statement, MatrixInstruction):
+                statement.operands = tuple(map(legaliser.place, statement.operands))
+        legaliser.run(kernel.body)
 
 
 class _Form:
@@ -97,20 +102,21 @@ class _Half(_Form):
 
     def converted(self, value: Expression) -> Expression:
         # By way of the nearest float32 it would be rounded twice, and could end on the wrong side of a tie.
-        return _rounded(value, self.scalar) if value.type.scalar is float64 else super().converted(value)
+        is_double = value.type.scalar is float64
+        return encodings.nearest(value, self.scalar) if is_double else super().converted(value)
 
 
 class _Float(_Form):
     """Memory holds the bits, and every result is rounded as hardware for the type would round it."""
 
     def converted(self, value: Expression) -> Expression:
-        return _rounded(value, self.scalar)
+        return encodings.nearest(value, self.scalar)
 
     def from_memory(self, moved: Expression) -> Expression:
         return encodings.decode(_cast(moved, uint32), self.scalar)
 
     def to_memory(self, value: Expression) -> Expression:
-        return _cast(encodings.encode(value, self.scalar), self.stored)
+        return _cast(encodings.bits_of(value, self.scalar), self.stored)
 
 
 # Every target computes with bools, and none says how wide they are in memory.
@@ -127,11 +133,6 @@ def _form(scalar: Type) -> _Form:
 
 def _cast(value: Expression, scalar: Type) -> Expression:
     return build.cast(value, value.type.with_scalar(scalar))
-
-
-def _rounded(value: Expression, scalar: Type) -> Expression:
-    """The nearest `scalar`, as a float32."""
-    return encodings.decode(encodings.encode(value, scalar), scalar)
 
 
 def _retyped(node: walk.Node, type: Type) -> walk.Node:
@@ -166,6 +167,12 @@ class _Legaliser(walk.Rewriter):
                 memory.element = memory.element.with_scalar(form.stored)
             self.memories[memory] = form
         return self.memories[memory]
+
+    def place(self, operand: Expression) -> Expression:
+        """A matrix instruction takes narrow floats by their address, so it needs no decoding."""
+        if isinstance(operand, Load) and operand.type.is_encoded and (form := self._memory(operand.buffer)):
+            return _retyped(operand, operand.type.with_scalar(form.stored))
+        return operand
 
     def expression(self, expression: Expression) -> Expression:
         form = self.forms.get(expression.type.scalar)

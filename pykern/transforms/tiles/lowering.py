@@ -160,11 +160,14 @@ class Lowering:
 
     def _lagging(self, loop: For | While, prefetch: Prefetch) -> TileDot | None:
         """The loop's one product, if it can still be running while the next iteration starts."""
-        fetched = {load.target for load in prefetch.loads}
+        fetched = {load.target: access_of(self.tiles, load).axis for load in prefetch.loads}
         if sum(isinstance(item, TileDot) for item in walk.statements(loop.body)) == 1:
             for dot in self._accumulating(loop, "warpgroup"):
                 sources = [self.placement.staged_operand(dot, side) for side in (0, 1)]
-                if all(source and source[0] in fetched for source in sources):
+                axes = [
+                    fetched[source[0]] ^ source[1] for source in sources if source and source[0] in fetched
+                ]
+                if len(axes) == 2 and products.can_lag(dot, axes):
                     return dot
         return None
 

@@ -17,6 +17,7 @@ from pykern.transforms.tiles import layouts
 from pykern.transforms.tiles.accesses import access_of
 from pykern.transforms.tiles.analysis import Tiles, oriented
 from pykern.transforms.tiles.layouts import COLUMNS, Layout
+from pykern.transforms.tiles.operands import packed_sums, starts_from_zero
 
 # A GPU's work item has about this many registers.
 MAX_ELEMENTS = 256
@@ -26,6 +27,11 @@ _WARPGROUP_SUMS = 32768
 
 def operand_extent(dot: TileDot, side: int) -> Extent:
     return (dot.depth, dot.columns) if side else (dot.rows, dot.depth)
+
+
+def _takes_sums(dot: TileDot) -> bool:
+    """Whether the lanes hold this product's left operand as they hold sums."""
+    return dot.operands[0].type.size == 2
 
 
 @dataclass(eq=False)
@@ -64,21 +70,15 @@ class Placement:
     def unit(self, dot: TileDot) -> str:
         """What multiplies: "warpgroup", "mma", "tf32", "simdgroup", or "scalar" for plain multiply-adds."""
         type, least = dot.operands[0].type, min(dot.rows, dot.columns, dot.depth)
+        if self.matrices == "mma" and least >= 16 and packed_sums(dot):
+            count = dot.rows * dot.columns * (1 + starts_from_zero(dot))
+            fits = 2 * dot.rows >= self.items and count <= min(
+                _WARPGROUP_SUMS, MAX_ELEMENTS // 2 * self.items
+            )
+            return "warpgroup" if self._has_warpgroups and fits and type.is_half else "mma"
         if dot.target.type in (float16, float32):
-            if (
-                self._has_warpgroups
-                and type is float16
-                and least >= 16
-                and 2 * dot.rows >= self.items
-                and dot.rows * dot.columns <= min(_WARPGROUP_SUMS, MAX_ELEMENTS // 2 * self.items)
-            ):
-                return "warpgroup"
-            if (
-                self.matrices == "mma"
-                and least >= 16
-                and (type is float16 or (type is float32 and dot.allows_tf32))
-            ):
-                return "mma" if type is float16 else "tf32"
+            if self.matrices == "mma" and least >= 16 and type is float32 and dot.allows_tf32:
+                return "tf32"
             if self.matrices == "simdgroup" and least >= 8 and type.is_float:
                 return "simdgroup"
         return "scalar"
@@ -130,7 +130,7 @@ class Placement:
             else:
                 least = side, dot.columns if keeps_rows else side
                 self.layouts[dot] = layouts.warp_blocks(extent, self.items, least)
-            if unit == "mma" and keeps_rows:
+            if unit == "mma" and keeps_rows and _takes_sums(dot):
                 source = self.staged_operand(dot, 0)
                 if source and self._is_loop_invariant(source[0], dot):
                     del self.staged[source[0]]
@@ -139,7 +139,7 @@ class Placement:
         # Up to CUDA 13.0, ptxas gives the left operands of two warpgroup products the same registers, even while
         # the first is still needed. So one product at most takes its own from registers.
         for dot in reversed(self._products if has_chain else []):
-            if self.unit(dot) == "warpgroup" and not self.staged_operand(dot, 0):
+            if self.unit(dot) == "warpgroup" and _takes_sums(dot) and not self.staged_operand(dot, 0):
                 self._chain(dot)
                 break
 

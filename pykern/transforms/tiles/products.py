@@ -11,8 +11,9 @@ from pykern.ir.tile_nodes import TileDot
 from pykern.ir.types import Type, float32, int32, uint32
 from pykern.transforms.tiles import warpgroups
 from pykern.transforms.tiles.emitter import Elements, Emitter, gathered, integer
-from pykern.transforms.tiles.layouts import COLUMNS, ROWS, SUM_LANES, Bit, Layout, sum_lanes
-from pykern.transforms.tiles.local import BANKS, Stage
+from pykern.transforms.tiles.layouts import COLUMNS, ROWS, SUM_LANES, Bit, Layout, log2, sum_lanes
+from pykern.transforms.tiles.local import BANKS, UNIT, Stage
+from pykern.transforms.tiles.operands import STEP_BYTES, operand_types, packed_sums, starts_from_zero
 from pykern.transforms.tiles.placement import operand_extent
 
 # A warp's part of an operand, for a position along the operand's own axis and one along the shared axis.
@@ -30,9 +31,14 @@ def multiply(emitter: Emitter, dot: TileDot, stages: dict[Variable, Stage], sums
     addend = {} if sums else emitter.elements(dot.operands[2], layout, extent)
     operands: list[Stage | Elements] = []
     scratch = []
+    # The units cannot transpose bytes as they read them.
+    needs_depth_lines = unit != "scalar" and dot.operands[0].type.size == 1
     for side in (0, 1):
         if source := placement.staged_operand(dot, side):
-            operands.append(stages[source[0]].flipped(source[1] != side))
+            stage = stages[source[0]].flipped(source[1] != side)
+            if needs_depth_lines and stage.axis != _SHARED:
+                scratch.append(stage := _turned(emitter, stage))
+            operands.append(stage)
             continue
         own, size = placement.layouts[dot, side], operand_extent(dot, side)
         elements = emitter.elements(dot.operands[side], own, size)
@@ -40,6 +46,7 @@ def multiply(emitter: Emitter, dot: TileDot, stages: dict[Variable, Stage], sums
             operands.append(elements)
             continue
         axis = ROWS if own.width(size, ROWS) > own.width(size, COLUMNS) else COLUMNS
+        axis = (COLUMNS, ROWS)[side] if needs_depth_lines else axis
         scratch.append(emitter.stage(dot.operands[side].type, size, axis))
         emitter.write(scratch[-1], own, elements)
         operands.append(scratch[-1].flipped(bool(side)))
@@ -48,7 +55,7 @@ def multiply(emitter: Emitter, dot: TileDot, stages: dict[Variable, Stage], sums
     assert isinstance(right, Stage)
     if unit == "warpgroup":
         assert not isinstance(sums, SimdSums)
-        lefts = left if isinstance(left, Stage) else _packed_fragments(emitter, left, "pack_here")
+        lefts = left if isinstance(left, Stage) else _packed_fragments(emitter, dot, left, "pack_here")
         results = warpgroups.multiply(emitter, dot, lefts, right, addend, sums)
     elif unit in ("mma", "tf32"):
         results = _on_nvidia(emitter, dot, left, right, addend)
@@ -68,6 +75,23 @@ def multiply(emitter: Emitter, dot: TileDot, stages: dict[Variable, Stage], sums
         finish_sums(emitter, dot, own_sums, addend)
     else:
         emitter.define(dot.target, results, layout)
+
+
+def can_lag(dot: TileDot, axes: list[int]) -> bool:
+    """Whether the unit does all of a product's work, given the axes along which its operands lie in memory."""
+    return not starts_from_zero(dot) and (dot.operands[0].type.size == 2 or axes == [COLUMNS, ROWS])
+
+
+def _turned(emitter: Emitter, stage: Stage) -> Stage:
+    """A copy whose lines run along the shared axis. Each work item moves blocks of 4x4, a word at a time."""
+    own, shared = ([(axis, bit) for bit in range(2, log2(stage.extent[axis]))] for axis in (_OWN, _SHARED))
+    bits: list[Bit] = [*own[:3], *shared, *own[3:], *[None] * log2(emitter.items)]
+    layout = Layout(tuple(bits[: log2(emitter.items)]))
+    emitter.about_to("read")
+    elements = emitter.read(stage, layout, layout.offsets(stage.extent))
+    turned = emitter.stage(stage.buffer.element, stage.extent, _SHARED)
+    emitter.write(turned, layout, elements)
+    return turned
 
 
 def _own_axis(layout: Layout, side: int, lanes: tuple[Bit, ...] = ()) -> Layout:
@@ -122,8 +146,10 @@ def _in_registers(emitter: Emitter, dot: TileDot, left: Stage, right: Stage, add
     }
 
 
-def _fragment(emitter: Emitter, name: str, type: Type, *operands: Expression) -> Variable:
-    emitter.emit(Fragment(operands, target := build.variable("fragment", type), name))
+def _fragment(
+    emitter: Emitter, name: str, type: Type, *operands: Expression, types: tuple[Type, ...] = ()
+) -> Variable:
+    emitter.emit(Fragment(operands, target := build.variable("fragment", type), name, types))
     return target
 
 
@@ -135,29 +161,37 @@ def _on_nvidia(
     rows, columns = (
         [step for step in layout.steps(extent, axis) if step % 16 == 0] for axis in (ROWS, COLUMNS)
     )
-    fetch = _tf32_fragments if is_tf32 else _half_fragments
+    fetch = _tf32_fragments if is_tf32 else _loaded_fragments
     a = (
         fetch(emitter, layout, left, 0)
         if isinstance(left, Stage)
-        else _packed_fragments(emitter, left, "pack")
+        else _packed_fragments(emitter, dot, left, "pack")
     )
     b = fetch(emitter, layout, right, 1)
 
+    is_apart, summed = starts_from_zero(dot), packed_sums(dot) or float32
+    kept, zero = dot.target.type if is_apart else summed, build.constant(0, summed.with_lanes(4))
     sums = {
         corner: emitter.variable(
-            "sum", build.vector([build.cast(addend[at], float32) for at in sum_lanes(*corner)])
+            "sum", build.vector([build.cast(addend[at], kept) for at in sum_lanes(*corner)])
         )
         for corner in ((row, column + half) for row in rows for column in columns for half in (0, 8))
     }
-    name = "multiply_tf32" if is_tf32 else "multiply"
-    for k in range(0, dot.depth, 8 if is_tf32 else 16):
+    name, types = ("multiply_tf32", ()) if is_tf32 else ("multiply", operand_types(dot))
+    for k in range(0, dot.depth, STEP_BYTES // dot.operands[0].type.size):
         lefts = {row: a(row, k) for row in rows}
         rights = {column: b(column, k) for column in columns}
         for column, both in rights.items():
             for half, pair in ((0, build.swizzle(both, 0, 1)), (8, build.swizzle(both, 2, 3))):
                 for row in rows:
                     total = sums[row, column + half]
-                    emitter.emit(Fragment((lefts[row], pair, total), total, name))
+                    if is_apart:
+                        part = _fragment(emitter, name, zero.type, lefts[row], pair, zero, types=types)
+                        emitter.emit(
+                            Assign((build.apply("add", total, build.cast(part, total.type)),), total)
+                        )
+                    else:
+                        emitter.emit(Fragment((lefts[row], pair, total), total, name, types))
     return {
         at: build.cast(lane, dot.target.type)
         for corner, total in sums.items()
@@ -165,10 +199,10 @@ def _on_nvidia(
     }
 
 
-def _half_fragments(emitter: Emitter, layout: Layout, stage: Stage, side: int) -> Fragments:
-    """Each lane names one line of an 8x8 matrix. The left operand's four go down first, the right's across."""
-    line = 1 - stage.axis
-    matrices = ((_SHARED, 3), (_OWN, 3)) if side else ((_OWN, 3), (_SHARED, 3))
+def _loaded_fragments(emitter: Emitter, layout: Layout, stage: Stage, side: int) -> Fragments:
+    """Each lane names one of a matrix's 8 lines. The left operand's four go down first, the right's across."""
+    line, further = 1 - stage.axis, (_SHARED, log2(UNIT // stage.buffer.element.size))
+    matrices = (further, (_OWN, 3)) if side else ((_OWN, 3), further)
     lanes = _own_axis(layout, side, ((line, 0), (line, 1), (line, 2), *matrices))
     name = "load" if stage.axis == _SHARED else "load_transposed"
     return lambda own, k: _fragment(
@@ -189,8 +223,8 @@ def _tf32_fragments(emitter: Emitter, layout: Layout, stage: Stage, side: int) -
     return fetch
 
 
-def _packed_fragments(emitter: Emitter, elements: Elements, pack: str) -> Fragments:
-    """The layout of sums is also that of a left operand, so packing pairs of halves is all it takes."""
+def _packed_fragments(emitter: Emitter, dot: TileDot, elements: Elements, pack: str) -> Fragments:
+    """The layout of sums is also that of a left operand, so packing pairs is all it takes."""
 
     def wide(value: Expression) -> Expression:
         is_rounding = (
@@ -204,9 +238,8 @@ def _packed_fragments(emitter: Emitter, elements: Elements, pack: str) -> Fragme
             for across in (0, 8)
             for down in (0, 8)
         ]
-        return emitter.variable(
-            "fragment", build.vector([_fragment(emitter, pack, uint32, *pair) for pair in pairs])
-        )
+        packed = [_fragment(emitter, pack, uint32, *pair, types=operand_types(dot)) for pair in pairs]
+        return emitter.variable("fragment", build.vector(packed))
 
     return fetch
 

@@ -125,7 +125,7 @@ def copy_width(emitter: Emitter, statement: TileLoad) -> int:
     is_whole = build.is_constant(access.whole_runs, True) and access.run >= 4 and access.is_evenly_masked
     if not (is_linear and is_zero and is_whole) or 4 * size > UNIT or statement.target.type.is_bool:
         return 0
-    return 8 if isinstance(memory, Buffer) and memory.wide and access.run >= 8 else 4
+    return UNIT // size if isinstance(memory, Buffer) and memory.wide and access.run * size >= UNIT else 4
 
 
 def start_copy(emitter: Emitter, statement: TileLoad, stage: Stage, is_wanted: Expression) -> None:
@@ -156,7 +156,9 @@ def store(emitter: Emitter, statement: TileStore | TileWrite) -> None:
     access = access if access.is_evenly_masked and not is_atomic else replace(access, run=0)
     value = statement.operands[-1]
     # Two halves from each lane would fill only half of each 32-byte sector of memory.
-    if is_tensor or (value.type.is_half and access.run >= 4 and build.is_constant(access.whole_runs, True)):
+    if is_tensor or (
+        value.type.is_narrow_float and access.run >= 4 and build.is_constant(access.whole_runs, True)
+    ):
         prefer = 1 - access.axis if access.is_sliced else access.axis
         wider = layouts.widened(held, access.extent, access.axis, emitter.lanes, prefer)
         layout = wider or (access.layout(emitter.items) if is_tensor else held)

@@ -15,12 +15,12 @@ from pykern.ir.matrix_nodes import (
     TakeSums,
     WarpgroupSums,
 )
-from pykern.ir.nodes import Constant, Expression
+from pykern.ir.nodes import Expression
 from pykern.ir.tile_nodes import TileDot
-from pykern.ir.types import float32
 from pykern.transforms.tiles.emitter import Elements, Emitter, integer
 from pykern.transforms.tiles.layouts import COLUMNS, Layout, sum_lanes
 from pykern.transforms.tiles.local import Stage
+from pykern.transforms.tiles.operands import STEP_BYTES, operand_types, packed_sums, starts_from_zero
 
 # A warpgroup's blocks of 64 rows, by the offset of each.
 Sums = dict[int, WarpgroupSums]
@@ -38,10 +38,10 @@ def multiply(
     kept: Sums | None,
 ) -> Elements:
     """Both operands have the axis that they share as their columns. A product into `kept` is left running."""
-    layout, steps = emitter.placement.layouts[dot], range(0, dot.depth, 16)
-    adds = bool(kept) or not all(
-        isinstance(value, Constant) and value.value == 0 for value in addend.values()
-    )
+    layout, types = emitter.placement.layouts[dot], operand_types(dot)
+    steps = range(0, dot.depth, STEP_BYTES // types[0].size)
+    has_addend = not all(build.is_constant(value, 0) for value in addend.values())
+    adds = bool(kept) or (has_addend and not starts_from_zero(dot))
     sums = kept or set_sums(emitter, dot, addend if adds else {})
     blocks = Layout((None,) * _OWN_BITS + layout.bits[_OWN_BITS:])
     lefts = {
@@ -54,10 +54,13 @@ def multiply(
     emitter.emit(OpenProducts((), tuple(sums.values()) if adds else ()))
     for k in steps:
         for row, block in sums.items():
-            emitter.emit(StartProduct((lefts[row, k], rights[k]), block, panels, adds or k > 0))
+            emitter.emit(StartProduct((lefts[row, k], rights[k]), block, types, panels, adds or k > 0))
     emitter.emit(CommitProducts(()))
     if not kept:
-        return take_sums(emitter, dot, sums)
+        results = take_sums(emitter, dot, sums)
+        if has_addend and not adds:
+            return {at: build.apply("add", addend[at], value) for at, value in results.items()}
+        return results
     emitter.emit(AwaitProducts((), 1))
     return {}
 
@@ -67,10 +70,12 @@ def _panels(stage: Stage) -> Panels:
 
 
 def set_sums(emitter: Emitter, dot: TileDot, values: Elements) -> Sums:
-    sums = {row: WarpgroupSums(dot.columns) for row in range(0, dot.rows, emitter.items // 2)}
+    type = packed_sums(dot)
+    assert type
+    sums = {row: WarpgroupSums(dot.columns, type) for row in range(0, dot.rows, emitter.items // 2)}
     for row, block in sums.items():
         parts = [
-            build.vector([build.cast(values[at], float32) for at in sum_lanes(row, column)])
+            build.vector([build.cast(values[at], type) for at in sum_lanes(row, column)])
             for column in (range(0, dot.columns, 8) if values else ())
         ]
         emitter.emit(SetSums(tuple(parts), block))
@@ -82,9 +87,8 @@ def take_sums(emitter: Emitter, dot: TileDot, sums: Sums) -> Elements:
     results: Elements = {}
     for row, block in sums.items():
         for position in range(dot.columns // 8):
-            emitter.emit(
-                TakeSums((integer(position),), part := build.variable("sum", float32.with_lanes(4)), block)
-            )
+            part = build.variable("sum", block.type.with_lanes(4))
+            emitter.emit(TakeSums((integer(position),), part, block))
             for at, lane in zip(sum_lanes(row, 8 * position), build.lanes_of(part)):
                 results[at] = build.cast(lane, dot.target.type)
     return results

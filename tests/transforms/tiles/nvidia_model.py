@@ -1,6 +1,6 @@
 """NVIDIA's matrix instructions in NumPy, so that the interpreter can run and check their lowering.
 
-The layouts are those of the PTX manual's sections on mma.m16n8k16, mma.m16n8k8, ldmatrix and wgmma.
+The layouts are those of the PTX manual's sections on mma.m16n8k8, k16 and k32, ldmatrix and wgmma.
 """
 
 from collections import Counter
@@ -9,14 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from pykern.ir import build, matrix_nodes
-from pykern.ir.types import int32
+from pykern.ir.types import float32, int32
 from pykern.runtime.drivers.interpret import InterpretDevice, execute
 from pykern.runtime.drivers.interpret.items import Frame
 
 LANE = np.arange(32)
 GROUP, MEMBER = LANE >> 2, LANE & 3
 
-# How often each instruction ran, and "conflicts": loads of a matrix whose rows shared a bank.
+# How often each instruction ran, and with each type, and "conflicts": loads of a matrix whose rows shared a bank.
 seen = Counter()
 
 
@@ -37,9 +37,10 @@ class HopperDevice(ModelDevice):
     description = replace(ModelDevice.description, name="model with warpgroups", local_memory=227 * 1024)
 
 
-def halves(registers):
-    """(warp, lane, register, half)"""
-    return np.ascontiguousarray(registers).view(np.float16).reshape(-1, 32, registers.shape[1], 2)
+def unpacked(registers, type):
+    """(warp, lane, register, element)"""
+    elements = np.ascontiguousarray(registers).view(type.dtype)
+    return elements.reshape(-1, 32, registers.shape[1], 4 // type.size).astype(float)
 
 
 def places(execution, place, frame, count):
@@ -50,21 +51,40 @@ def places(execution, place, frame, count):
 
 
 def load_matrices(execution, statement, frame):
-    memory, at = places(execution, statement.operands[0], frame, 8)
-    banks = np.sort(at[:, 0].reshape(-1, 8) // 8 % 8)
+    count = 16 // statement.operands[0].type.size
+    memory, at = places(execution, statement.operands[0], frame, count)
+    banks = np.sort(at[:, 0].reshape(-1, 8) // count % 8)
     seen["conflicts"] += int((banks != np.arange(8)).any())
-    matrices = memory.load(frame, at).reshape(-1, 4, 8, 8)
+    matrices = np.ascontiguousarray(memory.load(frame, at)).view(np.uint16).reshape(-1, 4, 8, 8)
     if statement.name == "load_transposed":
         matrices = matrices.swapaxes(2, 3)
     pairs = np.ascontiguousarray(matrices).view(np.uint32)
     return pairs[:, :, GROUP, MEMBER].swapaxes(1, 2).reshape(-1, 4)
 
 
-def left_of_halves(registers):
-    left, parts = np.zeros((len(registers) // 32, 16, 16)), halves(registers)
-    for i in range(8):
-        left[:, GROUP + 8 * (i >> 1 & 1), 2 * MEMBER + (i & 1) + 8 * (i >= 4)] = parts[:, :, i >> 1, i & 1]
+def left_of(registers, type):
+    parts, each = unpacked(registers, type), 4 // type.size
+    left = np.zeros((len(parts), 16, 8 * each))
+    for register, i in np.ndindex(4, each):
+        row, column = GROUP + 8 * (register & 1), each * (MEMBER + 4 * (register >> 1)) + i
+        left[:, row, column] = parts[:, :, register, i]
     return left
+
+
+def right_of(registers, type):
+    parts, each = unpacked(registers, type), 4 // type.size
+    right = np.zeros((len(parts), 8 * each, 8))
+    for register, i in np.ndindex(2, each):
+        right[:, each * (MEMBER + 4 * register) + i, GROUP] = parts[:, :, register, i]
+    return right
+
+
+def summed(total, types):
+    """The manual leaves the precision of a sum of float8 open. Hopper keeps 14 bits."""
+    if types[0].is_integer:
+        return total.astype(np.int64).astype(np.int32)
+    bits = np.ascontiguousarray(total, np.float32).view(np.uint32)
+    return (bits & (0xFFFFFC00 if types[0].size == 1 else 0xFFFFFFFF)).view(np.float32)
 
 
 def lanes_of_sums(blocks):
@@ -73,34 +93,22 @@ def lanes_of_sums(blocks):
     return np.stack(lanes, -1).reshape(-1, 4)
 
 
-def multiply(name, a, b, c):
-    warps, depth = len(c) // 32, 16 if name == "multiply" else 8
-    left, right = np.zeros((warps, 16, depth)), np.zeros((warps, depth, 8))
-    if name == "multiply":
-        left = left_of_halves(a)
-        for i in range(4):
-            right[:, 2 * MEMBER + (i & 1) + 8 * (i >= 2), GROUP] = halves(b)[:, :, i >> 1, i & 1]
-    else:
-        a, b = (np.ascontiguousarray(bits).view(np.float32).reshape(warps, 32, -1) for bits in (a, b))
-        for i in range(4):
-            left[:, GROUP + 8 * (i & 1), MEMBER + 4 * (i >= 2)] = a[:, :, i]
-        for i in range(2):
-            right[:, MEMBER + 4 * i, GROUP] = b[:, :, i]
-    return (c + lanes_of_sums(left @ right)).astype(np.float32)
+def multiply(types, a, b, c):
+    return summed(c + lanes_of_sums(left_of(a, types[0]) @ right_of(b, types[1])), types)
 
 
 def fragment(execution, statement, frame):
-    seen[statement.name] += 1
+    seen.update([statement.name, *map(str, statement.types)])
     assert frame.count % 32 == 0
     if statement.name.startswith("load"):
         return frame.set(statement.target, load_matrices(execution, statement, frame))
     operands = [frame.spread(value) for value in execution.operands(statement, frame)]
     if statement.name.startswith("pack"):
-        result = np.hstack(operands).astype(np.float16).view(np.uint32)
+        result = np.hstack(operands).astype(statement.types[0].dtype).view(np.uint32)
     elif statement.name == "round":
         result = np.ascontiguousarray(operands[0]).view(np.uint32) + 0x1000 & 0xFFFFE000
     else:
-        result = multiply(statement.name, *operands)
+        result = multiply(statement.types or (float32, float32), *operands)
     return frame.set(statement.target, result)
 
 
@@ -134,22 +142,23 @@ def await_copies(execution, statement, frame):
 def described(execution, place, panels, frame, size):
     """(warpgroup, row or column, depth), by the manual's canonical layouts. Each item reads a share."""
     start = frame.spread(execution.value(place.operands[0], frame)).reshape(-1, 128)
-    assert (start == start[:, :1]).all() and not (start % 8).any() and place.buffer.alignment == 1024
-    own, k = np.indices((size, 16)).reshape(2, -1)
+    width = place.type.size
+    assert (start == start[:, :1]).all() and not (start * width % 16).any() and place.buffer.alignment == 1024
+    own, k = np.indices((size, 32 // width)).reshape(2, -1)
     if panels.is_along_depth:
         offsets = own * panels.pitch + k
     else:
         offsets = own % panels.pitch + own // panels.pitch * panels.distance + k * panels.pitch
-    nbytes = 2 * (start[:, :1] + offsets)
-    nbytes ^= nbytes >> 3 & 2 * panels.pitch - 16
+    nbytes = width * (start[:, :1] + offsets)
+    nbytes ^= nbytes >> 3 & width * panels.pitch - 16
     memory, first = places(execution, replace(place, operands=(build.constant(0, int32),)), frame, 1)
-    assert nbytes.max() < 2 * place.buffer.length
-    return memory.load(frame, first + nbytes.reshape(frame.count, -1) // 2).reshape(-1, size, 16)
+    assert nbytes.max() < width * place.buffer.length
+    return memory.load(frame, first + nbytes.reshape(frame.count, -1) // width).reshape(-1, size, 32 // width)
 
 
 def start_product(execution, statement, frame):
     """Local memory is read now and again when the product is awaited, and the sums change only then."""
-    seen["warpgroup"] += 1
+    seen.update(["warpgroup", *map(str, statement.types)])
     assert not getattr(execution, "is_unpublished", False)
     sides = zip(statement.operands, statement.panels, (64, statement.sums.columns))
     sources, values = [], []
@@ -160,7 +169,8 @@ def start_product(execution, statement, frame):
             sources.append((replace(operand, operands=(at,)), panels, fixed, size))
             values.append(described(execution, *sources[-1]))
         else:
-            values.append(left_of_halves(frame.spread(execution.value(operand, frame))).reshape(-1, 64, 16))
+            left = left_of(frame.spread(execution.value(operand, frame)), statement.types[0])
+            values.append(left.reshape(-1, 64, 16))
     products(execution)[-1].append((statement, sources, values))
 
 
@@ -173,20 +183,17 @@ def await_products(execution, statement, frame):
     while len(products(execution)) - 1 > statement.pending:
         for product, sources, (left, right) in products(execution).pop(0):
             for place, before in zip(sources[::-1], (right, left)):
-                np.testing.assert_array_equal(described(execution, *place), before)
+                assert described(execution, *place).tobytes() == before.tobytes()
             warps = (left.astype(float) @ right.astype(float).mT).reshape(-1, 16, product.sums.columns)
             lanes = np.hstack([lanes_of_sums(warps[:, :, at : at + 8]) for at in range(0, warps.shape[2], 8)])
-            frame.set(
-                product.sums, (lanes + (frame.get(product.sums) if product.adds else 0)).astype(np.float32)
-            )
+            total = lanes + (frame.get(product.sums) if product.adds else 0)
+            frame.set(product.sums, summed(total, product.types))
 
 
 def set_sums(execution, statement, frame):
     parts = [frame.spread(value) for value in execution.operands(statement, frame)]
-    frame.set(
-        statement.sums,
-        np.hstack(parts or [np.full((frame.count, statement.sums.columns // 2), np.nan, np.float32)]),
-    )
+    unset = np.full((frame.count, statement.sums.columns // 2), -1, np.int32).view(statement.sums.type.dtype)
+    frame.set(statement.sums, np.hstack(parts or [unset]))
 
 
 def take_sums(execution, statement, frame):
@@ -202,7 +209,12 @@ def install(monkeypatch, warpgroups):
 
     def target(device):
         is_model = device.vendor == "nvidia"
-        return replace(plain(device), matrices="mma" * is_model, warpgroups=warpgroups and is_model)
+        return replace(
+            plain(device),
+            matrices="mma" * is_model,
+            float8_matrices=device.generation >= 89,
+            warpgroups=warpgroups and is_model,
+        )
 
     monkeypatch.setattr(reference, "target", target)
     rules = {

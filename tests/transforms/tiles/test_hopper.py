@@ -136,7 +136,7 @@ def test_only_one_product_reads_registers():
     """More would meet a fault in NVIDIA's assembler, which the model cannot show."""
     arguments = np.zeros((64, 64), np.float16), np.zeros((3, 64, 64), np.float16), np.zeros((64, 64)), 3
     text = str(interleaved.source("cuda", *arguments, device="NVIDIA H100"))
-    assert len(set(re.findall(r"_product_64_r\w\((sums\w*)", text))) == 1
+    assert len(set(re.findall(r"_product_64_r\w+\((sums\w*)", text))) == 1
 
 
 @pytest.mark.parametrize("nbytes", [4096, 12288])

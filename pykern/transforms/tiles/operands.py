@@ -1,0 +1,62 @@
+"""The types in which the matrix units take a product's operands, and keep its sums."""
+
+from __future__ import annotations
+
+from pykern.ir import build, walk
+from pykern.ir.nodes import Expression, Kernel, Operation
+from pykern.ir.tile_nodes import TileDot
+from pykern.ir.types import Type, float16, float32, holds, int32, int64
+from pykern.targets.description import Target
+
+# Each of NVIDIA's instructions sums along this many bytes of both operands.
+STEP_BYTES = 32
+# So many products of bytes always fit an int32.
+_MOST_BYTE_PRODUCTS = 1 << 15
+
+
+def choose_operand_types(kernel: Kernel, target: Target) -> None:
+    """Changes no value: a float that the unit lacks is widened, and bytes of unlike signs stay bytes."""
+    for dot in walk.only(walk.statements(kernel.body), TileDot):
+        *factors, addend = dot.operands
+        type = factors[0].type
+        if type.is_encoded and target.matrices:
+            is_taken = type.size == 2 or (target.float8_matrices and dot.depth >= STEP_BYTES)
+            if not (is_taken and target.matrices == "mma"):
+                factors = [build.cast(each, float16 if holds(float16, type) else float32) for each in factors]
+        elif all(_is_byte(_unwidened(factor).type) for factor in factors):
+            factors = list(map(_unwidened, factors))
+        dot.operands = (*factors, addend)
+
+
+def _is_byte(type: Type) -> bool:
+    return type.is_integer and type.size == 1
+
+
+def _unwidened(value: Expression) -> Expression:
+    is_cast = isinstance(value, Operation) and value.name == "cast" and value.type.is_integer
+    return _unwidened(value.operands[0]) if is_cast and holds(value.type, value.operands[0].type) else value
+
+
+def is_packed(type: Type) -> bool:
+    """Whether NVIDIA's units take several of this type in each register."""
+    return type.is_narrow_float or _is_byte(type)
+
+
+def packed_sums(dot: TileDot) -> Type | None:
+    """What NVIDIA's units sum this product of packed operands in, if that is wide enough."""
+    type = dot.operands[0].type
+    if not is_packed(type) or dot.depth * type.size < STEP_BYTES:
+        return None
+    if type.is_float:
+        return float32 if dot.target.type in (float16, float32) else None
+    return int32 if dot.target.type in (int32, int64) and dot.depth <= _MOST_BYTE_PRODUCTS else None
+
+
+def starts_from_zero(dot: TileDot) -> bool:
+    """Whether the addend stays out of the unit, which has no int64 and keeps only 14 bits of a sum of float8."""
+    type = dot.operands[0].type
+    return dot.target.type is int64 or (type.is_float and type.size == 1)
+
+
+def operand_types(dot: TileDot) -> tuple[Type, Type]:
+    return dot.operands[0].type, dot.operands[1].type

@@ -1,0 +1,112 @@
+"""Products of 8-bit integers: on each device, and on the models of NVIDIA's instructions."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import pykern as pk
+from pykern import tile as tl
+from pykern.runtime.drivers.cuda.compiler import compiled
+from tests.transforms.tiles.cases import wide
+from tests.transforms.tiles.nvidia_model import seen
+
+BYTES = [(pk.int8, pk.int8), (pk.uint8, pk.int8), (pk.int8, pk.uint8), (pk.uint8, pk.uint8)]
+PAIRS = BYTES
+FORMS = list(itertools.product(["plain", "transposed"], repeat=2))
+
+
+@pk.kernel
+def matmul(a, b, c, forms: pk.Const, block: pk.Const):
+    rows = pk.group_id(0) * block[0] + tl.arange(0, block[0])
+    columns = pk.group_id(1) * block[1] + tl.arange(0, block[1])
+
+    def operand(array, form, down, across):
+        if form == "transposed":
+            return tl.load(array, (across[:, None], down[None, :])).T
+        values = tl.load(array, (down[:, None], across[None, :]))
+        return values.to(pk.float32).to(array.dtype) if form == "computed" else values
+
+    total = tl.zeros(block[:2], c.dtype)
+    for first in range(0, a.shape[forms[0] != "transposed"], block[2]):
+        shared = first + tl.arange(0, block[2])
+        total += operand(a, forms[0], rows, shared) @ operand(b, forms[1], shared, columns)
+    tl.store(c, (rows[:, None], columns[None, :]), total)
+
+
+def drawn(type, *shape, seed=0):
+    """Any bytes, or floats so small and whole that every unit sums them exactly."""
+    low, high = (-4, 4) if type.is_float else (type.minimum, type.maximum)
+    return np.random.default_rng([seed, *shape]).integers(low, high + 1, shape).astype(type.dtype)
+
+
+def check(device, types, forms, sizes=(70, 80, 208), block=(64, 64, 64), group=128, result=None):
+    a, b = drawn(types[0], sizes[0], sizes[2]), drawn(types[1], sizes[2], sizes[1], seed=1)
+    c = np.zeros(sizes[:2], result or (np.float32 if types[0].is_float else np.int32))
+    stored = [each.T.copy() if form == "transposed" else each for each, form in zip((a, b), forms)]
+    grid = tl.cdiv(sizes[0], block[0]) * group, tl.cdiv(sizes[1], block[1])
+    matmul[grid](*stored, c, forms, block, group=group, device=device)
+    np.testing.assert_array_equal(c, wide(a) @ wide(b))
+
+
+@pytest.fixture(params=["nvidia", "hopper"])
+def model(request):
+    yield request.getfixturevalue(request.param)
+    assert seen["multiply"] and not seen["conflicts"]
+
+
+@pytest.mark.parametrize("types", [BYTES[1]], ids=str)
+def test_on_each_device(device, types):
+    check(device, types, ("plain", "plain"), (20, 17, 40), (16, 16, 32), 32)
+
+
+@pytest.mark.parametrize(("types", "forms"), list(zip(PAIRS, itertools.cycle(FORMS))), ids=str)
+def test_each_type_reaches_the_unit_as_it_is(model, types, forms):
+    check(model, types, forms, (64, 32, 112), (64, 32, 32))
+    assert all(seen[type.name] for type in types)
+
+
+@pytest.mark.parametrize("types", [BYTES[0]], ids=str)
+def test_computed_operands_and_long_lines(model, types):
+    check(model, types, ("computed", "plain"), (33, 16, 300), (64, 16, 256))
+
+
+@pk.kernel(group=128)
+def added_to(a, c):
+    i, k = tl.arange(0, 64), tl.arange(0, 32)
+    part, at = tl.load(a, (i[:, None], k[None, :])), (i[:, None], i[None, :])
+    tl.store(c, at, tl.dot(part, part.T, tl.load(c, at)))
+
+
+def test_a_wide_sum_of_bytes_is_exact(model):
+    a, c = drawn(pk.uint8, 64, 32), np.full((64, 64), (1 << 40) - 1)
+    added_to[128](a, c, device=model)
+    np.testing.assert_array_equal(c, (1 << 40) - 1 + wide(a) @ wide(a).T)
+
+
+@pytest.mark.parametrize(
+    ("types", "card", "instruction"),
+    [
+        (BYTES[0], "A100", "m16n8k32.row.col.s32.s8.s8.s32"),
+    ],
+    ids=str,
+)
+def test_nvrtc_assembles_the_instructions(types, card, instruction):
+    a, b = (np.zeros((64, 64), type) for type in types)
+    c = np.zeros((64, 64), np.float32 if types[0].is_float else np.int32)
+    arguments = a, b, c, ("plain", "transposed"), (64, 16, 32)
+    code = matmul.code("cuda", arguments, 128, None, f"NVIDIA {card}")
+    assert instruction in code.text
+    generation = {"H100": 90, "A100": 80, "L40": 89}[card]
+    assert compiled(code.text, code.interface.name, generation).startswith(b"\x7fELF")
+    if card != "H100":
+        assert instruction in matmul.source("opencl", *arguments, group=128, device=f"NVIDIA {card}")
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("block", [(64, 64, 64), (128, 128, 128), (64, 16, 32)], ids=str)
+@pytest.mark.parametrize("forms", [*FORMS, ("computed", "computed")], ids="-".join)
+@pytest.mark.parametrize("types", PAIRS, ids=str)
+def test_every_form(device, types, forms, block):
+    depth = block[2] if device.description.api == "cuda" else 32
+    check(device, types, forms, (144, 80, 592), (*block[:2], depth), 2 * block[0])
