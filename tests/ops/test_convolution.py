@@ -205,6 +205,21 @@ def test_winograd_keeps_an_outlier_to_its_own_windows(device, transform):
     np.testing.assert_allclose(found.numpy(), expected, rtol=1e-4)
 
 
+@pytest.mark.parametrize("transform", ["tile", "row"])
+def test_winograd_sees_outliers_that_cancel(device, transform):
+    random, outliers = np.random.default_rng(0), np.float32([1e5, 1e7, 1e9, 1e30])
+    x = np.float32(random.uniform(0.5, 1, (len(outliers), 10, 11, 6)))
+    x[:, 5, 5, 0], x[:, 5, 5, 1] = outliers, -outliers
+    # Powers of two, so that a fused multiply-add leaves nothing of the huge values either.
+    weights = np.zeros((4, 3, 3, 6), np.float32)
+    weights[:, 1, 1, :2], weights[..., 2:] = 0.5, random.uniform(0.05, 0.1, (4, 3, 3, 4))
+    parameters = {"input_transform": transform, "output_transform": transform}
+    found = pk.ops.conv2d(pk.tensor(x, device=device), weights, padding="same", parameters=parameters).numpy()
+    expected = reference.conv2d(x, weights, 0, padding=ONE)
+    found[:, 5, 5] = expected[:, 5, 5]  # whose own terms cancel, under any method
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("precision", ["f32_f16", "f16"])
 @pytest.mark.parametrize("transform", ["tile", "row"])

@@ -5,11 +5,13 @@ A 1x1 convolution with weights for each row follows, and its 36 results become 4
 
 Every output of a tile takes rounding errors from all of its window, so one huge value would swamp those that
 should not see it. The last step therefore computes directly each output that is tiny beside the 36 results
-that it came from, and all 16 if a result is not finite.
+that it came from, and all 16 if a result is not finite. Huge values in several channels may cancel in those
+results, so a 37th row takes each channel's largest magnitude through the same product, with positive weights.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Literal
 
 import numpy as np
@@ -46,6 +48,9 @@ _FILTER = _powers(3).T
 # An output is doubtful if the magnitudes of its 36 results add up to this many times its own, over a slice.
 # For random data the ratio is about 50, and exceeds r once in r**4 / 1e7 texels.
 _MOST_CANCELLATION = {"f32": 8192, "f16": 1024}
+_PEAKS = 36
+# With more channels of random data the weighted peaks would outgrow those magnitudes, so they are scaled down.
+_EVEN_CHANNELS = 128
 
 
 def combine(factors: Sequence[float], texels: Sequence[Any]) -> Any:
@@ -74,6 +79,10 @@ def tile_column(src: pk.Tensor, tile: int, j: int, s: int, b: int) -> Sequence[A
     return [pk.float4(src.Read(tile, 6 * i + j, s, b=b)) for i in range(6)]
 
 
+def peak(texels: Sequence[Any]) -> Any:
+    return reduce(pk.fmax, [abs(texel) for texel in texels])
+
+
 def tiles_across(src: pk.Tensor, window: Window) -> int:
     return max(1, (src.Width() + window.x.before + window.x.after + 1) // 4)
 
@@ -84,6 +93,7 @@ def winograd_input_tile(src: pk.Tensor, dst: pk.Tensor, window: pk.Const) -> Non
     tile, b, x, y = find_window(dst, tiles_across(src, window))
     s = pk.global_id(2)
     columns = [window_column(src, x + j, y, s, b, window) for j in range(6)]
+    dst.Write(peak([peak(column) for column in columns]), tile, _PEAKS, s, b=b)
     for i in pk.unroll(range(6)):
         row = [combine(INPUT[i], column) for column in columns]
         for j in pk.unroll(range(6)):
@@ -95,7 +105,13 @@ def winograd_input_row(src: pk.Tensor, dst: pk.Tensor, window: pk.Const) -> None
     """One work item makes a row of 6 values."""
     tile, b, x, y = find_window(dst, tiles_across(src, window))
     i, s = pk.global_id(1), pk.global_id(2)
-    row = [blend(INPUT, i, window_column(src, x + j, y, s, b, window)) for j in range(6)]
+    largest = pk.float4(0)
+    row: Any = ()
+    for j in pk.unroll(range(6)):
+        column = window_column(src, x + j, y, s, b, window)
+        largest, row = pk.fmax(largest, peak(column)), (*row, blend(INPUT, i, column))
+    if i == 0:
+        dst.Write(largest, tile, _PEAKS, s, b=b)
     for j in pk.unroll(range(6)):
         dst.Write(combine(INPUT[j], row), tile, 6 * i + j, s, b=b)
 
@@ -122,7 +138,7 @@ def write_rows(
         sizes += sum(abs(texel) for texel in column)
         columns = (*columns, [row_of(first + i, column) for i in range(count)])
     bias, gain, scale = [pk.float4(vector(factors, 3 * s + n)) for n in range(3)]
-    magnitude = pk.dot(sizes, scale)
+    magnitude = max(pk.dot(sizes, scale), pk.dot(pk.float4(src.Read(tile, _PEAKS, s, b=b)), scale))
     least = magnitude * (1 / _MOST_CANCELLATION["f16" if src.dtype == pk.float16 else "f32"])
     # The first difference turns an infinity into a NaN, which no output reaches.
     least += (least - least) - pk.dot(abs(bias), scale)
@@ -201,7 +217,7 @@ def product(problem: Problem) -> Problem:
     # The output transform magnifies rounding errors, so sums that are meant to be float32 stay so throughout.
     precision = "f16" if problem.dst.precision == "f16" else "f32"
     src, dst = (
-        pk.TensorDescriptor((end.batch, 36, tiles, 4 * end.slices), precision)
+        pk.TensorDescriptor((end.batch, _PEAKS + 1, tiles, 4 * end.slices), precision)
         for end in (problem.src, problem.dst)
     )
     return Problem(src, dst, Window(), weights_per_row=True)
@@ -223,6 +239,8 @@ def winograd_steps(
     outputs, _, _, inputs = filters.shape
     taps = filters.transpose(1, 2, 0, 3).reshape(9, -1)
     sets = (np.kron(_FILTER, _FILTER) @ taps).reshape(36, outputs, 1, inputs)
+    peak_weights = np.sqrt(np.square(filters).sum((1, 2)) * min(1, _EVEN_CHANNELS / inputs))
+    sets = np.concatenate([sets, peak_weights[None, :, None]])
     plain = Weights(pack_weights(weights.reshape(1, -1, 9, inputs), 1, 1, 1, "I4O4", inner.dst.dtype))
     last_arguments = sums, src, plain, Weights(factors), dst, problem.window
 
