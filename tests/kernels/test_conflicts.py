@@ -25,9 +25,49 @@ def test_what_the_group_would_repeat_is_refused(device, body):
         kernel_of(body, 64)[64](np.zeros(2, np.float32), np.ones(64, np.float32))
 
 
+TOTAL = "total, l = pk.group_sum(a[i]), pk.local_id(0)\n"
+SCRATCH = "s, l = pk.local_array(64, pk.float32), pk.local_id(0)\n"
+TREE = (
+    SCRATCH
+    + "s[l] = a[i]\npk.barrier()\nfor n in (32, 16, 8, 4, 2, 1):\n if l < n:\n  s[l] {} s[l + n]\n pk.barrier()\n"
+)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        SCRATCH + TOTAL + "s[0] = total\npk.barrier()\no[0] += s[0]",
+        TOTAL + "p = pk.private_array(2, pk.float32)\np[w] = total\no[0] += p[0]",
+        TOTAL + "a[0] = total\npk.barrier()\no[0] += a[0]",
+        TREE.format("+=") + "o[0] += s[0]",
+        TREE.format("= s[l] +") + "pk.atomic_add(o, pk.group_id(0), s[0] / 2)",
+        SCRATCH + "s[0] += a[i]\npk.barrier()\no[0] += s[0]",
+        TOTAL + "flag = 0\nif total > 9:\n flag = 1\no[0] += flag",
+        TOTAL + "n = 0\nwhile total > 1:\n total, n = total / 2, n + 1\no[0] += n",
+        TOTAL + "def add(v):\n if v < 0:\n  return\n o[0] -= v\nadd(total)",
+        TOTAL + "if i < len(a):\n o[0] += total",
+        TOTAL + "if pk.group_id(0) * 64 + l >= len(a) - w:\n return\no[0] += total",
+        TOTAL + "o[0] += pk.simd_broadcast(total, 0)",
+        "o[0:2] += pk.group_sum(a[0:2])",
+        "o[0] += pk.simd_sum(a[i])",
+        "o[i // 32] += pk.simd_max(a[i])",
+        SCRATCH + TILE + "at = pk.tile.arange(0, 8)\npk.tile.store(s, at, pk.tile.sum(t) + at)\no[0] += s[0]",
+    ],
+)
+def test_however_the_reduced_value_travels(body):
+    with pytest.raises(pk.CompileError, match="reduced together"):
+        kernel_of(body, 64)[64](np.zeros(2, np.float32), np.ones(64, np.float32), device="interpret")
+
+
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
+        (TREE.format("+=") + "if l == 0:\n o[0] += s[0]", 128),
+        (SCRATCH + "s[l] = a[i]\npk.barrier()\no[0] += s[3]", 128),
+        (TOTAL + "if i >= len(a) - 1:\n o[0] += total", 64),
+        (TOTAL + "if i < 1:\n o[0] += total", 64),
+        (TOTAL + "if l < w + 1:\n o[0] += total", 128),
+        ("total = pk.simd_sum(a[i])\nif pk.simd_lane() == 0:\n o[0] += total", 128),
         (TILE + "pk.tile.atomic_add(o, 0, pk.tile.sum(t))", 128),
         ("pk.tile.atomic_add(o, 0, pk.group_sum(a[i]), mask=pk.group_id(0) == 1)", 64),
         (TILE + "total = pk.tile.sum(t)\nif pk.local_id(0) == 0:\n    o[0] += total", 128),

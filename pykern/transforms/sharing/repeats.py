@@ -3,50 +3,27 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 from pykern.errors import CompileError
 from pykern.ir import walk
 from pykern.ir.analysis.definitions import Definitions
 from pykern.ir.analysis.dependence import Dependence
 from pykern.ir.analysis.uniformity import within_group
-from pykern.ir.nodes import Atomic, Barrier, Collective, Constant, Kernel, Statement, Store, While
+from pykern.ir.nodes import Atomic, Barrier, Collective, Constant, Kernel, Statement, Store, Update, While
 from pykern.ir.tile_nodes import TileReduce, TileStore, TileWrite
-from pykern.transforms.ssa import copy_in_ssa
+from pykern.transforms.sharing.reduced import check_reduced_shares
+
+# To repeat a minimum, a maximum, an `and` or an `or` changes nothing.
+_SUMS = ("add", "sub", "xor")
 
 
 def check_repeats(kernel: Kernel) -> None:
     statements = walk.statements(kernel.body) if kernel.group and math.prod(kernel.group) > 1 else []
-    atomics = walk.only(statements, Atomic)
-    # To repeat a minimum, a maximum, an `and` or an `or` changes nothing.
-    if any(atomic.name in ("add", "xor") for atomic in atomics) and any(map(_is_reduction, statements)):
-        _check_sums(copy_in_ssa(replace(kernel, body=walk.clone(kernel.body))))
-    if any(map(_takes_lock, atomics)):
+    changes: list[Atomic | Update] = walk.only(statements, Atomic, Update)
+    if any(change.name in _SUMS for change in changes):
+        check_reduced_shares(kernel, [change for change in changes if change.name in _SUMS])
+    if any(map(_takes_lock, walk.only(statements, Atomic))):
         _check_locks(statements, within_group(kernel))
-
-
-def _is_reduction(statement: Statement) -> bool:
-    return isinstance(statement, TileReduce) or (
-        isinstance(statement, Collective) and statement.name != "shuffle"
-    )
-
-
-def _check_sums(kernel: Kernel) -> None:
-    assert kernel.group
-    definitions, dependence = Definitions(kernel.body), within_group(kernel)
-    reduced = {
-        target for item in definitions.statements if _is_reduction(item) for target in walk.targets(item)
-    }
-    for atomic in walk.only(definitions.statements, Atomic):
-        is_repeated = atomic not in dependence.divergence and atomic not in dependence.differing
-        if atomic.name in ("add", "xor") and is_repeated:  # noqa: SIM102
-            if not reduced.isdisjoint(definitions.behind(walk.variables_in(atomic.operands[-1:]))):
-                raise CompileError(
-                    f"each of the group's {math.prod(kernel.group)} work items would update this element of "
-                    f"{atomic.buffer.name!r} with the one value that they reduced together",
-                    f"Use pk.tile.atomic_{atomic.name}(array, index, value), which acts once for the group.",
-                    atomic.span,
-                )
 
 
 def _takes_lock(atomic: Atomic) -> bool:
