@@ -40,13 +40,25 @@ def home(value: Any) -> tuple[int, int]:
     return {"cpu": dlpack.HOST, "cuda": dlpack.CUDA}.get(value.device.type, 0), value.get_device()
 
 
-def read(value: Any, name: str) -> tuple[int, Layout, object]:
-    """PyTorch's own `__dlpack__` is slow, and refuses the tensors that a backward kernel is given."""
-    if value.requires_grad and sys.modules["torch"].is_grad_enabled():
+def _refuse_recording(value: Any, name: str) -> None:
+    """What PyTorch records would silently lack the launch."""
+    torch = sys.modules["torch"]
+    is_dual = torch.autograd.forward_ad.unpack_dual(value).tangent is not None
+    if is_dual or (value.requires_grad and torch.is_grad_enabled()):
         raise LaunchError(
             f"{name} needs gradients, and autograd cannot see into a kernel",
             "Pass .detach(), or wrap the kernel in torch.library.custom_op with a backward kernel.",
         )
+    if torch._C._is_tracing():
+        raise LaunchError(
+            f"{name} is being traced, and torch.jit.trace cannot see into a kernel",
+            "Wrap the kernel in torch.library.custom_op.",
+        )
+
+
+def read(value: Any, name: str) -> tuple[int, Layout, object]:
+    """PyTorch's own `__dlpack__` is slow, and refuses the tensors that a backward kernel is given."""
+    _refuse_recording(value, name)
     scalar = BY_NAME.get(str(value.dtype).removeprefix("torch."))
     if scalar is None or scalar.lanes > 1:  # PyTorch's int4 has four bits, not four lanes
         raise BufferError(f"a kernel cannot take the dtype {value.dtype}")
@@ -76,6 +88,10 @@ def entry_lines(
         f"a{at}.requires_grad and is_recording()",
         *(f"{'not ' * (width > alignment)}address{at} % {width}" for width in widths),
     ]
+    if "is_tracing" not in scope:  # once for the launch
+        torch = sys.modules["torch"]
+        scope |= {"is_tracing": torch._C._is_tracing, "forward_ad": torch.autograd.forward_ad}
+        differences += ["is_tracing()", "forward_ad._current_level >= 0"]
     # A pending negation comes from the imaginary part of a conjugate, whose elements are never neighbours.
     differences += [f"a{at}.is_neg()"] * (not is_dense or value.numel() < 2)
     return [

@@ -98,6 +98,27 @@ def test_gradients_are_refused_only_where_autograd_is_recording(torch, place):
         scale[6, 4](weights, dst)
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_tangents_and_traces_never_miss_a_launch(torch, place):
+    def doubled(src):
+        dst = torch.empty(4, 6, device=place)
+        scale[6, 4](src, dst)
+        return dst
+
+    data, forward_ad = torch.ones(4, 6, device=place), torch.autograd.forward_ad
+    doubled(data)
+    with forward_ad.dual_level():
+        assert (doubled(data) == 2).all()
+        with pytest.raises(pk.LaunchError, match="'src' needs gradients"):
+            doubled(forward_ad.make_dual(data, data))
+    with pytest.raises(pk.LaunchError, match="is being traced"):
+        torch.jit.trace(doubled, data)
+    wrapped = torch.library.custom_op(
+        f"traced::on_{place}", doubled, mutates_args=(), schema="(Tensor x) -> Tensor"
+    )
+    assert (torch.jit.trace(lambda x: wrapped(x), data)(data * 3) == 6).all()
+
+
 @pytest.mark.filterwarnings("ignore:.*nested tensors")
 def test_refusals(torch, place):
     data = torch.ones(4, 6, device=place)
