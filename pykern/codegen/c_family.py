@@ -134,6 +134,8 @@ class Printer(ABC):
         """An operation that is a library function."""
         if name == "mul_wide":
             return call(self._wide_product(type), *map(self.code, operands))
+        if name == "gamma":
+            return call("tgamma", self.code(operands[0]))
         return call("fabs" if name == "abs" and type.is_float else name, *map(self.code, operands))
 
     def _wide_product(self, pair: Type) -> str:

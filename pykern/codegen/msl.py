@@ -26,7 +26,7 @@ _IDS = {
     "group_id": "threadgroup_position_in_grid",
 }
 # Metal lacks all but tanh, whose default form gives NaN for large values.
-_MISSING = frozenset({"erf", "erfc", "expm1", "log1p", "cbrt", "hypot", "tanh"})
+_MISSING = frozenset({"erf", "erfc", "expm1", "log1p", "cbrt", "hypot", "gamma", "lgamma", "tanh"})
 # These round nothing, so they need no precise variant.
 _EXACT = frozenset(
     {"abs", "min", "max", "fmin", "fmax", "floor", "ceil", "trunc", "rint", "copysign", "fma", "dot"}

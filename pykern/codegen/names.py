@@ -23,7 +23,7 @@ _RESERVED = frozenset(
 
     abs acos acosh all any asin asinh atan atan2 atanh cbrt ceil clamp copysign cos cosh dot erf erfc exp exp2 expm1
     fabs floor fma fmax fmin fmod hypot isinf isnan log log10 log1p log2 max min mul_hi mulhi pow rint rsqrt select
-    sin sinh sqrt tan tanh trunc
+    sin sinh sqrt lgamma tgamma tan tanh trunc
     """.split()  # noqa: SIM905
 )
 _TYPES = frozenset("bool char uchar short ushort int uint long ulong half float double quad bfloat".split())  # noqa: SIM905

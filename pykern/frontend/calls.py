@@ -12,13 +12,16 @@ from collections.abc import Iterator
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from pykern.errors import CompileError
 from pykern.frontend import aliases, maths, names, numba_calls, operators, sequences
+from pykern.frontend.arrays import ArrayView
 from pykern.frontend.bindings import bindings_in
 from pykern.frontend.conversions import concrete, truth, typed
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.source import Definition, definition_of
-from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax
+from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax, takes_views
 from pykern.frontend.values import (
     Method,
     Special,
@@ -28,6 +31,7 @@ from pykern.frontend.values import (
     describe,
     imported,
     is_literal,
+    is_number,
     known,
     leaves,
     map_expressions,
@@ -36,7 +40,7 @@ from pykern.ir.aggregate_nodes import Field
 from pykern.ir.nodes import Expression, Leave, Region, Variable
 from pykern.ir.types import Type
 from pykern.language.accessors import TensorAccessors
-from pykern.language.standard import STAND_INS
+from pykern.language.standard import NUMBER_METHODS, STAND_INS
 from pykern.language.types import PrecisionType
 
 MAX_CALL_DEPTH = 32
@@ -48,7 +52,21 @@ _PURE_METHODS = {"get", "keys", "values", "items", "index", "count", "startswith
 # These can run for hours on large numbers. The factorial of the limit is the largest that a float holds.
 _COUNTING_FUNCTIONS, _MAX_COUNTED = (math.factorial, math.comb, math.perm), 170
 _RANDOM_MODULES = ("random.", "_random.", "secrets.", "numpy.random.", "numba.cuda.random.")
-_ARRAY_MAKERS = ("array", "empty", "zeros", "ones", "full", "empty_like", "zeros_like")
+# The functions that take a whole sequence, and the methods that an array has beyond its own attributes.
+_REDUCERS = (sum, min, max, any, all, math.prod)
+_ARRAY_METHODS = (
+    "sum",
+    "prod",
+    "mean",
+    "min",
+    "max",
+    "any",
+    "all",
+    "argmin",
+    "argmax",
+    "dot",
+    "searchsorted",
+)
 
 
 class Closure(Special):
@@ -118,9 +136,19 @@ def _mangled(function: FunctionType, name: str) -> str:
 
 def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
     if owner.__class__ is ModuleType:
+        if owner.__name__ == "numba.cuda":
+            raise _refusal(
+                name, f"numba.cuda.{name} cannot be used in a kernel", "Use its counterpart in pk."
+            )
         return _read_attribute(tracer, owner, name)
     if isinstance(owner, Special):
+        if name in _ARRAY_METHODS and isinstance(owner, ArrayView):
+            return _method(getattr(np, name), owner)
         return owner.attribute(tracer, name)
+    if name in _ARRAY_METHODS and _is_vector(owner):
+        return _method(getattr(np, name), owner)
+    if name in NUMBER_METHODS and is_number(owner):
+        return _method(NUMBER_METHODS[name], owner)
     if isinstance(owner, Expression) or (is_literal(owner) and name in ("dtype", "astype")):
         value = typed(tracer, owner)
         if name in ("dtype", "astype"):
@@ -135,6 +163,15 @@ def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
     if type(owner) is tuple and hasattr(list, name) and not hasattr(tuple, name):
         raise CompileError("a list cannot be changed in a kernel", "Use a comprehension or pk.private_array.")
     return _read_attribute(tracer, owner, name)
+
+
+def _method(function: Any, owner: Value) -> Value:
+    return Method(_call_method, (function, owner))
+
+
+@takes_views
+def _call_method(tracer: Tracer, bound: Value, /, *arguments: Value, **keywords: Value) -> Value:
+    return call(tracer, bound[0], [bound[1], *arguments], keywords)
 
 
 def _read_attribute(tracer: Tracer, owner: Value, name: str) -> Value:
@@ -172,6 +209,13 @@ def _table_attribute(table: Table, name: str) -> Value:
 @syntax(ast.Call)
 def _call(tracer: Tracer, node: ast.Call) -> Value:
     callee = tracer.visit(node.func)
+    is_comprehension = len(node.args) == 1 and isinstance(node.args[0], (ast.GeneratorExp, ast.ListComp))
+    if (
+        is_comprehension
+        and not node.keywords
+        and (total := _looped(tracer, callee, node.args[0])) is not None
+    ):
+        return total
     if (
         len(node.args) == 1
         and isinstance(node.args[0], ast.GeneratorExp)
@@ -192,6 +236,27 @@ def _call(tracer: Tracer, node: ast.Call) -> Value:
             {keyword.arg: value} if keyword.arg else {key: imported(item) for key, item in value.items()}
         )
     return call(tracer, callee, arguments[:count], keywords)
+
+
+def _looped(tracer: Tracer, callee: Value, node: Any) -> Value:
+    """A comprehension's sum or the like as a loop, if it cannot be unrolled. Otherwise None."""
+    first = node.generators[0].iter
+    if isinstance(first, ast.GeneratorExp) or not any(callee is reducer for reducer in _REDUCERS):
+        return None
+    with tracer.nested():
+        sequence = tracer.visit(first)
+    if not (isinstance(sequence, sequences.Range | sequences.Zipped) or _is_argument(sequence)):
+        return None
+    from pykern.frontend import generators
+
+    return Closure(tracer, generators.as_function(callee, node)).call(tracer, [tracer.visit(first)], {})
+
+
+def _is_argument(value: Value) -> bool:
+    """A view whose length is not the kernel's own constant, whether or not the launch's shapes are compiled in."""
+    if not isinstance(value, ArrayView) or value.vector_type or not value.shape:
+        return False
+    return bool(value.buffer.source) or not is_literal(known(value.shape[0]))
 
 
 def _operands(tracer: Tracer, node: ast.Call, callee: Value) -> Iterator[Value]:
@@ -217,6 +282,8 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
         return tracer.invoke(maths.construct, [callee, *arguments], keywords)
     kind = type(callee)
     is_key = callable(callee) and kind.__hash__ is not None and kind is not MethodType
+    if is_key and arguments and callee in _REDUCERS and _is_argument(arguments[0]):
+        return _reduce_view(tracer, callee, arguments, keywords)
     if is_key and (handler := FUNCTIONS.get(callee)):
         return tracer.invoke(handler, arguments, keywords)
     _refuse_random(callee)
@@ -246,6 +313,8 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
         return tuple(result) if callee.__name__ in ("keys", "values", "items") else imported(result)
     if is_key and callee in STAND_INS:
         return call(tracer, STAND_INS[callee], arguments, keywords)
+    if is_key and (helper := _numpy_helper(callee, arguments)):
+        return call(tracer, helper, arguments, keywords)
     if numba_calls.is_numbas(callee):
         return numba_calls.call_numba(tracer, call, callee, arguments, keywords)
     if type(callee).__module__.startswith("pykern.") and callable(callee):
@@ -262,12 +331,58 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
             f"in a kernel, {name} takes only positional arguments that are known at compile time",
             "Write it as a helper function.",
         )
-    raise CompileError(
+    raise _refusal(
+        name,
         f"{name} cannot be called in a kernel",
-        "Use pk.private_array or pk.local_array."
-        if name in _ARRAY_MAKERS
-        else "Kernels call pk.*, math.*, simple builtins and plain Python functions. Compute constants outside.",
+        "Kernels call pk.*, math.*, simple builtins and plain Python functions. Compute constants outside.",
     )
+
+
+def _reduce_view(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
+    from pykern.language.reductions import PYTHONS
+
+    view = arguments[0]
+    if len(view.shape) > 1 or (callee in (min, max) and arguments[1:]):
+        raise CompileError(
+            f"{callee.__name__} takes numbers, or one array with one axis, and {view.name} has {len(view.shape)}",
+            f"Index it, or use np.{callee.__name__} for all its elements.",
+        )
+    return call(tracer, PYTHONS[callee], arguments, keywords)
+
+
+def _numpy_helper(callee: Value, arguments: list[Value]) -> Any:
+    """What stands for one of NumPy's functions, if anything does."""
+    from pykern.language.reductions import NUMPYS, OF_NUMBERS
+    from pykern.language.ufuncs import UFUNCS
+
+    if callee not in NUMPYS:
+        return UFUNCS.get(callee)
+    first = arguments[0] if arguments else None
+    if isinstance(first, ArrayView):
+        ranks = {len(argument.shape) for argument in arguments if isinstance(argument, ArrayView)}
+        if callee in (np.dot, np.searchsorted) and ranks != {1}:
+            raise CompileError(
+                f"np.{callee.__name__} takes arrays with one axis in a kernel",
+                "Index the others, or loop over them.",
+            )
+        return NUMPYS[callee]
+    is_flat = all(map(is_number, first)) if isinstance(first, tuple) else _is_vector(first)
+    if not is_flat or callee not in OF_NUMBERS:
+        raise CompileError(
+            f"np.{callee.__name__} cannot take {describe(first)} in a kernel",
+            "Pass an array or a view, or loop over the values. For a tile use pk.tile.",
+        )
+    return OF_NUMBERS[callee]
+
+
+def _is_vector(value: Value) -> bool:
+    return isinstance(value, Expression) and value.type.lanes > 1
+
+
+def _refusal(name: str, message: str, remedy: str) -> CompileError:
+    from pykern.frontend.remedies import in_place_of
+
+    return CompileError(message, in_place_of(name, remedy))
 
 
 def _refuse_random(callee: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ from pykern.language import maths, random
 _FLOAT_FUNCTIONS = (
     *("sqrt", "rsqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-    *("pow", "atan2", "hypot", "fmod", "copysign", "fma", "fmin", "fmax"),
+    *("pow", "atan2", "hypot", "fmod", "copysign", "fma", "fmin", "fmax", "gamma", "lgamma"),
 )
 
 
@@ -172,7 +173,8 @@ FUNCTIONS[max] = FUNCTIONS[maths.max] = partial(extreme, "max")
 
 @implements(maths.clamp, np.clip)
 def _clamp(tracer: Tracer, value: Value, low: Value, high: Value) -> Value:
-    return extreme("min", tracer, extreme("max", tracer, value, low), high)
+    value = value if low is None else extreme("max", tracer, value, low)
+    return value if high is None else extreme("min", tracer, value, high)
 
 
 def _numpy_extreme(name: str, tracer: Tracer, first: Value, second: Value, /) -> Value:
@@ -353,6 +355,20 @@ def as_type(tracer: Tracer, value: Expression, dtype: Value) -> Value:
     if dtype is float:
         return to_float(tracer, value)
     return convert(value, value.type.with_scalar(resolve_type(tracer, dtype).scalar))
+
+
+def _limits(ask: Any, tracer: Tracer, dtype: Value, /) -> Value:
+    type = float64 if dtype is float else resolve_type(tracer, dtype)
+    try:
+        return ask(type.dtype)
+    except ValueError:
+        raise CompileError(
+            f"np.{ask.__name__} does not describe {type}",
+            "Use np.finfo for NumPy's floats and np.iinfo for integers. Read other limits outside the kernel.",
+        ) from None
+
+
+FUNCTIONS[np.finfo], FUNCTIONS[np.iinfo] = partial(_limits, np.finfo), partial(_limits, np.iinfo)
 
 
 @implements(isinstance)

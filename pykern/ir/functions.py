@@ -214,6 +214,58 @@ def _hypotenuse(let: Let, x: Expression, y: Expression) -> Expression:
     return choose(apply("eq", larger, math.inf), larger, length)
 
 
+def _stirling_series(let: Let, x: Expression) -> Expression:
+    """What Stirling's formula lacks of the logarithm of gamma, for x of at least 4."""
+    inverse = let("inverse", apply("div", 1, x))
+    return apply(
+        "mul", inverse, polynomial(apply("mul", inverse, inverse), (1 / 12, -1 / 360, 1 / 1260, -1 / 1680))
+    )
+
+
+def _half_turn_sine(let: Let, x: Expression) -> Expression:
+    """sin(pi * x), with no error from a large x."""
+    whole = let("whole", apply("rint", x))
+    sine = let("sine", apply("sin", apply("mul", apply("sub", x, whole), math.pi)))
+    return let("signed_sine", choose(apply("eq", apply("fmod", whole, 2), 0), sine, apply("neg", sine)))
+
+
+def _gamma(let: Let, x: Expression) -> Expression:
+    size = let("size", call("min", apply("abs", x), build.constant(40, x.type)))
+    is_small = let("is_small", apply("lt", size, 4))
+    raised = let("raised", choose(is_small, apply("add", size, 4), size))
+    # Half of the power at a time, which does not overflow before the result does.
+    root = let("root", apply("pow", raised, apply("sub", apply("mul", raised, 0.5), 0.25)))
+    scale = apply("mul", apply("exp", _stirling_series(let, raised)), math.sqrt(2 * math.pi))
+    part = let("part", apply("mul", apply("mul", root, apply("exp", apply("neg", raised))), scale))
+    # So `part * root / skipped` is gamma(size) times size where that is small, and gamma(size) elsewhere.
+    skipped = let("skipped", choose(is_small, polynomial(size, (6, 11, 6, 1)), 1))
+    positive = apply("div", apply("mul", part, root), choose(is_small, apply("mul", skipped, size), 1))
+    sine = _half_turn_sine(let, x)
+    mirror = apply("div", apply("mul", skipped, math.pi), choose(is_small, sine, apply("mul", sine, size)))
+    negative = choose(apply("eq", sine, 0), math.nan, apply("div", apply("div", mirror, part), root))
+    return choose(apply("lt", x, 0), negative, apply("copysign", positive, x))
+
+
+def _log_gamma(let: Let, x: Expression) -> Expression:
+    size = let("size", apply("abs", x))
+    logarithm = let("logarithm", apply("log", size))
+    leading = apply("mul", apply("sub", size, 0.5), apply("sub", logarithm, 1))
+    far = let(
+        "far",
+        apply("add", leading, apply("add", _stirling_series(let, size), (math.log(2 * math.pi) - 1) / 2)),
+    )
+    mirror = apply("log", apply("div", math.pi, apply("abs", _half_turn_sine(let, x))))
+    far = choose(apply("lt", x, 0), apply("sub", apply("sub", mirror, logarithm), far), far)
+    near = choose(
+        apply("lt", size, 1e-8), apply("neg", logarithm), apply("log", apply("abs", call("gamma", x)))
+    )
+    is_pole = apply(
+        "or", apply("eq", size, math.inf), apply("and", apply("le", x, 0), apply("eq", x, apply("rint", x)))
+    )
+    is_zero = apply("or", apply("eq", x, 1), apply("eq", x, 2))
+    return choose(is_pole, math.inf, choose(is_zero, 0, choose(apply("lt", size, 8), near, far)))
+
+
 BODIES: dict[str, Callable[..., Expression]] = {
     "add": _wrap_add,
     "sub": _wrap_sub,
@@ -234,6 +286,8 @@ BODIES: dict[str, Callable[..., Expression]] = {
     "tanh": _safe_tanh,
     "erf": _error_function,
     "erfc": _complementary_erf,
+    "gamma": _gamma,
+    "lgamma": _log_gamma,
     "cbrt": _cube_root,
     "hypot": _hypotenuse,
 }

@@ -78,6 +78,21 @@ def _from_math(function: Callable[[float], float]) -> Callable[..., Any]:
     return _precise(np.vectorize(function, otypes=[np.float64]))
 
 
+def _gamma(value: float) -> float:
+    """C's results, where Python raises."""
+    try:
+        return math.gamma(value)
+    except (OverflowError, ValueError):
+        return math.copysign(math.inf, value) if value > -1 else math.nan
+
+
+def _log_gamma(value: float) -> float:
+    try:
+        return math.lgamma(value)
+    except (OverflowError, ValueError):
+        return math.inf
+
+
 def _quotient(left: Any, right: Any) -> Any:
     return (left - np.fmod(left, right)) // right
 
@@ -173,6 +188,8 @@ OPERATIONS: dict[str, Row] = {
     "rand": Row(2, _random(float32), "u", philox.rand),
     "randn": Row(2, _random(float32), "u", philox.randn),
     "randint": Row(2, _random(uint32), "u", philox.randint),
+    "gamma": Row(1, SAME, "f", _from_math(_gamma)),
+    "lgamma": Row(1, SAME, "f", _from_math(_log_gamma)),
     "erf": Row(1, SAME, "f", _from_math(math.erf)),
     "erfc": Row(1, SAME, "f", _from_math(math.erfc)),
     **{name: Row(1, SAME, "f", _precise(function)) for name, function in _FLOAT_FUNCTIONS.items()},

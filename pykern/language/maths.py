@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from pykern.ir.operations import OPERATIONS
+
 
 def sqrt(value: Any) -> Any:
     """The square root."""
@@ -167,6 +169,16 @@ def erf(value: Any) -> Any:
 def erfc(value: Any) -> Any:
     """`1 - erf(value)`, accurate for large values."""
     return np.vectorize(math.erfc)(value)[()]
+
+
+def gamma(value: Any) -> Any:
+    """The gamma function."""
+    return OPERATIONS["gamma"].evaluate(value)[()]  # type: ignore[misc]
+
+
+def lgamma(value: Any) -> Any:
+    """The logarithm of the gamma function's absolute value."""
+    return OPERATIONS["lgamma"].evaluate(value)[()]  # type: ignore[misc]
 
 
 def pow(base: Any, exponent: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The functions of `math` that are written in the language itself, for run-time scalars."""
+"""The functions of `math`, and the methods of numbers, that are written in the language itself, for run-time scalars."""
 
 from __future__ import annotations
 
@@ -54,4 +54,49 @@ def modf(value: Any, /) -> Any:
     return math.copysign(0.0 if math.isinf(number) else number - trunc(number), number), trunc(number)
 
 
-STAND_INS = {getattr(math, helper.__name__): helper for helper in (gcd, lcm, isqrt, isclose, dist, modf)}
+def perm(n: Any, k: Any = None, /) -> Any:
+    count = _whole(n if k is None else k)
+    assert n >= 0 and count >= 0, "factorial and perm need numbers that are not negative"
+    if count > n:
+        return 0
+    result = 1
+    for taken in range(count):
+        result *= _whole(n) - taken
+    return result
+
+
+def factorial(n: Any, /) -> Any:
+    return perm(n)
+
+
+def comb(n: Any, k: Any, /) -> Any:
+    assert n >= 0 and k >= 0, "comb needs numbers that are not negative"
+    result = int(k <= n)
+    for taken in range(min(_whole(k), _whole(n) - _whole(k))):
+        # Dividing first keeps every step below the result.
+        common = gcd(result, taken + 1)
+        result = result // common * ((_whole(n) - taken) // ((taken + 1) // common))
+    return result
+
+
+def bit_length(value: Any, /) -> Any:
+    rest, count = abs(value >> 0), 0
+    while rest != 0:
+        rest, count = rest >> 1, count + 1
+    return count
+
+
+def bit_count(value: Any, /) -> Any:
+    rest, count = abs(value >> 0), 0
+    while rest != 0:
+        rest, count = rest & (rest - 1), count + 1
+    return count
+
+
+def is_integer(value: Any, /) -> Any:
+    return math.isfinite(value) and value == trunc(value)
+
+
+_FUNCTIONS = (gcd, lcm, isqrt, isclose, dist, modf, perm, factorial, comb)
+STAND_INS = {getattr(math, helper.__name__): helper for helper in _FUNCTIONS}
+NUMBER_METHODS = {helper.__name__: helper for helper in (bit_length, bit_count, is_integer)}

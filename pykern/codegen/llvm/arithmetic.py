@@ -33,6 +33,8 @@ LIBRARY = frozenset(
         "asinh",
         "acosh",
         "atanh",
+        "gamma",
+        "lgamma",
     }
 )
 
@@ -120,6 +122,7 @@ def _float(gang: Gang, name: str, type: Type, repeat: int, operands: list[str]) 
         tests = spell(bool_, type.lanes * repeat)
         return builder.pure(f"select {tests} {beats}, {held} {second}, {held} {first}")
     assert name in LIBRARY, name
+    name = "tgamma" if name == "gamma" else name
     scalar, function = spell(type.scalar), name if type.bits == 64 else name + "f"
     lanes = []
     for lane in range(type.lanes * repeat):
