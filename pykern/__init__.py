@@ -33,6 +33,8 @@ _PUBLIC = [*core.__all__, "__version__", *_LAZY]
 if not TYPE_CHECKING:  # a checker cannot read a computed list, and goes by the imports above
     __all__ = _PUBLIC
 
+# So that `import pykern.tile` works.
+sys.modules["pykern.tile"] = core.tile
 # The pickles of version 0.1.0 look for a device's description under this name.
 sys.modules["pykern.ir.device"] = sys.modules["pykern.targets.description"]
 

@@ -8,9 +8,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from pykern.errors import CompileError
+from pykern.frontend.elementwise import Elementwise, elementwise_in
 from pykern.frontend.operators import require_short
 from pykern.frontend.tracer import Tracer, implements, syntax
-from pykern.frontend.values import Record, Value, as_vector, describe, imported, is_number
+from pykern.frontend.values import (
+    Record,
+    Value,
+    as_vector,
+    describe,
+    imported,
+    is_number,
+)
 from pykern.ir import build, formats
 from pykern.ir.nodes import Expression, Print
 from pykern.ir.types import Type
@@ -34,12 +42,13 @@ def _formatted_string(tracer: Tracer, node: ast.JoinedStr) -> Value:
             return _constant_text(convert(value) if convert else value, specification)
         if not specification:
             return value
-        if not isinstance(value, Expression) or part.conversion in _CONVERSIONS:
+        number = value.element if isinstance(value, Elementwise) else value
+        if not isinstance(number, Expression) or part.conversion in _CONVERSIONS:
             raise CompileError(
                 f"{describe(value)} takes no format specification here",
                 "Format a number, without !r, !s or !a.",
             )
-        formats.parse(specification, value.type.scalar)
+        formats.parse(specification, number.type.scalar)
         return Field(value, specification)
 
     pieces = tracer.in_order(map(piece, node.values))
@@ -85,6 +94,8 @@ def _member(label: str, item: Value) -> Text:
 def _print(tracer: Tracer, *values: Value, sep: Value = " ", end: Value = "\n", flush: Value = False) -> None:
     if not (isinstance(sep, str) and isinstance(end, str)):
         raise CompileError("sep and end must be constant strings")
+    if tiles := elementwise_in(values):
+        return tiles[0].print(tracer, lambda elements: _print(tracer, *elements, sep=sep, end=end), values)
     texts, fields = [""], list[Field]()
 
     def add(items: Any, separator: str) -> None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from pykern.ir.nodes import Definition, MatrixInstruction, Statement
-from pykern.ir.tile_nodes import Extent
+from pykern.ir.tile_views import Extent
 from pykern.ir.types import Type
 
 

@@ -2,7 +2,8 @@
 
 A tile is an ordinary scalar expression that gives its element at any position. It depends on the position
 through `TileIndex`, and through variables that were assigned tiles. So elementwise arithmetic, branches and
-loops need no nodes of their own. A tile of one axis is a single row.
+loops need no nodes of their own. Whatever its rank, a tile here has rows and columns, as `tile_views.py` says.
+What works along an axis is given a view in which that axis is the columns.
 """
 
 from __future__ import annotations
@@ -10,10 +11,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from pykern.ir import walk
-from pykern.ir.nodes import Block, Definition, Expression, Statement, Store, Tensor
-
-# Rows and columns. A value that does not change along an axis has the extent 1 there.
-Extent = tuple[int, int]
+from pykern.ir.nodes import Block, Definition, Expression, Print, Statement, Store, Tensor
+from pykern.ir.tile_views import Extent, View, folded
 
 
 @dataclass(eq=False, slots=True)
@@ -25,7 +24,9 @@ class TileIndex(Expression):
 
 @dataclass(eq=False, slots=True)
 class Transposed(Expression):
-    """The one operand, with row and column swapped."""
+    """The one operand, with its elements at other positions."""
+
+    view: View
 
 
 @dataclass(eq=False, slots=True)
@@ -51,7 +52,10 @@ class TileAtomic(TileStore):
 
 @dataclass(eq=False, slots=True)
 class Supplied(Expression):
-    """In the body of a `TileWrite`: the texel's x, y, s, b, z or value, by `position`."""
+    """In the body of a `TileWrite`: the texel's x, y, s, b, z or value, by `position`.
+
+    In that of a `TileFunction`: an argument.
+    """
 
     position: int
 
@@ -73,24 +77,120 @@ class TileWrite(Statement):
 
 @dataclass(eq=False, slots=True)
 class TileDot(Definition):
-    """Operands (left, right, addend), the first two of one type."""
+    """Operands (left, right, addend), the first two of one type.
+
+    Each holds `batches` matrices, one below another. `rows` counts those of them all.
+    """
 
     rows: int
     columns: int
     depth: int
     allows_tf32: bool
+    batches: int = 1
 
 
 @dataclass(eq=False, slots=True)
-class TileReduce(Definition):
-    """The "sum", "max" or "min" along `axes` of the one operand, of `extent`."""
+class AlongRows(Definition):
+    """Works on each row of its first operand, which has that `extent`."""
+
+    extent: Extent
+
+    @property
+    def result_extent(self) -> Extent:
+        return self.extent
+
+
+@dataclass(eq=False, slots=True)
+class TileReduce(AlongRows):
+    """The "sum", "max" or "min" of each row, in any order."""
 
     name: str
-    extent: Extent
-    axes: tuple[int, ...]
+
+    @property
+    def result_extent(self) -> Extent:
+        return self.extent[0], 1
 
 
-TILE_STATEMENTS = (TileLoad, TileStore, TileWrite, TileDot, TileReduce)
+@dataclass(eq=False, slots=True)
+class TileFunction(Statement):
+    """Defines the user's function for the `TileCombine` statements that follow with the same `key`.
+
+    `body` takes two sets of `Supplied` elements, has no effects, and ends in a `Combined`.
+    """
+
+    key: object
+    body: Block
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+
+@dataclass(eq=False, slots=True)
+class Combined(Statement):
+    """The results of a `TileFunction`."""
+
+
+@dataclass(eq=False, slots=True)
+class TileCombine(AlongRows):
+    """Combines the elements of each row in order, by an associative function: all of them, or each prefix.
+
+    The function is the operation `name`, or else a `TileFunction`. It takes an element of each operand. There is one
+    statement for each result, which `position` picks, and they share their operands and their `key`.
+    """
+
+    name: str
+    key: object
+    position: int
+    scans: bool
+    reverse: bool
+
+    @property
+    def result_extent(self) -> Extent:
+        return self.extent if self.scans else (self.extent[0], 1)
+
+
+@dataclass(eq=False, slots=True)
+class TileSort(AlongRows):
+    """A NaN counts as the largest value."""
+
+    descending: bool
+
+
+@dataclass(eq=False, slots=True)
+class TileSlice(AlongRows):
+    """Those `columns`, whose number is a power of two."""
+
+    columns: range
+
+    @property
+    def result_extent(self) -> Extent:
+        return self.extent[0], len(self.columns)
+
+
+@dataclass(eq=False, slots=True)
+class TileGather(AlongRows):
+    """Operands (source, index). The index has `count` columns, and is taken modulo the source's."""
+
+    count: int
+
+    @property
+    def result_extent(self) -> Extent:
+        return self.extent[0], self.count
+
+
+@dataclass(eq=False, slots=True)
+class TilePrint(Print):
+    """Prints once for each position in a tile of that `shape`, in order, and starts with the position."""
+
+    shape: tuple[int, ...]
+
+    @property
+    def extent(self) -> Extent:
+        return folded(self.shape)
+
+
+TILE_STATEMENTS = (TileLoad, TileStore, TileWrite, TileDot, AlongRows, TileFunction, TilePrint)
 
 
 def has_tiles(body: Block) -> bool:

@@ -7,9 +7,13 @@ import math
 from pykern.ir import walk
 from pykern.ir.nodes import Expression, Kernel, Load, Statement, TensorRead
 from pykern.ir.tile_nodes import (
-    Extent,
+    AlongRows,
+    Combined,
     Supplied,
+    TileCombine,
     TileDot,
+    TileFunction,
+    TileGather,
     TileIndex,
     TileLoad,
     TileReduce,
@@ -17,6 +21,7 @@ from pykern.ir.tile_nodes import (
     TileWrite,
     Transposed,
 )
+from pykern.ir.tile_views import Extent, bits_of
 from pykern.ir.types import bool_
 from pykern.ir.verifier.failure import require
 
@@ -24,24 +29,27 @@ from pykern.ir.verifier.failure import require
 def verify_tiles(kernel: Kernel) -> None:
     require(kernel.group and _are_powers_of_two(math.prod(kernel.group)), None, "its group cannot hold tiles")
     statements = walk.statements(kernel.body)
-    supplied = {inner for write in walk.only(statements, TileWrite) for inner in walk.statements(write.body)}
+    holders: list[TileWrite | TileFunction] = walk.only(statements, TileWrite, TileFunction)
+    supplied = {inner for holder in holders for inner in walk.statements(holder.body)}
     for statement in statements:
-        require(
-            statement in supplied or not walk.holds(statement, (Supplied,)), statement, "nothing is supplied"
-        )
+        needs_supply = isinstance(statement, Combined) or walk.holds(statement, (Supplied,))
+        require(statement in supplied or not needs_supply, statement, "nothing is supplied")
         require(_has_right_types(statement), statement, "wrong operand types")
         extents = [_extent(operand, statement) for operand in statement.operands]
-        if isinstance(statement, TileDot):
-            rows, columns, depth = statement.rows, statement.columns, statement.depth
-            wanted = [(rows, depth), (depth, columns), (rows, columns)]
-        elif isinstance(statement, TileReduce):
-            require(statement.axes and set(statement.axes) <= {0, 1}, statement, "it has no such axis")
-            wanted = [statement.extent]
-        else:
-            wanted = [_broadcast(extents, statement)] * len(extents)
-        for extent, whole in zip(extents, wanted):
+        for extent, whole in zip(
+            extents, _wanted(statement) or [_broadcast(extents, statement)] * len(extents)
+        ):
             require(_are_powers_of_two(*whole), statement, f"a tile has the extent {whole}")
             require(_broadcast([extent, whole], statement) == whole, statement, f"{extent} is not {whole}")
+
+
+def _wanted(statement: Statement) -> list[Extent]:
+    if isinstance(statement, TileDot):
+        rows, columns, depth = statement.rows, statement.columns, statement.depth
+        return [(rows, depth), (depth * statement.batches, columns), (rows, columns)]
+    if isinstance(statement, TileGather):
+        return [statement.extent, statement.result_extent]
+    return [statement.extent] * len(statement.operands) if isinstance(statement, AlongRows) else []
 
 
 def _are_powers_of_two(*sizes: int) -> bool:
@@ -60,15 +68,23 @@ def _has_right_types(statement: Statement) -> bool:
         return len(types) == 3 and types[0] is types[1] and types[2] is statement.target.type
     if isinstance(statement, TileReduce):
         return types == [statement.target.type] and statement.name in ("sum", "max", "min")
+    if isinstance(statement, AlongRows):
+        return types[statement.position if isinstance(statement, TileCombine) else 0] is statement.target.type
     return True
 
 
 def _extent(value: Expression, statement: Statement) -> Extent:
-    """As far as the expression itself shows it. A variable may hold tiles of several extents in turn."""
+    """As far as the expression itself shows it.
+
+    A variable may hold tiles of several extents in turn, and a view may fill only part of a side.
+    """
     if isinstance(value, TileIndex):
         return 1, value.length
-    rows, columns = _broadcast([_extent(operand, statement) for operand in value.operands], statement)
-    return (columns, rows) if isinstance(value, Transposed) else (rows, columns)
+    extent = _broadcast([_extent(operand, statement) for operand in value.operands], statement)
+    if not isinstance(value, Transposed):
+        return extent
+    require(value.view.keys() >= set(bits_of(extent)), statement, f"a view leaves out part of {extent}")
+    return 1, 1
 
 
 def _broadcast(extents: list[Extent], statement: Statement) -> Extent:

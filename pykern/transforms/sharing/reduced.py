@@ -30,7 +30,7 @@ from pykern.ir.nodes import (
     Variable,
     WorkItem,
 )
-from pykern.ir.tile_nodes import TileAtomic, TileDot, TileReduce
+from pykern.ir.tile_nodes import AlongRows, TileAtomic, TileDot
 from pykern.transforms.ssa import copy_in_ssa
 
 Holder = Variable | Buffer
@@ -81,7 +81,7 @@ def _scope_of(statement: Statement) -> str | None:
     """Among which items the statement reduces, if it does."""
     if isinstance(statement, Collective):
         return statement.scope if statement.name != "shuffle" else None
-    return "group" if isinstance(statement, (TileReduce, TileDot)) else None
+    return "group" if isinstance(statement, (AlongRows, TileDot)) else None
 
 
 def _writes(statements: list[Statement]) -> list[Store | Atomic]:

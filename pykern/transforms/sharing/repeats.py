@@ -10,7 +10,7 @@ from pykern.ir.analysis.definitions import Definitions
 from pykern.ir.analysis.dependence import Dependence
 from pykern.ir.analysis.uniformity import within_group
 from pykern.ir.nodes import Atomic, Barrier, Collective, Constant, Kernel, Statement, Store, Update, While
-from pykern.ir.tile_nodes import TileReduce, TileStore, TileWrite
+from pykern.ir.tile_nodes import AlongRows, TileStore, TileWrite
 from pykern.transforms.sharing.reduced import check_reduced_shares
 
 # To repeat a minimum, a maximum, an `and` or an `or` changes nothing.
@@ -40,7 +40,7 @@ def _check_locks(statements: list[Statement], dependence: Dependence) -> None:
         if loop in dependence.divergence or len(writes) != 1 or not _spins(loop, writes[0], dependence):
             continue
         for later in statements[statements.index(loop) + len(inner) + 1 :]:
-            if isinstance(later, Barrier | Collective | TileStore | TileWrite | TileReduce):
+            if isinstance(later, Barrier | Collective | TileStore | TileWrite | AlongRows):
                 raise CompileError(
                     "every work item of the group spins on this lock, and the one that takes it would wait for "
                     f"the others{f' at line {later.span.line}' if later.span else ''}",

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from pykern.ir import build
 from pykern.ir.nodes import Buffer, Constant, Expression, Load, Tensor, TensorRead
-from pykern.ir.tile_nodes import Extent, TileLoad, TileStore, TileWrite
+from pykern.ir.tile_nodes import TileLoad, TileStore, TileWrite
+from pykern.ir.tile_views import Extent
 from pykern.transforms.tiles import layouts
 from pykern.transforms.tiles.analysis import Tiles
 from pykern.transforms.tiles.layouts import COLUMNS, ROWS, Layout
@@ -69,5 +70,6 @@ def access_of(tiles: Tiles, statement: TileLoad | TileStore | TileWrite) -> Acce
     others = list(indices)
     last = others.pop(2 if isinstance(memory, Tensor) else -1)
     axis = ROWS if tiles.extent(last)[COLUMNS] == 1 < tiles.extent(last)[ROWS] else COLUMNS
-    run = min(tiles.run(last, axis), extent[axis]) if tiles.extent(*others)[axis] == 1 else 0
-    return Access(memory, indices, mask, extent, axis, run, tiles.extent(mask)[axis] == 1)
+    run = min(tiles.run(last, axis), tiles.steady(axis, *others))
+    run = 0 if isinstance(memory, Buffer) and memory.space == "table" else run
+    return Access(memory, indices, mask, extent, axis, run, tiles.steady(axis, mask) >= max(run, 2))

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 from pykern.errors import CompileError, Span
 from pykern.ir import build, walk
 from pykern.ir.analysis.definitions import Definitions
 from pykern.ir.analysis.uniformity import within_group
 from pykern.ir.nodes import (
+    Assert,
     Assign,
     Block,
     Constant,
@@ -22,7 +24,18 @@ from pykern.ir.nodes import (
     Variable,
     WorkItem,
 )
-from pykern.ir.tile_nodes import TILE_STATEMENTS, Extent, TileDot, TileIndex, TileLoad, TileReduce, Transposed
+from pykern.ir.tile_nodes import (
+    TILE_STATEMENTS,
+    AlongRows,
+    TileCombine,
+    TileDot,
+    TileFunction,
+    TileIndex,
+    TileLoad,
+    Transposed,
+)
+from pykern.ir.tile_views import COLUMNS, Bit, Extent, View, bits_of, log2
+from pykern.ir.types import holds
 from pykern.transforms.uniformity import refuse_divergent
 from pykern.transforms.webs import split_webs
 
@@ -33,11 +46,6 @@ _WIDEST = 16
 
 def oriented(extent: Extent, flipped: bool) -> Extent:
     return (extent[1], extent[0]) if flipped else extent
-
-
-def reduced(statement: TileReduce) -> Extent:
-    rows, columns = (1 if axis in statement.axes else statement.extent[axis] for axis in (0, 1))
-    return rows, columns
 
 
 class Tiles:
@@ -52,50 +60,65 @@ class Tiles:
         self.extents: dict[Expression, Extent] = {}
         self.formulas: dict[Expression, Expression] = {}
         self._multiples: dict[Expression, int] = {}
+        self._bits: dict[Expression, set[Bit]] = {}
         split_webs(self.body)
         self._find_extents()
         self._check_uniformity(kernel)
+        self._refuse_single_numbers()
         self._drop_unused()
         self._drop_copies()
         self._hoist_scalars()
         self.assignments = Counter(item.target for item in self._definitions())
         self._find_formulas(self.body)
         self._find_multiples()
+        statements = walk.statements(self.body)
+        self.functions = {item.key: item for item in walk.only(statements, TileFunction)}
+        # The statements that share each key. The first does the work of all.
+        self.siblings: dict[object, list[TileCombine]] = {}
+        for combine in walk.only(statements, TileCombine):
+            self.siblings.setdefault(combine.key, []).append(combine)
 
     def extent(self, *expressions: Expression) -> Extent:
         rows, columns = SCALAR
         for part in expressions:
             if isinstance(part, TileIndex):
                 own = (1, part.length)
+            elif isinstance(part, Transposed):
+                own = part.view.extent(self.extent(*part.operands))
             elif part.operands:
-                own = oriented(self.extent(*part.operands), isinstance(part, Transposed))
+                own = self.extent(*part.operands)
             else:
                 own = self.extents.get(part, SCALAR)
             rows, columns = max(rows, own[0]), max(columns, own[1])
         return rows, columns
 
     def is_tile(self, statement: Statement) -> bool:
-        return isinstance(statement, TILE_STATEMENTS) or (
-            isinstance(statement, Assign) and statement.target in self.extents
-        )
+        if isinstance(statement, Assign):
+            return statement.target in self.extents
+        if isinstance(statement, Assert):
+            return self.extent(*statement.operands) != SCALAR
+        return isinstance(statement, TILE_STATEMENTS)
 
-    def held(self, *expressions: Expression, flipped: bool = False) -> Iterator[tuple[Variable, bool]]:
-        """The tiles other than formulas that `expressions` read, and whether each is transposed."""
+    def held(self, *expressions: Expression) -> Iterator[tuple[Variable, View]]:
+        """The tiles other than formulas that `expressions` read, and how they see each."""
         for part in expressions:
             if source := self.source(part):
-                yield source[0], source[1] != flipped
+                yield source
+            elif isinstance(part, Transposed):
+                yield from ((tile, view.then(part.view)) for tile, view in self.held(*part.operands))
             else:
-                yield from self.held(*part.operands, flipped=flipped != isinstance(part, Transposed))
+                yield from self.held(*part.operands)
 
-    def source(self, expression: Expression) -> tuple[Variable, bool] | None:
-        """The held tile that `expression` is, and whether transposed."""
-        flipped = False
-        while isinstance(expression, Transposed) or expression in self.formulas:
-            flipped ^= isinstance(expression, Transposed)
-            expression = self.formulas.get(expression) or expression.operands[0]
-        return (
-            (expression, flipped) if isinstance(expression, Variable) and expression in self.extents else None
-        )
+    def source(self, expression: Expression) -> tuple[Variable, View] | None:
+        """The held tile that `expression` is a view of."""
+        if expression in self.formulas:
+            return self.source(self.formulas[expression])
+        if isinstance(expression, Transposed):
+            inner = self.source(expression.operands[0])
+            return inner and (inner[0], inner[1].then(expression.view))
+        if not (isinstance(expression, Variable) and (extent := self.extents.get(expression))):
+            return None
+        return expression, View.between(extent, extent)
 
     def inputs(self, expressions: Iterable[Expression]) -> set[Variable]:
         """The variables that `expressions` read, directly or through formulas."""
@@ -107,19 +130,45 @@ class Tiles:
             pending += new
         return found
 
+    def _bits_read(self, value: Expression) -> set[Bit]:
+        """The bits of the position on which `value` may depend."""
+        if value in self.formulas:
+            if value not in self._bits:
+                self._bits[value] = self._bits_read(self.formulas[value])
+            return self._bits[value]
+        if not value.operands:
+            return set(bits_of(self.extent(value)))
+        bits = set().union(*map(self._bits_read, value.operands))
+        return {value.view[bit] for bit in bits} if isinstance(value, Transposed) else bits
+
+    def steady(self, axis: int, *values: Expression) -> int:
+        """The length of the aligned runs along `axis` in which none of `values` changes."""
+        changing = (bit for value in values for bit in self._bits_read(value) if bit[0] == axis)
+        return min([_WIDEST, *(1 << bit[1] for bit in changing)])
+
     def run(self, index: Expression, axis: int) -> int:
-        """If `index` counts up by one along `axis`, a power of two that divides its start. Otherwise 0."""
-        if isinstance(index, TileIndex):
-            return _WIDEST if axis == 1 else 0
-        if isinstance(index, Transposed):
-            return self.run(index.operands[0], 1 - axis)
+        """The length of the aligned runs along `axis` in which `index` counts up by one from a multiple of it."""
+        return self._run(index, [(axis, number) for number in range(log2(_WIDEST))])
+
+    def _run(self, index: Expression, bits: list[Bit]) -> int:
+        """`bits` are those that count, from the lowest."""
         if index in self.formulas:
-            return self.run(self.formulas[index], axis)
-        if isinstance(index, Operation) and index.name in ("add", "sub"):
-            for moving, fixed in (index.operands, index.operands[::-1])[: 1 + (index.name == "add")]:
-                if self.extent(fixed)[axis] == 1:
-                    return min(self.run(moving, axis), self._multiple(fixed))
-        return 0
+            return self._run(self.formulas[index], bits)
+        if isinstance(index, TileIndex):
+            counting = takewhile(lambda pair: pair[1] == (COLUMNS, pair[0]), enumerate(bits))
+            return min(1 << len([*counting]), index.length)
+        if isinstance(index, Transposed):
+            inverse = index.view.inverse()
+            return self._run(index.operands[0], [inverse[bit] for bit in takewhile(inverse.get, bits)])
+        name = index.name if isinstance(index, Operation) else ""
+        if name == "cast" and holds(index.type, index.operands[0].type):
+            return self._run(index.operands[0], bits)
+        runs = [1]
+        for moving, fixed in (index.operands, index.operands[::-1])[: {"add": 2, "sub": 1}.get(name, 0)]:
+            changing = self._bits_read(fixed)
+            if steady := [*takewhile(lambda bit: bit not in changing, bits)]:  # noqa: B023
+                runs.append(min(self._run(moving, steady), self._multiple(fixed)))
+        return max(runs)
 
     def _multiple(self, value: Expression) -> int:
         """A power of two that divides every element of an integer."""
@@ -147,8 +196,8 @@ class Tiles:
             for statement in definitions:
                 if isinstance(statement, TileDot):
                     extent = statement.rows, statement.columns
-                elif isinstance(statement, TileReduce):
-                    extent = reduced(statement)
+                elif isinstance(statement, AlongRows):
+                    extent = statement.result_extent
                 else:
                     extent = self.extent(statement.target, *statement.operands)
                 if extent != SCALAR:
@@ -164,7 +213,8 @@ class Tiles:
         dependence = within_group(kernel)
         for statement in filter(self.is_tile, walk.statements(self.body)):
             refuse_divergent(statement, "this tile operation", dependence)
-            for part in walk.subexpressions(statement.operands):
+            inner = walk.statements([statement]) if isinstance(statement, TileFunction) else [statement]
+            for part in (part for item in inner for part in walk.parts(item)):
                 is_own_id = isinstance(part, WorkItem) and dependence.is_source(part)
                 if is_own_id or (part in dependence.variables and part not in self.extents):
                     raise CompileError(
@@ -172,6 +222,16 @@ class Tiles:
                         "Start from pk.group_id, or pass the values through a local array.",
                         statement.span,
                     )
+
+    def _refuse_single_numbers(self) -> None:
+        """A function that branches or loops on its argument has no meaning for a tile's elements."""
+        for statement in walk.statements(self.body):
+            if not self.is_tile(statement) and self.extent(*statement.operands) != SCALAR:
+                raise CompileError(
+                    "this works on single numbers, and not on tiles",
+                    "Write it with operators and pk.where, or pass the values through a local array.",
+                    statement.span,
+                )
 
     def _drop_unused(self) -> None:
         def is_pure(statement: Statement) -> bool:

@@ -23,10 +23,11 @@ from pykern.ir.nodes import (
     Store,
     Variable,
 )
-from pykern.ir.tile_nodes import Extent, TileIndex, Transposed
+from pykern.ir.tile_nodes import Supplied, TileIndex, Transposed
+from pykern.ir.tile_views import Extent
 from pykern.ir.types import Type, int32
 from pykern.targets.description import Target
-from pykern.transforms.tiles.layouts import COLUMNS, Layout, Offset, log2, moved
+from pykern.transforms.tiles.layouts import COLUMNS, ROWS, Layout, Offset, log2, moved
 from pykern.transforms.tiles.local import Arena, Stage
 from pykern.transforms.tiles.placement import Placement
 
@@ -153,9 +154,10 @@ class Emitter:
     def element(self, tile: Expression, layout: Layout, offset: Offset) -> Expression:
         """The element that this work item has at `offset`, were `tile` broadcast and held in `layout`."""
         if isinstance(tile, Transposed):
-            return self.element(tile.operands[0], layout.flipped(), (offset[1], offset[0]))
+            return self.element(tile.operands[0], layout.behind(tile.view), tile.view.inner_offset(offset))
         if isinstance(tile, TileIndex):
-            return build.cast(build.add(self.base(layout, COLUMNS), offset[1]), tile.type)
+            first = self.base(layout.within((1, tile.length)), COLUMNS)
+            return build.cast(build.add(first, offset[1] % tile.length), tile.type)
         if tile.operands:
             return walk.with_operands(
                 tile, tuple([self.element(part, layout, offset) for part in tile.operands])
@@ -194,10 +196,12 @@ class Emitter:
 
     def shuffle(self, value: Expression, position: int) -> Variable:
         """`value` from the work item whose id differs in that bit."""
+        return self.from_lane(value, build.apply("xor", self.item, 1 << position))
+
+    def from_lane(self, value: Expression, item: Expression) -> Variable:
+        """`value` from that work item, which is among the same `lanes`."""
         received = build.variable("received", value.type)
-        self.emit(
-            Collective((value, build.apply("xor", self.item, 1 << position)), received, "simd", "shuffle")
-        )
+        self.emit(Collective((value, item), received, "simd", "shuffle"))
         return received
 
     def convert(self, elements: Elements, extent: Extent, old: Layout, new: Layout) -> Elements:
@@ -211,12 +215,27 @@ class Emitter:
             for position in changed:
                 elements = self._trade(elements, position, old.bits[position], new.bits[position])  # type: ignore[arg-type]
             return elements
-        stage = self.stage(elements[0, 0].type, extent, COLUMNS)
-        self.write(stage, old, elements)
+        return self.through_memory([elements], extent, old, new)[0]
+
+    def through_memory(
+        self, tiles: list[Elements], extent: Extent, old: Layout, new: Layout
+    ) -> list[Elements]:
+        axis = COLUMNS if extent[COLUMNS] > 1 else ROWS
+        stages = [self.stage(elements[0, 0].type, extent, axis) for elements in tiles]
+        for stage, elements in zip(stages, tiles):
+            self.write(stage, old, elements)
         self.about_to("read")
-        converted = self.read(stage, new, new.offsets(extent))
-        self.arena.release(stage)
+        converted = [self.read(stage, new, new.offsets(extent)) for stage in stages]
+        for stage in stages:
+            self.arena.release(stage)
         return converted
+
+    def plainly_staged(self, tile: Expression, layout: Layout, extent: Extent) -> Stage:
+        """`tile` in local memory, in C order. The caller releases it."""
+        elements = self.elements(tile, layout, extent)
+        stage = self.arena.claim(tile.type, extent, COLUMNS, "", self.span)
+        self.write(stage, layout, elements)
+        return stage
 
     def _trade(
         self, elements: Elements, position: int, old: tuple[int, int], new: tuple[int, int]
@@ -273,9 +292,9 @@ class Emitter:
         self.about_to("write")
         self.put(stage, layout, elements)
 
-    def put(self, stage: Stage, layout: Layout, elements: Elements) -> None:
-        """`write`, for a caller that places its own barriers."""
-        with self.when(self.is_first_holder(layout)):
+    def put(self, stage: Stage, layout: Layout, elements: Elements, writes: Expression | None = None) -> None:
+        """`write`, for a caller that places its own barriers. By default, the first to hold an element `writes` it."""
+        with self.when(writes or self.is_first_holder(layout)):
             for run in self._runs(stage, list(elements)):
                 index = self.place(stage, layout, run[0]).operands[0]
                 self.emit(Store((index, gathered([elements[offset] for offset in run])), stage.buffer))
@@ -287,6 +306,21 @@ class Emitter:
             value = build.cast(place, place.type.with_scalar(type or place.type.scalar))
             elements.update(zip(run, build.lanes_of(self.variable("staged", value))))
         return elements
+
+
+def instantiated(body: Block, supplied: list[Expression]) -> Block:
+    """A copy of the body of a `TileWrite` or a `TileFunction`, with variables of its own."""
+    body = walk.clone(body)
+    names = {old: build.variable(old.name, old.type) for old in walk.assigned_in(body)}
+
+    def supply(part: Expression) -> Expression:
+        return supplied[part.position] if isinstance(part, Supplied) else names.get(part, part)  # type: ignore[call-overload]
+
+    for statement in walk.statements(body):
+        statement.operands = tuple(walk.transform(operand, supply) for operand in statement.operands)
+        if hasattr(statement, "target"):
+            statement.target = names[statement.target]
+    return body
 
 
 def gathered(lanes: list[Expression]) -> Expression:

@@ -1,7 +1,8 @@
 """Layouts: which work item holds which element of a tile.
 
-Sides and groups are powers of two, so a layout need only say which bit of the row or column each bit of the
-linear local id supplies. A work item holds every combination of the remaining bits in its registers.
+A layout is a linear map of bits: it says which bit of the position each bit of the linear local id supplies. A work
+item holds every combination of the remaining bits in its registers. It composes with a view, so one kind of layout
+serves every rank, and to transpose or reshape moves no data.
 """
 
 from __future__ import annotations
@@ -10,9 +11,8 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from pykern.ir.tile_nodes import Extent
+from pykern.ir.tile_views import COLUMNS, ROWS, Extent, View, log2
 
-ROWS, COLUMNS = 0, 1
 # (axis, bit). None where work items that differ in that bit of their id hold the same elements.
 Bit = tuple[int, int] | None
 # An element's row and column, less those of the first element that its work item holds.
@@ -20,10 +20,6 @@ Offset = tuple[int, int]
 
 # How a warp holds an 8x8 block of a matrix unit's sums: two neighbours of a row to each lane.
 SUM_LANES: tuple[Bit, ...] = ((COLUMNS, 1), (COLUMNS, 2), (ROWS, 0), (ROWS, 1), (ROWS, 2))
-
-
-def log2(size: int) -> int:
-    return size.bit_length() - 1
 
 
 def moved(offset: Offset, axis: int, distance: int) -> Offset:
@@ -39,8 +35,17 @@ def sum_lanes(row: int, column: int) -> list[Offset]:
 class Layout:
     bits: tuple[Bit, ...]
 
-    def flipped(self, really: bool = True) -> Layout:
-        return Layout(tuple(bit and (1 - bit[0], bit[1]) for bit in self.bits)) if really else self
+    def seen_through(self, view: View) -> Layout:
+        """Of a tile in this layout, as the viewer sees it."""
+        return Layout(tuple(bit and view.get(bit) for bit in self.bits))
+
+    def behind(self, view: View) -> Layout:
+        """The layout in which a tile must be, for the viewer to see this one."""
+        return self.seen_through(view.inverse())
+
+    def position(self, column_bit: int) -> int | None:
+        """Which bit of the id supplies that bit of the column, if any does."""
+        return self.bits.index((COLUMNS, column_bit)) if (COLUMNS, column_bit) in self.bits else None
 
     def within(self, extent: Extent) -> Layout:
         """The layout of a smaller tile that broadcasts against this one with no exchange."""
@@ -107,6 +112,13 @@ def warp_blocks(extent: Extent, items: int, least: Extent) -> Layout:
     splits = _splits(extent, items // 32, least)
     rows, columns = (_along(axis, log2(extent[axis]) - splits[axis], log2(extent[axis])) for axis in (0, 1))
     return _of([*SUM_LANES, *rows, *columns], items)
+
+
+def batched(extent: Extent, batches: int, items: int, by_warps: bool) -> Layout:
+    """For products of matrices that lie one below another. As few work items as may be share each."""
+    matrix, sharing = (extent[ROWS] // batches, extent[COLUMNS]), max(items // batches, 32 if by_warps else 1)
+    own = warp_blocks(matrix, sharing, (16, 16)) if by_warps else register_blocks(matrix, sharing)
+    return _of([*own.bits, *_along(ROWS, log2(matrix[ROWS]), log2(extent[ROWS]))], items)
 
 
 def warpgroup_rows(items: int) -> Layout:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pykern.errors import Span
 from pykern.ir import build
 from pykern.ir.nodes import Buffer, Expression
-from pykern.ir.tile_nodes import Extent
+from pykern.ir.tile_views import Extent
 from pykern.ir.types import Type, int32
 from pykern.transforms.tiles.analysis import oriented
 from pykern.transforms.tiles.layouts import log2
@@ -94,7 +94,8 @@ class Arena:
         alignment = BANKS if banks == "swizzle" else UNIT
         if self._has_panels and type.is_half:
             # Warpgroups swizzle by the bits of the address, so a stage starts where that pattern does.
-            pitch, alignment, unit = min(pitch, BANKS // type.size), 8 * BANKS, 8 * BANKS // type.size
+            pitch = min(pitch, BANKS // type.size) if banks else pitch
+            alignment, unit = 8 * BANKS, 8 * BANKS // type.size
             length = -(-length // unit) * unit
         claims, first = self._claims.setdefault(type, []), 0
         for taken in sorted(claims, key=lambda taken: taken.start):

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import copy
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from pykern.errors import CompileError
 from pykern.ir import build, walk
 from pykern.ir.analysis.effects import effects_of
 from pykern.ir.matrix_nodes import AwaitCopies, AwaitProducts, CommitCopies, Fragment
 from pykern.ir.nodes import (
+    Assert,
     Assign,
     Block,
     Expression,
@@ -21,10 +24,31 @@ from pykern.ir.nodes import (
     Variable,
     While,
 )
-from pykern.ir.tile_nodes import TileDot, TileLoad, TileReduce, TileStore, TileWrite
+from pykern.ir.tile_nodes import (
+    TileCombine,
+    TileDot,
+    TileFunction,
+    TileGather,
+    TileLoad,
+    TilePrint,
+    TileReduce,
+    TileSlice,
+    TileSort,
+    TileStore,
+    TileWrite,
+)
 from pykern.ir.types import int32
 from pykern.targets.description import Target
-from pykern.transforms.tiles import products, transfers, warpgroups
+from pykern.transforms.tiles import (
+    batches,
+    diagnostics,
+    products,
+    scans,
+    selections,
+    sorting,
+    transfers,
+    warpgroups,
+)
 from pykern.transforms.tiles.accesses import access_of
 from pykern.transforms.tiles.emitter import Elements, Emitter, integer
 from pykern.transforms.tiles.local import Stage
@@ -36,6 +60,17 @@ from pykern.transforms.tiles.reductions import reduce_tile
 _DEEP_PIPELINE_BYTES = 48 * 1024
 # A product that outlasts its iteration holds on to a stage, which only a pipeline this deep can spare.
 _LAGGING_STAGES = 4
+# The operations that need nothing but the emitter.
+_ALONE: dict[type, Callable[[Emitter, Any], None]] = {
+    TileReduce: reduce_tile,
+    TileFunction: lambda emitter, function: None,
+    TileCombine: scans.combine,
+    TileSort: sorting.sort,
+    TileSlice: selections.take_slice,
+    TileGather: selections.gather,
+    TilePrint: diagnostics.print_tiles,
+    Assert: diagnostics.assert_tile,
+}
 
 
 class Lowering:
@@ -85,10 +120,12 @@ class Lowering:
 
     def _tile(self, statement: Statement) -> None:
         emitter = self.emitter
-        if isinstance(statement, TileDot):
+        if isinstance(statement, TileDot) and statement.batches > 1:
+            batches.multiply(emitter, statement)
+        elif isinstance(statement, TileDot):
             products.multiply(emitter, statement, self._stages, self._sums.get(statement))
-        elif isinstance(statement, TileReduce):
-            reduce_tile(emitter, statement)
+        elif type(statement) in _ALONE:
+            _ALONE[type(statement)](emitter, statement)
         elif isinstance(statement, Assign):
             layout = self.placement.layouts[statement]
             elements = emitter.elements(statement.operands[0], layout, self.tiles.extent(statement.target))

@@ -10,12 +10,24 @@ from dataclasses import dataclass, field
 from pykern.errors import CompileError, Span
 from pykern.ir import walk
 from pykern.ir.nodes import Definition, Expression, For, Kernel, Statement, Variable, While
-from pykern.ir.tile_nodes import Extent, TileDot, TileLoad, TileReduce, TileStore, TileWrite
+from pykern.ir.tile_nodes import (
+    AlongRows,
+    TileCombine,
+    TileDot,
+    TileFunction,
+    TileGather,
+    TileLoad,
+    TilePrint,
+    TileSlice,
+    TileStore,
+    TileWrite,
+)
+from pykern.ir.tile_views import Extent, View
 from pykern.ir.types import float16, float32
 from pykern.targets.description import Target
 from pykern.transforms.tiles import layouts
 from pykern.transforms.tiles.accesses import access_of
-from pykern.transforms.tiles.analysis import Tiles, oriented
+from pykern.transforms.tiles.analysis import Tiles
 from pykern.transforms.tiles.layouts import COLUMNS, Layout
 from pykern.transforms.tiles.operands import packed_sums, starts_from_zero
 
@@ -26,12 +38,20 @@ _WARPGROUP_SUMS = 32768
 
 
 def operand_extent(dot: TileDot, side: int) -> Extent:
-    return (dot.depth, dot.columns) if side else (dot.rows, dot.depth)
+    return (dot.depth * dot.batches, dot.columns) if side else (dot.rows, dot.depth)
 
 
 def _takes_sums(dot: TileDot) -> bool:
     """Whether the lanes hold this product's left operand as they hold sums."""
     return dot.operands[0].type.size == 2
+
+
+def sliced_view(statement: TileSlice) -> View | None:
+    """How the source sees a slice that fixes some bits of the column and keeps the others, in or against their order."""
+    columns = statement.columns
+    step = abs(columns.step) if len(columns) > 1 else 1
+    is_regular = step.bit_count() == 1 and not min(columns) & step * (len(columns) - 1)
+    return View.of_columns(statement.result_extent, step) if is_regular else None
 
 
 @dataclass(eq=False)
@@ -40,8 +60,8 @@ class _Work:
 
     key: Hashable
     extent: Extent
-    # The tiles that it reads and writes, and whether each is transposed.
-    tiles: list[tuple[Variable, bool]]
+    # The tiles that it reads and writes, and how it sees each.
+    tiles: list[tuple[Variable, View]]
     span: Span | None
     preferred: Layout | None = field(default=None)
 
@@ -69,8 +89,10 @@ class Placement:
 
     def unit(self, dot: TileDot) -> str:
         """What multiplies: "warpgroup", "mma", "tf32", "simdgroup", or "scalar" for plain multiply-adds."""
-        type, least = dot.operands[0].type, min(dot.rows, dot.columns, dot.depth)
+        type, least = dot.operands[0].type, min(dot.rows // dot.batches, dot.columns, dot.depth)
         if self.matrices == "mma" and least >= 16 and packed_sums(dot):
+            if dot.batches > 1:
+                return "mma"
             count = dot.rows * dot.columns * (1 + starts_from_zero(dot))
             fits = 2 * dot.rows >= self.items and count <= min(
                 _WARPGROUP_SUMS, MAX_ELEMENTS // 2 * self.items
@@ -79,13 +101,20 @@ class Placement:
         if dot.target.type in (float16, float32):
             if self.matrices == "mma" and least >= 16 and type is float32 and dot.allows_tf32:
                 return "tf32"
-            if self.matrices == "simdgroup" and least >= 8 and type.is_float:
+            if self.matrices == "simdgroup" and least >= 8 and type.is_float and dot.batches == 1:
                 return "simdgroup"
         return "scalar"
 
     def staged_operand(self, dot: TileDot, side: int) -> tuple[Variable, bool] | None:
+        """The load that lies in local memory, and whether the product takes it transposed."""
         source = self.tiles.source(dot.operands[side])
-        return source if source and source[0] in self.staged else None
+        return (source[0], not source[1].is_identity) if source and source[0] in self.staged else None
+
+    def _is_plain_operand(self, dot: TileDot, side: int) -> bool:
+        """Whether it is the whole of a held tile, as it is or transposed."""
+        source = self.tiles.source(dot.operands[side])
+        is_whole = self.tiles.extent(dot.operands[side]) == operand_extent(dot, side) and dot.batches == 1
+        return bool(source and is_whole and (source[1].is_identity or source[1].is_transposition))
 
     def _find_staged(self) -> None:
         tiles = self.tiles
@@ -93,8 +122,9 @@ class Placement:
         computed_with: set[Variable] = set()
         for statement in self._statements:
             for side, operand in enumerate(statement.operands):
-                source = tiles.source(operand) if isinstance(statement, TileDot) and side < 2 else None
-                is_whole = source and tiles.extent(operand) == operand_extent(statement, side)  # type: ignore[arg-type]
+                is_whole = (
+                    isinstance(statement, TileDot) and side < 2 and self._is_plain_operand(statement, side)
+                )
                 for variable, _ in tiles.held(operand):
                     readers[variable].add(statement)
                     computed_with |= set() if is_whole else {variable}
@@ -120,6 +150,9 @@ class Placement:
         has_chain = len(self._products) > 1 and not all(self.staged_operand(dot, 0) for dot in self._products)
         for dot in self._products:
             unit, extent = self.unit(dot), (dot.rows, dot.columns)
+            if dot.batches > 1:
+                self.layouts[dot] = layouts.batched(extent, dot.batches, self.items, unit != "scalar")
+                continue
             if unit == "scalar":
                 self.layouts[dot] = layouts.register_blocks(extent, self.items)
                 continue
@@ -166,10 +199,21 @@ class Placement:
                 for side in (0, 1):
                     if not self.staged_operand(statement, side):
                         add((statement, side), operand_extent(statement, side), statement.operands[side])
-            elif isinstance(statement, TileReduce):
+            elif isinstance(statement, TileCombine):
+                if statement is (siblings := tiles.siblings[statement.key])[0]:
+                    add(statement, statement.extent, *(item.target for item in siblings), *statement.operands)
+            elif isinstance(statement, TileGather | TileSlice):
+                source, *index = statement.operands
+                add((statement, 0), statement.extent if not index else tiles.extent(source), source)
+                if isinstance(statement, TileSlice) and (view := sliced_view(statement)) is not None:
+                    works[-1].tiles += [(tile, view) for tile, _ in tiles.held(*results)]
+                add(statement, statement.result_extent, *results, *index)
+            elif isinstance(statement, AlongRows | TilePrint):
                 add(statement, statement.extent, *results, *statement.operands)
+            elif isinstance(statement, TileFunction):
+                continue
             elif not isinstance(statement, TileLoad | TileStore | TileWrite):
-                add(statement, tiles.extent(*results), *results, *statement.operands)
+                add(statement, tiles.extent(*results or statement.operands), *results, *statement.operands)
             elif not (results and results[0] in self.staged):
                 access = access_of(tiles, statement)
                 add(
@@ -182,23 +226,22 @@ class Placement:
         return works
 
     def _spread(self, works: list[_Work]) -> None:
-        touching: dict[Variable, list[tuple[_Work, bool]]] = defaultdict(list)
+        touching: dict[Variable, list[tuple[_Work, View]]] = defaultdict(list)
         for work in works:
-            for variable, flipped in work.tiles:
-                touching[variable].append((work, flipped))
+            for variable, view in work.tiles:
+                touching[variable].append((work, view))
 
         def spread_from(pending: list[_Work]) -> None:
             for work in pending:
                 layout = self.layouts[work.key]
                 self._check_size(layout, work)
-                for variable, flipped in work.tiles:
+                for variable, view in work.tiles:
                     if variable in self.layouts:
                         continue
-                    extent = self.tiles.extents[variable]
-                    own = self.layouts[variable] = layout.flipped(flipped).within(extent)
-                    for other, turned in touching[variable]:
-                        if other.key not in self.layouts and oriented(extent, turned) == other.extent:
-                            self.layouts[other.key] = own.flipped(turned)
+                    own = self.layouts[variable] = layout.behind(view)
+                    for other, seen in touching[variable]:
+                        if other.key not in self.layouts and 1 << len(seen) == math.prod(other.extent):
+                            self.layouts[other.key] = own.seen_through(seen)
                             pending.append(other)
 
         spread_from([work for work in works if work.key in self.layouts])
@@ -212,7 +255,7 @@ class Placement:
     def _check_size(self, layout: Layout, work: _Work) -> None:
         if layout.count(work.extent) > MAX_ELEMENTS:
             raise CompileError(
-                f"a tile of shape {work.extent} puts {layout.count(work.extent)} elements in each of "
+                f"a tile of {math.prod(work.extent)} elements puts {layout.count(work.extent)} in each of "
                 f"{self.items} work items, and the limit is {MAX_ELEMENTS}",
                 "Use smaller tiles or a larger group.",
                 work.span,

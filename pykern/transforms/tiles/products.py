@@ -31,12 +31,10 @@ def multiply(emitter: Emitter, dot: TileDot, stages: dict[Variable, Stage], sums
     addend = {} if sums else emitter.elements(dot.operands[2], layout, extent)
     operands: list[Stage | Elements] = []
     scratch = []
-    # The units cannot transpose bytes as they read them.
-    needs_depth_lines = unit != "scalar" and dot.operands[0].type.size == 1
     for side in (0, 1):
         if source := placement.staged_operand(dot, side):
             stage = stages[source[0]].flipped(source[1] != side)
-            if needs_depth_lines and stage.axis != _SHARED:
+            if needs_depth_lines(emitter, dot) and stage.axis != _SHARED:
                 scratch.append(stage := _turned(emitter, stage))
             operands.append(stage)
             continue
@@ -46,7 +44,7 @@ def multiply(emitter: Emitter, dot: TileDot, stages: dict[Variable, Stage], sums
             operands.append(elements)
             continue
         axis = ROWS if own.width(size, ROWS) > own.width(size, COLUMNS) else COLUMNS
-        axis = (COLUMNS, ROWS)[side] if needs_depth_lines else axis
+        axis = (COLUMNS, ROWS)[side] if needs_depth_lines(emitter, dot) else axis
         scratch.append(emitter.stage(dot.operands[side].type, size, axis))
         emitter.write(scratch[-1], own, elements)
         operands.append(scratch[-1].flipped(bool(side)))
@@ -57,10 +55,8 @@ def multiply(emitter: Emitter, dot: TileDot, stages: dict[Variable, Stage], sums
         assert not isinstance(sums, SimdSums)
         lefts = left if isinstance(left, Stage) else _packed_fragments(emitter, dot, left, "pack_here")
         results = warpgroups.multiply(emitter, dot, lefts, right, addend, sums)
-    elif unit in ("mma", "tf32"):
-        results = _on_nvidia(emitter, dot, left, right, addend)
-    elif unit == "scalar":
-        results = _in_registers(emitter, dot, left, right, addend)  # type: ignore[arg-type]
+    elif unit != "simdgroup":
+        results = multiply_matrices(emitter, dot, layout, left, right, addend)
     else:
         assert isinstance(left, Stage) and not isinstance(sums, dict)
         own_sums = sums or start_sums(emitter, dot)
@@ -75,6 +71,21 @@ def multiply(emitter: Emitter, dot: TileDot, stages: dict[Variable, Stage], sums
         finish_sums(emitter, dot, own_sums, addend)
     else:
         emitter.define(dot.target, results, layout)
+
+
+def multiply_matrices(
+    emitter: Emitter, dot: TileDot, layout: Layout, left: Stage | Elements, right: Stage, addend: Elements
+) -> Elements:
+    """One product of the batch, by work items or by single warps. `layout` is that of its sums."""
+    if emitter.placement.unit(dot) != "scalar":
+        return _on_nvidia(emitter, dot, layout, left, right, addend)
+    assert isinstance(left, Stage)
+    return _in_registers(emitter, dot, layout, left, right, addend)
+
+
+def needs_depth_lines(emitter: Emitter, dot: TileDot) -> bool:
+    """The units cannot transpose bytes as they read them."""
+    return emitter.placement.unit(dot) != "scalar" and dot.operands[0].type.size == 1
 
 
 def can_lag(dot: TileDot, axes: list[int]) -> bool:
@@ -100,8 +111,10 @@ def _own_axis(layout: Layout, side: int, lanes: tuple[Bit, ...] = ()) -> Layout:
     return Layout((*lanes, *bits[len(lanes) :]))
 
 
-def _in_registers(emitter: Emitter, dot: TileDot, left: Stage, right: Stage, addend: Elements) -> Elements:
-    layout, extent, type = emitter.placement.layouts[dot], (dot.rows, dot.columns), dot.target.type
+def _in_registers(
+    emitter: Emitter, dot: TileDot, layout: Layout, left: Stage, right: Stage, addend: Elements
+) -> Elements:
+    extent, type = (dot.rows // dot.batches, dot.columns), dot.target.type
     rows, columns = layout.steps(extent, ROWS), layout.steps(extent, COLUMNS)
     width = min(4, dot.columns)
     sums = {
@@ -154,9 +167,9 @@ def _fragment(
 
 
 def _on_nvidia(
-    emitter: Emitter, dot: TileDot, left: Stage | Elements, right: Stage, addend: Elements
+    emitter: Emitter, dot: TileDot, layout: Layout, left: Stage | Elements, right: Stage, addend: Elements
 ) -> Elements:
-    layout, extent = emitter.placement.layouts[dot], (dot.rows, dot.columns)
+    extent = dot.rows // dot.batches, dot.columns
     is_tf32 = emitter.placement.unit(dot) == "tf32"
     rows, columns = (
         [step for step in layout.steps(extent, axis) if step % 16 == 0] for axis in (ROWS, COLUMNS)

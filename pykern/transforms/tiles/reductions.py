@@ -7,8 +7,9 @@ from collections import defaultdict
 from pykern.ir import build
 from pykern.ir.nodes import Assign, Collective, Expression, For
 from pykern.ir.tile_nodes import TileReduce
+from pykern.ir.tile_views import COLUMNS, ROWS, Extent
 from pykern.ir.types import int32
-from pykern.transforms.tiles.analysis import SCALAR, oriented, reduced
+from pykern.transforms.tiles.analysis import SCALAR
 from pykern.transforms.tiles.emitter import Elements, Emitter, integer
 from pykern.transforms.tiles.layouts import Layout, Offset, moved
 
@@ -17,11 +18,11 @@ _UNROLLED = 8
 
 
 def reduce_tile(emitter: Emitter, statement: TileReduce) -> None:
-    layout, extent, target = emitter.placement.layouts[statement], reduced(statement), statement.target
+    layout, extent, target = emitter.placement.layouts[statement], statement.result_extent, statement.target
     name = "add" if statement.name == "sum" else "f" * target.type.is_float + statement.name
     terms: dict[Offset, list[Expression]] = defaultdict(list)
-    for (row, column), value in emitter.elements(statement.operands[0], layout, statement.extent).items():
-        terms[row % extent[0], column % extent[1]].append(value)
+    for (row, _), value in emitter.elements(statement.operands[0], layout, statement.extent).items():
+        terms[row, 0].append(value)
     totals = {offset: _combined(emitter, name, values) for offset, values in terms.items()}
     if extent == SCALAR:
         own = (
@@ -29,19 +30,19 @@ def reduce_tile(emitter: Emitter, statement: TileReduce) -> None:
         )
         emitter.emit(Collective((own,), target, "group", statement.name))
         return
-    axis, parts, bits = statement.axes[0], 0, list(layout.bits)
+    parts, bits = 0, list(layout.bits)
     for position, bit in enumerate(layout.bits):
-        if bit and bit[0] == axis and 1 << position < emitter.lanes:
+        if bit and bit[0] == COLUMNS and 1 << position < emitter.lanes:
             bits[position] = None
             totals = {
                 offset: emitter.name(target.name, build.apply(name, total, emitter.shuffle(total, position)))
                 for offset, total in totals.items()
             }
-        elif bit and bit[0] == axis:
-            bits[position] = axis, parts
+        elif bit and bit[0] == COLUMNS:
+            bits[position] = COLUMNS, parts
             parts += 1
     if parts:
-        totals = _through_memory(emitter, name, totals, Layout(tuple(bits)), axis, (1 << parts, max(extent)))
+        totals = _through_memory(emitter, name, totals, Layout(tuple(bits)), (extent[0], 1 << parts))
     emitter.define(target, totals, layout.within(extent))
 
 
@@ -54,16 +55,16 @@ def _combined(emitter: Emitter, name: str, values: list[Expression]) -> Expressi
 
 
 def _through_memory(
-    emitter: Emitter, name: str, totals: Elements, layout: Layout, axis: int, sizes: tuple[int, int]
+    emitter: Emitter, name: str, totals: Elements, layout: Layout, extent: Extent
 ) -> Elements:
-    """`sizes` gives the number of partial results for each total, and the number of totals."""
-    stage = emitter.arena.claim(totals[0, 0].type, oriented(sizes, bool(axis)), 1 - axis, "", emitter.span)
+    """`extent` gives the number of totals, and of partial results for each."""
+    stage = emitter.arena.claim(totals[0, 0].type, extent, ROWS, "", emitter.span)
     emitter.write(stage, layout, totals)
     emitter.about_to("read")
     emitter.arena.release(stage)
-    layout = layout.within(oriented((1, sizes[1]), bool(axis)))
-    if sizes[0] <= _UNROLLED:
-        places = {offset: [moved(offset, axis, part) for part in range(sizes[0])] for offset in totals}
+    layout = layout.within((extent[0], 1))
+    if extent[1] <= _UNROLLED:
+        places = {offset: [moved(offset, COLUMNS, part) for part in range(extent[1])] for offset in totals}
         parts = emitter.read(stage, layout, [place for row in places.values() for place in row])
         return {
             offset: _combined(emitter, name, [parts[place] for place in row])

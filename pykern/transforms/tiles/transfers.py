@@ -9,10 +9,10 @@ from pykern.errors import CompileError
 from pykern.ir import build, walk
 from pykern.ir.matrix_nodes import AsyncCopy
 from pykern.ir.nodes import Buffer, Constant, Expression, If, Load, Store, Tensor, TensorRead
-from pykern.ir.tile_nodes import Supplied, TileAtomic, TileLoad, TileStore, TileWrite
+from pykern.ir.tile_nodes import TileAtomic, TileLoad, TileStore, TileWrite
 from pykern.transforms.tiles import layouts
 from pykern.transforms.tiles.accesses import Access, access_of
-from pykern.transforms.tiles.emitter import Elements, Emitter, gathered
+from pykern.transforms.tiles.emitter import Elements, Emitter, gathered, instantiated
 from pykern.transforms.tiles.layouts import Layout, Offset, moved
 from pykern.transforms.tiles.local import UNIT, Stage
 
@@ -74,7 +74,7 @@ def load(
     access, (read, mask, other) = access_of(emitter.tiles, statement), statement.operands
     # A mask is applied after a vector is read, which is harmless only if nothing could race with the read.
     access = replace(access, run=0) if is_written and not access.is_evenly_masked else access
-    is_plain = access.is_evenly_masked and emitter.tiles.extent(other)[access.axis] == 1
+    is_plain = access.is_evenly_masked and emitter.tiles.steady(access.axis, other) >= access.run
 
     def move(width: int) -> None:
         elements: Elements = {}
@@ -175,24 +175,10 @@ def store(emitter: Emitter, statement: TileStore | TileWrite) -> None:
                 elif isinstance(statement, TileStore):
                     emitter.emit(Store((*indices, lanes), statement.buffer))
                 else:
-                    _run_body(emitter, statement, [*indices, emitter.name("texel", lanes)])
+                    supplied = [*indices, emitter.name("texel", lanes)]
+                    emitter.out += instantiated(statement.body, supplied)
 
     if is_tensor:
         move(4)
     else:
         _either_width(emitter, access, layout, move)
-
-
-def _run_body(emitter: Emitter, write: TileWrite, supplied: list[Expression]) -> None:
-    body = walk.clone(write.body)
-    # Each copy gets variables of its own, which keeps their declarations local.
-    names = {old: build.variable(old.name, old.type) for old in walk.assigned_in(body)}
-
-    def supply(part: Expression) -> Expression:
-        return supplied[part.position] if isinstance(part, Supplied) else names.get(part, part)  # type: ignore[call-overload]
-
-    for statement in walk.statements(body):
-        statement.operands = tuple(walk.transform(operand, supply) for operand in statement.operands)
-        if hasattr(statement, "target"):
-            statement.target = names[statement.target]
-    emitter.out += body

@@ -1,0 +1,16 @@
+"""Seeded runs of the tile fuzzer. tests/transforms/tiles runs it on NVIDIA's lowering too."""
+
+import pytest
+
+from tests.fuzz import tiles
+
+
+def test_random_tile_programs_agree_with_numpy(device):
+    for seed in range({"interpret": 25, "cpu": 4}.get(device.name, 1)):
+        tiles.check(seed, device)
+
+
+@pytest.mark.sweep
+def test_more_random_tile_programs_agree_with_numpy(device):
+    for seed in range(100, 500 if device.name == "interpret" else 125):
+        tiles.check(seed, device)
