@@ -42,3 +42,55 @@ def matmul(a, b, c, size, height: tl.constexpr, width: tl.constexpr, depth: tl.c
         left += depth
         right += depth * size
     tl.store(c + rows * size + columns, total)
+
+
+@triton.jit
+def dropout(x, y, count, rate, seed, block: tl.constexpr):
+    at = tl.program_id(0) * block + tl.arange(0, block)
+    scaled = tl.load(x + at, mask=at < count) * (1 / (1 - rate))
+    tl.store(y + at, tl.where(tl.rand(seed, at) >= rate, scaled, 0), mask=at < count)
+
+
+@triton.jit
+def layer_norm_backward(x, dy, scale, means, spreads, dx, partial, rows, width: tl.constexpr):
+    """This and those below take rows whose length is a power of two, so nothing is masked."""
+    at, own, count = tl.arange(0, width), tl.program_id(0), tl.num_programs(0)
+    weights = tl.load(scale + at).to(tl.float32)
+    dscale, dshift = tl.zeros((width,), tl.float32), tl.zeros((width,), tl.float32)
+    for row in range(own, rows, count):
+        spread = tl.load(spreads + row)
+        normal = (tl.load(x + row * width + at).to(tl.float32) - tl.load(means + row)) * spread
+        slope = tl.load(dy + row * width + at).to(tl.float32)
+        weighted = weights * slope
+        along, level = tl.sum(normal * weighted, 0) / width, tl.sum(weighted, 0) / width
+        tl.store(dx + row * width + at, (weighted - normal * along - level) * spread)
+        dscale += slope * normal
+        dshift += slope
+    tl.store(partial + own * width + at, dscale)
+    tl.store(partial + (count + own) * width + at, dshift)
+
+
+@triton.jit
+def column_totals(partial, totals, rows: tl.constexpr, width: tl.constexpr):
+    which, columns = tl.program_id(1), tl.program_id(0) * 32 + tl.arange(0, 32)
+    total = tl.zeros((128, 32), tl.float32)
+    for first in range(0, rows, 128):
+        total += tl.load(partial + (which * rows + first + tl.arange(0, 128)[:, None]) * width + columns)
+    tl.store(totals + which * width + columns, tl.sum(total, 0))
+
+
+@triton.jit
+def cumsum(x, y, width: tl.constexpr):
+    at = tl.program_id(0) * width + tl.arange(0, width)
+    tl.store(y + at, tl.cumsum(tl.load(x + at), 0))
+
+
+@triton.jit
+def argmax(x, y, width: tl.constexpr):
+    tl.store(y + tl.program_id(0), tl.argmax(tl.load(x + tl.program_id(0) * width + tl.arange(0, width)), 0))
+
+
+@triton.jit
+def sort(x, y, width: tl.constexpr):
+    at = tl.program_id(0) * width + tl.arange(0, width)
+    tl.store(y + at, tl.sort(tl.load(x + at)))
