@@ -19,6 +19,7 @@ from pykern.ir.nodes import (
     Expression,
     For,
     Kernel,
+    Load,
     Operation,
     Statement,
     Variable,
@@ -216,7 +217,8 @@ class Tiles:
             inner = walk.statements([statement]) if isinstance(statement, TileFunction) else [statement]
             for part in (part for item in inner for part in walk.parts(item)):
                 is_own_id = isinstance(part, WorkItem) and dependence.is_source(part)
-                if is_own_id or (part in dependence.variables and part not in self.extents):
+                is_private = isinstance(part, Load) and part.buffer.space == "private"
+                if is_own_id or is_private or (part in dependence.variables and part not in self.extents):
                     raise CompileError(
                         "a tile belongs to the whole group, and a value here differs among its work items",
                         "Start from pk.group_id, or pass the values through a local array.",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import reduce
@@ -24,7 +25,7 @@ from pykern.ir.nodes import (
     Variable,
 )
 from pykern.ir.tile_nodes import Supplied, TileIndex, Transposed
-from pykern.ir.tile_views import Extent
+from pykern.ir.tile_views import Extent, View, bits_of
 from pykern.ir.types import Type, int32
 from pykern.targets.description import Target
 from pykern.transforms.tiles.layouts import COLUMNS, ROWS, Layout, Offset, log2, moved
@@ -47,6 +48,8 @@ class Emitter:
         # How many neighbouring work items can exchange values without memory.
         self.lanes = kernel.simd if has_shuffles and self.items >= kernel.simd else 1
         self.banks = "swizzle" if placement.matrices == "mma" else "pad" if device.is_gpu else ""
+        # A larger tile is exchanged in parts. Beside a product, it takes the space that the operands have left.
+        self.room = device.local_memory if placement.products else device.local_memory // 2
         self.arena, self.span = Arena(placement.uses_warpgroups), kernel.span
         self.item = build.variable("item", int32)
         self.prologue: Block = [
@@ -218,16 +221,50 @@ class Emitter:
         return self.through_memory([elements], extent, old, new)[0]
 
     def through_memory(
-        self, tiles: list[Elements], extent: Extent, old: Layout, new: Layout
+        self,
+        tiles: list[Elements],
+        extent: Extent,
+        old: Layout,
+        new: Layout,
+        writes: Expression | None = None,
     ) -> list[Elements]:
+        """`convert` for several tiles, between one pair of barriers. `writes` is as for `put`."""
+        nbytes = math.prod(extent) * sum(elements[0, 0].type.size for elements in tiles)
+        if nbytes > self.room and new.count(extent) > 1:
+            return self._in_halves(tiles, extent, old, new, writes or self.is_first_holder(old))
         axis = COLUMNS if extent[COLUMNS] > 1 else ROWS
         stages = [self.stage(elements[0, 0].type, extent, axis) for elements in tiles]
+        self.about_to("write")
         for stage, elements in zip(stages, tiles):
-            self.write(stage, old, elements)
+            self.put(stage, old, elements, writes)
         self.about_to("read")
         converted = [self.read(stage, new, new.offsets(extent)) for stage in stages]
         for stage in stages:
             self.arena.release(stage)
+        return converted
+
+    def _in_halves(
+        self, tiles: list[Elements], extent: Extent, old: Layout, new: Layout, writes: Expression
+    ) -> list[Elements]:
+        """Every work item reads half of its elements at a time. Of the writers, half may have to wait."""
+        bit = [bit for bit in bits_of(extent) if bit not in new.bits][-1]
+        axis, half = bit[0], moved(extent, bit[0], -extent[bit[0]] // 2)
+        view = View(zip(bits_of(half), (other for other in bits_of(extent) if other != bit)))
+        in_id, whole = 1 << old.bits.index(bit) if bit in old.bits else 0, view.inverse().inner_offset
+        old, new = old.behind(view), new.behind(view)
+        converted: list[Elements] = [{} for _ in tiles]
+        for side in (0, 1):
+            distance, has_turn = (
+                side << bit[1],
+                build.apply("eq", build.apply("and", self.item, in_id), side * in_id),
+            )
+            sources = {at: moved(whole(at), axis, 0 if in_id else distance) for at in old.offsets(half)}
+            parts = [{at: tile[source] for at, source in sources.items()} for tile in tiles]
+            parts = self.through_memory(
+                parts, half, old, new, build.all_of([writes, has_turn]) if in_id else writes
+            )
+            for tile, part in zip(converted, parts):
+                tile.update((moved(whole(at), axis, distance), value) for at, value in part.items())
         return converted
 
     def plainly_staged(self, tile: Expression, layout: Layout, extent: Extent) -> Stage:

@@ -25,6 +25,7 @@ from pykern.ir.nodes import (
     While,
 )
 from pykern.ir.tile_nodes import (
+    TileAtomic,
     TileCombine,
     TileDot,
     TileFunction,
@@ -134,8 +135,9 @@ class Lowering:
             assert isinstance(statement, TileLoad | TileStore | TileWrite)
             # The author cannot know which work item moves which element, so ordering accesses is up to us.
             touched = memories([statement]) & self._written
-            is_shared = any(self._uses[memory] > 1 or self._loop_depth for memory in touched)
-            if is_shared:
+            is_shared = any(self._uses[memory] > 1 for memory in touched)
+            # A lone store in a loop has only its own last turn to wait for.
+            if is_shared or (touched and self._loop_depth and not isinstance(statement, TileAtomic)):
                 emitter.barrier(fences_global=True)
             if not isinstance(statement, TileLoad):
                 transfers.store(emitter, statement)

@@ -81,8 +81,8 @@ class Placement:
         # Products whose left operand never leaves the registers.
         self.chained: set[TileDot] = set()
         self._statements = list(filter(tiles.is_tile, walk.statements(kernel.body)))
-        self._products = [statement for statement in self._statements if isinstance(statement, TileDot)]
-        self.uses_warpgroups = any(self.unit(dot) == "warpgroup" for dot in self._products)
+        self.products = [statement for statement in self._statements if isinstance(statement, TileDot)]
+        self.uses_warpgroups = any(self.unit(dot) == "warpgroup" for dot in self.products)
         self._find_staged()
         self._place_products()
         self._spread(self._works())
@@ -147,8 +147,8 @@ class Placement:
 
     def _place_products(self) -> None:
         # Where one product feeds another, as in attention, each warp keeps whole rows from start to end.
-        has_chain = len(self._products) > 1 and not all(self.staged_operand(dot, 0) for dot in self._products)
-        for dot in self._products:
+        has_chain = len(self.products) > 1 and not all(self.staged_operand(dot, 0) for dot in self.products)
+        for dot in self.products:
             unit, extent = self.unit(dot), (dot.rows, dot.columns)
             if dot.batches > 1:
                 self.layouts[dot] = layouts.batched(extent, dot.batches, self.items, unit != "scalar")
@@ -171,7 +171,7 @@ class Placement:
                     self._chain(dot)
         # Up to CUDA 13.0, ptxas gives the left operands of two warpgroup products the same registers, even while
         # the first is still needed. So one product at most takes its own from registers.
-        for dot in reversed(self._products if has_chain else []):
+        for dot in reversed(self.products if has_chain else []):
             if self.unit(dot) == "warpgroup" and _takes_sums(dot) and not self.staged_operand(dot, 0):
                 self._chain(dot)
                 break

@@ -152,7 +152,9 @@ def _exchange(
 
 
 def _from_item(emitter: Emitter, sent: list[Variable], partner: Expression) -> list[Expression]:
-    type, width = sent[0].type, min(len(sent), 4)
+    type, width, half = sent[0].type, min(len(sent), 4), len(sent) // 2
+    if half and emitter.items * len(sent) * type.size > emitter.room:
+        return [*_from_item(emitter, sent[:half], partner), *_from_item(emitter, sent[half:], partner)]
     stage = emitter.arena.claim(type, (1, emitter.items * len(sent)), COLUMNS, "", emitter.span)
     starts = range(0, len(sent), width)
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 from pykern.errors import CompileError
 from pykern.ir import build, walk
 from pykern.ir.matrix_nodes import AsyncCopy
-from pykern.ir.nodes import Buffer, Constant, Expression, If, Load, Store, Tensor, TensorRead
+from pykern.ir.nodes import Buffer, Constant, Expression, If, Load, Operation, Store, Tensor, TensorRead
+from pykern.ir.operations import RANDOM
 from pykern.ir.tile_nodes import TileAtomic, TileLoad, TileStore, TileWrite
 from pykern.transforms.tiles import layouts
 from pykern.transforms.tiles.accesses import Access, access_of
@@ -163,6 +164,9 @@ def store(emitter: Emitter, statement: TileStore | TileWrite) -> None:
         wider = layouts.widened(held, access.extent, access.axis, emitter.lanes, prefer)
         layout = wider or (access.layout(emitter.items) if is_tensor else held)
     elements = emitter.convert(emitter.elements(value, held, access.extent), access.extent, held, layout)
+    # Under the tests of the edges, each vector would work out the generator's keys for itself.
+    if any(isinstance(part, Operation) and part.name in RANDOM for part in walk.subexpressions([value])):
+        elements = {offset: emitter.name("value", element) for offset, element in elements.items()}
 
     def move(width: int) -> None:
         for start in _starts(access, layout, width):

@@ -43,6 +43,8 @@ CASES = {
     "tl.reduce(x, 0, lambda a, b: a + tl.sum(x))  # here": "can only compute",
     "tl.reduce(x, 0, lambda p, q: print(p) or q)  # here": "can only compute",
     "n = pk.local_id(0)\ntl.store(a, (0, j), tl.reduce(x, 0, lambda a, b: a + b + n))  # here": "differs among",
+    "own = pk.private_array(1, float)\nown[0] = pk.local_id(0)\n"
+    "tl.store(a, (0, j), tl.reduce(x, 0, lambda a, b: a + b + own[0]))  # here": "differs among",
     "tl.reduce(x, 0, lambda a: a)  # here": "wrong arguments",
     "tl.store(((1, 2),), (i, j), x)  # here": "array arguments and local arrays",
     "tl.arange(0, a.shape[0])  # here": "known at compile time",

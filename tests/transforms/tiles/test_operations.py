@@ -1,12 +1,14 @@
 """Tiles of any rank, and what works along an axis, against NumPy. tests/fuzz/tiles.py combines them at random."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import pykern as pk
 import pykern.tile as tl
+from pykern.runtime.drivers.interpret import InterpretDevice
 from pykern.testing import assert_close
 from tests.fuzz import tiles
 from tests.transforms.tiles.cases import normal, wide
@@ -154,6 +156,32 @@ def test_halves_are_scanned_in_float32_and_zeros_keep_their_sign():
     x[0, 0], x[1] = 2048, -0.0
     out = applied(lambda x: tl.cumsum(x, 1), [x], x.astype(np.float32))
     assert (out[0] == 2048 + np.arange(256)).all() and np.signbit(out[1]).all()
+
+
+@pytest.mark.parametrize(
+    ("function", "reference"),
+    [
+        (lambda x: x + x.T, lambda x: x + x.T),
+        (lambda x: tl.cumsum(x, 0), lambda x: x.cumsum(0)),
+        (lambda x: tl.sort(x.reshape(2, -1)), lambda x: np.sort(x.reshape(2, -1))),
+    ],
+)
+def test_a_tile_larger_than_local_memory_is_exchanged_in_parts(function, reference):
+    class Small(InterpretDevice):
+        description = replace(InterpretDevice.description, name="small", local_memory=4096)
+
+    x = np.random.default_rng(0).integers(0, 999, (64, 64)).astype(np.float32)
+    check(function, [x], reference(x), Small(), 128)
+
+
+def test_a_store_in_a_loop_waits_for_its_last_turn():
+    @pk.kernel(group=32)
+    def kernel(out, turns: int):
+        for turn in range(turns):
+            tl.store(out, (tl.arange(0, 32) + turn) % 32, tl.arange(0, 32))
+
+    kernel[32](out := np.zeros(32, np.int32), 6, device="interpret")
+    assert (out == np.roll(np.arange(32), 5)).all()
 
 
 def test_batched_products(device):
