@@ -17,6 +17,7 @@ from pykern.ir import build, functions, nodes, walk
 from pykern.ir.analysis import scopes
 from pykern.ir.nodes import Block, Buffer, Expression, Kernel, Operation, Variable
 from pykern.ir.types import Type, int32, uint32
+from pykern.locks import cached_property
 from pykern.targets.description import DeviceDescription
 from pykern.targets.vendors import vendor_of
 
@@ -268,10 +269,22 @@ class Printer(ABC):
                 return [self.write_image(statement) + ";"]
             case nodes.Barrier():
                 return [self.barrier(statement.fences_global) + ";"]
+            case nodes.Check():
+                return self._reports.lines(statement)
             case nodes.Print():
                 return [self._print(statement) + ";"]
         assert isinstance(statement, nodes.Break | nodes.Continue | nodes.Return), statement
         return [type(statement).__name__.lower() + ";"]
+
+    @cached_property
+    def _reports(self) -> Any:
+        from pykern.codegen.reports import Reports
+
+        return Reports(self)
+
+    def after_fault(self) -> list[str]:
+        """What the work item that recorded a fault does next."""
+        return []
 
     def defined(self, statement: nodes.Definition) -> Text:
         if isinstance(statement, nodes.Assign):

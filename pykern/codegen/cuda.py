@@ -220,6 +220,9 @@ class Cuda(Printer):
             return Text(f"({numerator}{suffix} / 0.0{suffix})")
         return super().literal(value, type)
 
+    def after_fault(self) -> list[str]:
+        return ["#ifdef PK_ON_FAULT", f"PK_ON_FAULT({self.names[self.kernel.parameters[-2]]});", "#endif"]
+
     # Vectors.
 
     def _define(self, name: str, result: str, parameters: str, body: str) -> str:

@@ -98,6 +98,8 @@ def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:
 class Metal(Printer):
     """Buffers and textures take slots in order. The scalars form one struct, in the last buffer slot."""
 
+    global_space = "device "
+
     high_product = "mulhi"
 
     def preamble(self) -> list[str]:

@@ -33,12 +33,12 @@ def verify_stage(kernel: Kernel, stage: Stage, target: Target) -> None:
     if stage >= Stage.INLINED:
         gone += nodes.Region, nodes.Leave, aggregate_nodes.Construct, aggregate_nodes.Field
     if stage >= Stage.UNTILED:
-        gone += [*_TILES, nodes.Update, *[nodes.Assert] * (not target.checked)]
+        gone += [*_TILES, nodes.Update]
     if stage >= Stage.TYPED:
         gone.append(nodes.Literal)
     if stage >= Stage.ADDRESSED:
         gone += [nodes.TensorRead, nodes.TensorWrite, *[nodes.Bounded] * (not target.checked)]
-        gone.append(nodes.Clear)
+        gone += [nodes.Clear, nodes.Check if target.checked else nodes.Assert]
         _verify_addresses(kernel)
     if stage >= Stage.LOWERED:
         require(not kernel.is_ssa, None, "it is still in SSA form")

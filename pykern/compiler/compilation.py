@@ -108,19 +108,38 @@ def _compile_through_disk(
 ) -> tuple[Code, Dependencies]:
     def produce() -> tuple[Any, Dependencies]:
         code, dependencies = compile_kernel(variant, language, device)
-        return [code.interface.to_json(), code.text], dependencies
+        return [code.interface.to_json(), code.text, _places(code.interface, dependencies)], dependencies
+
+    def revive(entry: Any, dependencies: Dependencies) -> Code | None:
+        interface: Interface | None = Interface.from_json(entry[0])
+        if interface and interface.sites:
+            from pykern.compiler.places import moved
+
+            interface = moved(interface, entry[2], _places(interface, dependencies))
+        return Code(interface, entry[1], None) if interface else None
 
     described = dataclasses.replace(device, extensions=sorted(device.extensions))  # type: ignore[arg-type]
-    (interface, text), dependencies = remembered(variant, (language, described), produce)
-    return Code(Interface.from_json(interface), text, None), dependencies
+    return remembered(variant, (language, described), produce, revive)
+
+
+def _places(interface: Interface, dependencies: Dependencies) -> list[list[Any]]:
+    if not interface.sites:
+        return []
+    from pykern.compiler.places import places
+
+    return places(dependencies.functions)
 
 
 def remembered(
-    variant: Variant, purpose: object, produce: Callable[[], tuple[Any, Dependencies]]
+    variant: Variant,
+    purpose: object,
+    produce: Callable[[], tuple[Any, Dependencies]],
+    revive: Callable[[Any, Dependencies], Any] | None = None,
 ) -> tuple[Any, Dependencies]:
     """What `produce` makes of a trace, as JSON, skipped if an earlier run read the same things and values.
 
     The first entry lists what the front end read. Reading that again gives the key of the second.
+    `revive` makes the result of the JSON instead, or gives None if that is out of date.
     """
     roots, signature = variant.roots, variant.signature
     types: Any = tuple(None if isinstance(type, ConstType) else type for type in signature.arguments)
@@ -131,11 +150,14 @@ def remembered(
     for steps in records:
         dependencies = Dependencies(roots)
         if dependencies.replay(steps) and (entry := cache.read(cache.key(first_key, dependencies.key))):
-            return json.loads(entry), dependencies
+            if not revive:
+                return json.loads(entry), dependencies
+            if result := revive(json.loads(entry), dependencies):
+                return result, dependencies
     result, dependencies = produce()
     entry = json.dumps(result).encode()
     cache.write(cache.key(first_key, dependencies.key), entry)
     steps = [list(step) for step in dependencies.steps]
     if steps not in records:
         cache.write(first_key, json.dumps([steps, *records][:_KEPT_RECORDS]).encode())
-    return json.loads(entry), dependencies
+    return revive(json.loads(entry), dependencies) if revive else json.loads(entry), dependencies

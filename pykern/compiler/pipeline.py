@@ -7,12 +7,13 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from pykern.compiler.stages import Stage
 from pykern.ir import walk
 from pykern.ir.analysis.suspects import as_json, find_suspects
-from pykern.ir.interface import Interface, Slot, Usage
-from pykern.ir.nodes import Buffer, Clear, Kernel, Parameter, Print, Store
+from pykern.ir.interface import FAULT_SLOTS, Interface, Slot, Usage
+from pykern.ir.nodes import Buffer, Check, Clear, Kernel, Parameter, Print, Store
 from pykern.ir.printer import show
 from pykern.ir.tile_nodes import has_tiles
 from pykern.targets.description import Target
@@ -20,6 +21,7 @@ from pykern.transforms.accumulate import widen_sums
 from pykern.transforms.addresses import mark_addresses
 from pykern.transforms.aggregates import split_aggregates
 from pykern.transforms.asserts import check_asserts
+from pykern.transforms.checks.assertions import check_assertions
 from pykern.transforms.copies import remove_copies
 from pykern.transforms.dead_code import remove_dead_code
 from pykern.transforms.indices import resolve_indices
@@ -27,7 +29,6 @@ from pykern.transforms.inline import inline
 from pykern.transforms.legalise.arrays import lower_arrays
 from pykern.transforms.legalise.atomics import legalise_atomics
 from pykern.transforms.legalise.collectives import lower_collectives
-from pykern.transforms.legalise.diagnostics import remove_diagnostics
 from pykern.transforms.legalise.emulate import emulate_operations
 from pykern.transforms.legalise.grid import find_usage, lower_grid
 from pykern.transforms.legalise.nans import guard_comparisons
@@ -83,7 +84,6 @@ def lower(kernel: Kernel, target: Target) -> Usage:
     # The interpreter finds races as it runs.
     kernel.suspects = [] if target.checked else find_suspects(kernel)
     usage = replace(usage, suspects=as_json(kernel.suspects))
-    run(Stage.INLINED, *targeted(remove_diagnostics))
     if any(type.is_abstract for type in {part.type for part in walk.expressions(kernel.body)}):
         from pykern.transforms.abstract import fix_abstract
 
@@ -108,9 +108,13 @@ def lower(kernel: Kernel, target: Target) -> Usage:
     optimise(Stage.TYPED, *[unroll, keep_in_registers] * _has_private_arrays(kernel))
     if "private" in cleared:
         run(Stage.TYPED, zeroing.zero_private_arrays)
-    optimise(Stage.TYPED, remove_dead_code)
+    optimise(Stage.TYPED, *targeted(check_assertions), remove_dead_code)
     run(Stage.TYPED, *targeted(resolve_indices))
     optimise(Stage.TYPED, mark_addresses, simplify)
+    if walk.only(walk.statements(kernel.body), Check):
+        from pykern.transforms.legalise.faults import lower_checks
+
+        run(Stage.TYPED, partial(lower_checks, target=target, usage=usage))
     run(Stage.TYPED, partial(lower_grid, usage=usage), lower_arrays)
     run(Stage.ADDRESSED, *targeted(lower_tensors))
     optimise(Stage.ADDRESSED, remove_dead_code, out_of_ssa)
@@ -130,8 +134,10 @@ def _has_private_arrays(kernel: Kernel) -> bool:
 
 
 def interface_of(kernel: Kernel, usage: Usage, entry_point: str) -> Interface:
+    reports: list[Any] = walk.only(walk.statements(kernel.body), Check)
+    sites = {report.number: report.site for report in reports}
     slots = []
-    for item in kernel.parameters:
+    for item in kernel.parameters[: -len(FAULT_SLOTS) if sites else None]:
         assert item.source
         if isinstance(item, Parameter):
             slots.append(Slot(item.name, "scalar", item.type, item.source))
@@ -148,4 +154,5 @@ def interface_of(kernel: Kernel, usage: Usage, entry_point: str) -> Interface:
         kernel.batching,
         kernel.subgroup_size,
         local_bytes(kernel),
+        tuple(sites.values()),
     )

@@ -8,8 +8,11 @@ from __future__ import annotations
 import collections
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 from typing import Any
 
+from pykern.errors import Span
+from pykern.ir.faults import RECORD_BYTES, VALUES
 from pykern.ir.interface import Interface, Slot
 from pykern.ir.signature import NARROW_SIZE_LIMIT, Alias, ArgumentType, ArrayType, Signature, TensorType
 from pykern.ir.tensor import AXES, IMAGE_KINDS
@@ -18,6 +21,11 @@ from pykern.targets.description import DeviceDescription
 from pykern.targets.vendors import vendor_of
 
 _AXIS_SIZES = {"b": "batch", "y": "height", "x": "width", "z": "depth", "s": "slices"}
+
+
+def _places(span: Span | None) -> list[dict[str, Any]]:
+    """The line, and then the calls that led to it. A folder would make the bytes depend on the machine."""
+    return [{"file": PurePath(span.file).name, "line": span.line}, *_places(span.caller)] if span else []
 
 
 class Manifest:
@@ -42,7 +50,8 @@ class Manifest:
         across = "launch.grid[0] * launch.batch" if self.batched else "launch.grid[0]"
         return {
             "format": "pykern-kernel",
-            "version": 1,
+            # A host that knows nothing of faults must not take a kernel that reports them.
+            "version": 2 if self.interface.sites else 1,
             "language": self.language,
             "device": self.device.name,
             "source": file,
@@ -61,7 +70,24 @@ class Manifest:
                 "size_limit": NARROW_SIZE_LIMIT if self.signature.index is int32 else None,
             },
             "requires": list(self._requirements()),
+            **({"faults": self._faults()} if self.interface.sites else {}),
         }
+
+    def _faults(self) -> dict[str, Any]:
+        fields = [
+            {"name": name, "dtype": "uint32", "offset": 4 * at} for at, name in enumerate(("site", "tag"))
+        ]
+        fields += [{"name": name, "dtype": "int64", "offset": 8 * at} for at, name in enumerate(VALUES, 1)]
+        sites = [
+            {
+                "site": number,
+                "message": site.message,
+                "details": list(site.details),
+                "places": _places(site.span),
+            }
+            for number, site in enumerate(self.interface.sites, 1)
+        ]
+        return {"bytes": RECORD_BYTES, "fields": fields, "sites": sites}
 
     def _build_options(self) -> list[str]:
         if self.language == "msl":
@@ -98,7 +124,8 @@ class Manifest:
         """OpenCL numbers all its parameters together. Metal numbers each kind, and packs scalars in a struct."""
         counts: collections.Counter[str] = collections.Counter()
         offset = 0
-        for index, slot in enumerate(self.interface.slots):
+        buffers = sum(slot.kind == "buffer" for slot in self.interface.parameters)
+        for index, slot in enumerate(self.interface.parameters):
             binding: dict[str, Any] = {"index": index, "kind": slot.kind, "value": self._value(slot)}
             if slot.kind == "scalar":
                 binding["dtype"] = slot.type.name
@@ -108,7 +135,7 @@ class Manifest:
                 binding["image"] = IMAGE_KINDS[self.types[slot.source.argument or 0].storage]
             if self.language == "msl" and slot.kind == "scalar":
                 offset = math.ceil(offset / slot.type.size) * slot.type.size
-                binding |= {"index": counts["buffer"], "offset": offset}
+                binding |= {"index": buffers, "offset": offset}
                 offset += slot.type.size
             elif self.language == "msl":
                 binding["index"] = counts[slot.kind]

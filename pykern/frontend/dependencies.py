@@ -51,6 +51,11 @@ class Dependencies:
     def has_lists(self) -> bool:
         return any(isinstance(value, list) for value, _ in self._seen.values())
 
+    @property
+    def functions(self) -> list[CodeType]:
+        """The code of each function that was met, in an order that the key decides."""
+        return [item.__code__ for item in self._objects if isinstance(item, FunctionType)]
+
     def knows(self, owner: Any) -> bool:
         return id(owner) in self._numbers
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from pykern.runtime.driver import Device, Memory
 from pykern.runtime.launch import queuer
 from pykern.runtime.progress import shown
 
+if TYPE_CHECKING:
+    from pykern.runtime.faults import Record
+
 
 class Instance:
     """`round_trip(arrays, block)` is one run. Only one thread at a time may use an instance."""
@@ -20,9 +24,12 @@ class Instance:
     def __init__(self, program: Program, device: Device) -> None:
         self.program, self.device = program, device
         self._blocks = [self._allocated(block) for block in program.blocks]
+        self._record: Record | None = None
         self._memories: dict[Region, Memory] = {}
         self.inputs = [self._blocks[region.block] for _, region in program.inputs]
         self.outputs = self._blocks[program.outputs[0].region.block]
+        if any(kernel.code.interface.sites for kernel in program.kernels):
+            self._add_record(program.outputs[0].region.block)
         if self.outputs.nbytes:
             # The gaps between outputs are downloaded too.
             device.upload(self.outputs, np.zeros(self.outputs.nbytes, np.uint8))
@@ -30,6 +37,24 @@ class Instance:
         self.launches = [self._bound(dispatch) for dispatch in dispatches]
         self.replay = device.sequence(self.launches)
         self.round_trip = device.round_trip(self.inputs, self.replay, self.outputs)
+        if self._record:
+            self.round_trip = self._record.behind(self.round_trip)
+
+    def _add_record(self, block: int) -> None:
+        """Its faults are no other model's. They come back behind the outputs, in the same copy."""
+        from pykern.ir.faults import RECORD_BYTES
+        from pykern.runtime.faults import Record
+
+        device, nbytes = self.device, self.outputs.nbytes
+        start = nbytes + -nbytes % device.description.view_alignment
+        self.outputs = device.allocate(start + RECORD_BYTES)
+        self._blocks[block] = device.view(self.outputs, 0, nbytes)
+        self._record = Record(device, device.view(self.outputs, start, RECORD_BYTES))
+
+    def raise_fault(self) -> None:
+        """After `launches` were queued one by one."""
+        if self._record:
+            self._record.raise_fault()
 
     def variables(self) -> list[np.ndarray]:
         """What each of the program's variables holds now."""
@@ -74,6 +99,5 @@ class Instance:
 
     def _bound(self, dispatch: Dispatch) -> Callable[[], None]:
         values = [self._memory(item) if isinstance(item, Region) else item for item in dispatch.arguments]
-        return queuer(
-            self.program.kernels[dispatch.kernel], self.device, dispatch.grid, dispatch.group, values
-        )
+        kernel, record = self.program.kernels[dispatch.kernel], self._record.memory if self._record else None
+        return queuer(kernel, self.device, dispatch.grid, dispatch.group, values, record)

@@ -45,6 +45,7 @@ class Model:
         """New arrays, one for each of `outputs`. Each input has exactly the shape and dtype of its port."""
         arrays, instance = self._checked(inputs), self._instance
         block = np.empty(instance.outputs.nbytes, np.uint8)
+        self.device.raise_faults(own_only=True)
         with self._turns.lock:
             instance.round_trip(arrays, block)
         return [np.ndarray(shape, dtype, block, offset) for shape, dtype, offset in self._output_layout]
@@ -55,7 +56,10 @@ class Model:
         with self._turns.lock, self._instance.variables_kept():
             for memory, array in zip(self._instance.inputs, arrays):
                 self.device.upload(memory, array)
-            return measure(self.program.launches, self._instance.launches, self.device)
+            try:
+                return measure(self.program.launches, self._instance.launches, self.device)
+            finally:
+                self._instance.raise_fault()
 
     def reset(self) -> None:
         """Gives every variable its initial value again."""
@@ -126,7 +130,7 @@ def _instance(network: Network, device: Device, options: Options) -> Instance:
     try:
         if device.description.is_gpu:
             # Its first use takes a good part of a second, which planning hides.
-            pool.submit(device.synchronize)
+            pool.submit(device.allocate, 0)
         program = compile_program(
             network,
             device.description,

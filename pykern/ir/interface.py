@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
+from pykern.errors import Span
 from pykern.ir.nodes import Source
-from pykern.ir.types import BY_NAME, Type
+from pykern.ir.types import BY_NAME, Type, uint32
 
 
 class Slot(NamedTuple):
@@ -20,6 +21,31 @@ class Slot(NamedTuple):
     source: Source
     read: bool = True
     written: bool = False
+
+
+# What a kernel with checks takes after its other parameters, as `faults.py` describes. The device supplies them.
+FAULT_SLOTS = (
+    Slot("faults", "buffer", uint32, Source(None, "faults"), written=True),
+    Slot("fault_tag", "scalar", uint32, Source(None, "tag")),
+)
+
+
+class Site(NamedTuple):
+    """A check, as the host knows it."""
+
+    # What the work item does wrong, with {0} and {1} for the details.
+    message: str
+    # The name of each detail's type.
+    details: tuple[str, ...]
+    span: Span | None
+
+    @classmethod
+    def from_json(cls, data: list[Any]) -> Site:
+        return cls(data[0], tuple(data[1]), _span(data[2]))
+
+
+def _span(data: list[Any] | None) -> Span | None:
+    return Span(*data[:-1])._replace(caller=_span(data[-1])) if data else None
 
 
 @dataclass(frozen=True)
@@ -53,6 +79,13 @@ class Interface:
     batching: str | None
     subgroup_size: int
     local_bytes: int
+    # The checks that are left in the kernel, in the order of their numbers.
+    sites: tuple[Site, ...] = ()
+
+    @property
+    def parameters(self) -> tuple[Slot, ...]:
+        """All that the entry point takes. `slots` has those that come from the launch."""
+        return self.slots + FAULT_SLOTS if self.sites else self.slots
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {
@@ -68,6 +101,7 @@ class Interface:
         )
         usage = Usage(**_with_tuples(data["usage"]))
         fields: dict[str, Any] = {**_with_tuples(data), "slots": slots, "usage": usage}
+        fields["sites"] = tuple(map(Site.from_json, data["sites"]))
         return cls(**fields)
 
 

@@ -113,6 +113,8 @@ class _Printer:
                 return f"{self.name(memory)}.write({self._list(operands)})"
             case nodes.Feed(targets=targets):
                 return f"{self._list(targets)} <- {self._list(operands)}"
+            case nodes.Check(message=message, stops=stops):
+                return f"{kind}({self._list(operands)}) else {'stop' if stops else 'go on'}: {message!r}"
             case nodes.Assign():
                 value = self._list(operands)
             case nodes.Atomic(name=name, buffer=buffer):

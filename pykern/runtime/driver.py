@@ -7,13 +7,19 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from pykern import locks
 from pykern.compiler.compilation import Code
+from pykern.ir.interface import Interface
 from pykern.ir.types import Type
 from pykern.targets.description import DeviceDescription
+
+if TYPE_CHECKING:
+    from pykern.runtime.faults import Watch
 
 Triple = tuple[int, int, int]
 # Takes the arrays to upload, and the one to fill.
@@ -70,7 +76,7 @@ class Program(ABC):
     def launcher(self, groups: Triple, group: Triple, values: Sequence[Any]) -> Callable[..., None]:
         """A function that queues `groups` work groups of shape `group`. Threads may share it.
 
-        `values` has an entry for each slot of the interface: a `Memory`, a number that fits the slot's
+        `values` has an entry for each parameter of the interface: a `Memory`, a number that fits the slot's
         type, or None. The function takes the values of the None slots, in order, and keeps none of them
         alive. This is the hot path: whatever can be worked out ahead is worked out here.
         """
@@ -88,6 +94,10 @@ class Device(ABC):
     shares_host_memory = False
     # Whether `build` joins what several threads ask for. Otherwise each thread runs a compiler of its own.
     builds_in_batches = False
+    # Whether any of its memory `is_lent`, or has been.
+    has_lent = False
+    # Made for the first kernel with checks.
+    watch: Watch | None = None
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Memory:
@@ -110,7 +120,11 @@ class Device(ABC):
 
     @abstractmethod
     def download(self, memory: Memory, array: np.ndarray) -> None:
-        """Waits for queued work and fills a contiguous array."""
+        """Waits for queued work and fills a contiguous array, unless `raise_faults` raises."""
+
+    def fetch(self, memory: Memory, array: np.ndarray) -> None:
+        """`download` with no look for faults. A driver that calls `raise_faults` there overrides this."""
+        self.download(memory, array)
 
     def wrap(self, array: np.ndarray) -> Memory:
         """An aligned NumPy array's own memory. Index 0 is its first element, so indices may be negative."""
@@ -121,7 +135,39 @@ class Device(ABC):
 
     @abstractmethod
     def synchronize(self) -> None:
-        """Waits for all queued work."""
+        """Waits for all queued work, and calls `raise_faults`."""
+
+    def checked_launcher(
+        self,
+        program: Program,
+        interface: Interface,
+        launch: tuple[Triple, Triple, Sequence[Any]],
+        record: Memory | None = None,
+    ) -> Callable[..., None]:
+        """`program.launcher(*launch)` for a kernel with checks, given values for the interface's slots alone.
+
+        Its faults go to `raise_faults`, or else to a `record` that the caller reads.
+        """
+        from pykern.runtime.faults import Watch, tag_of
+
+        (groups, group, values), tag = launch, tag_of(interface)
+        if record:
+            return program.launcher(groups, group, [*values, record, tag])
+        # Of two threads, both take the first one's.
+        watch = self.watch or vars(self).setdefault("watch", Watch(self, self._queue_lock()))
+        return watch.watched(program.launcher(groups, group, [*values, watch.record.memory, tag]))
+
+    def _queue_lock(self) -> AbstractContextManager[Any]:
+        """Held while a kernel with checks is queued, and while its record is read."""
+        return locks.renewed()
+
+    def raise_faults(self, own_only: bool = False) -> None:
+        """If a kernel with checks has been queued since the last time, waits and raises its fault, if any.
+
+        With `own_only` it does not wait for other threads' kernels alone.
+        """
+        if self.watch:
+            self.watch.look(own_only)
 
     def diagnose(self) -> str | None:
         """Why no kernel can be built here, if none can. Finding out may take a second."""
@@ -153,13 +199,13 @@ class Device(ABC):
         return run
 
     def round_trip(self, inputs: Sequence[Memory], work: Callable[[], None], output: Memory) -> RoundTrip:
-        """Uploads to each of the buffers `inputs`, queues `work` and downloads `output`. It need wait only once."""
+        """Uploads to each of the buffers `inputs`, queues `work` and fetches `output`. It need wait only once."""
 
         def run(arrays: Sequence[np.ndarray], result: np.ndarray) -> None:
             for memory, array in zip(inputs, arrays):
                 self.upload(memory, array)
             work()
-            self.download(output, result)
+            self.fetch(output, result)
 
         return run
 

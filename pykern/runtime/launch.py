@@ -49,9 +49,17 @@ def bind(launch: CompiledLaunch, device: Device, values: Sequence[Any]) -> Calla
 
 
 def queuer(
-    compiled: Compiled, device: Device, grid: Triple, group: Triple | None, values: Sequence[Any]
+    compiled: Compiled,
+    device: Device,
+    grid: Triple,
+    group: Triple | None,
+    values: Sequence[Any],
+    record: Memory | None = None,
 ) -> Callable[..., None]:
-    """`Program.launcher` for at least `grid` work items, batch included. With no `group`, the device picks one."""
+    """`Program.launcher` for at least `grid` work items, batch included. With no `group`, the device picks one.
+
+    `record` is as for `Device.checked_launcher`.
+    """
     program, (x, y, z) = build(compiled, device), grid
     if group is None:
         group = device.choose_group(grid, program.max_group_size)
@@ -59,7 +67,10 @@ def queuer(
         check_group(group, device.description, program.max_group_size)
     # The kernel does not guard an axis that it never asks about.
     group = group[0], min(group[1], y), min(group[2], z)
-    return program.launcher((-(-x // group[0]), -(-y // group[1]), -(-z // group[2])), group, values)
+    launch = (-(-x // group[0]), -(-y // group[1]), -(-z // group[2])), group, values
+    if compiled.code.interface.sites:
+        return device.checked_launcher(program, compiled.code.interface, launch, record)
+    return program.launcher(*launch)
 
 
 def build(compiled: Compiled, device: Device) -> Program:

@@ -28,7 +28,8 @@ def lend(
     place, stream = device_of(device), options.pop("stream", None)
     if options.pop("dl_device", None) not in (None, place) or (place[0] == CUDA and options.get("copy")):
         raise NotShareable(f"an array on {device.name!r} is shared only as it is", "Copy it with .numpy().")
-    memory.is_lent = True
+    device.raise_faults()
+    memory.is_lent = device.has_lent = True
     if place[0] == CUDA and stream not in (None, -1, 0, DEFAULT_STREAM):
         device.lend(memory, stream)  # type: ignore[attr-defined]
     return capsule(address_of(memory), Layout.contiguous(shape, dtype), memory, place, **options)

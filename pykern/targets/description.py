@@ -74,6 +74,8 @@ class Target:
     device: DeviceDescription
     # Keep the program as written and add bounds checks, for the interpreter.
     checked: bool = False
+    # Whether a failed `Check` ends its whole group and soon the launch, so that barriers need not be reached.
+    stops_at_faults: bool = False
     # Keep `Collective` statements, rather than building them from shuffles and local memory.
     keeps_collectives: bool = False
     # Operations to be built from simpler ones, beyond those that no back end has.

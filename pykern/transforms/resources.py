@@ -10,6 +10,7 @@ from pykern.ir import walk
 from pykern.ir.analysis.effects import effects_of
 from pykern.ir.nodes import (
     Buffer,
+    Check,
     Expression,
     Image,
     Kernel,
@@ -35,6 +36,10 @@ def collect_resources(kernel: Kernel, target: Target) -> None:
         (memory for memory in memories if memory.source), key=lambda memory: _order(memory.source)
     )
     kernel.parameters = [*passed, *(scalars[source] for source in sorted(scalars, key=_order))]
+    if reports := walk.only(walk.statements(kernel.body), Check):
+        from pykern.ir.faults import attach_record
+
+        attach_record(kernel, reports)
     kernel.allocations = [memory for memory in memories if isinstance(memory, Buffer) and not memory.source]
     kernel.allocations.sort(key=lambda buffer: -buffer.alignment)
 

@@ -1,5 +1,6 @@
 /* Runs an exported OpenCL kernel. All that it knows of the kernel is in facts.h: the manifest's entries, pasted.
- * Usage: host SOURCE. Memory argument N is read from the file N.bin, and written back to it. */
+ * Usage: host SOURCE. Memory argument N is read from the file N.bin, and written back to it.
+ * A fault is reported on standard error, with the status 3. */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -76,6 +77,9 @@ int main(int count, char **words) {
 #define IMAGE(index, x, y) \
     MEMORY(index, clCreateImage(context, COPY_HOST, &(image_format){RGBA, FLOAT}, \
                                 &(image_description){IMAGE_2D, x, y}, data, &error))
+    struct { uint32_t site, tag; int64_t first, second, x, y, z, batch, unused; } fault = {0};
+    handle record = clCreateBuffer(context, COPY_HOST, sizeof(fault), &fault, &error);
+#define FAULTS(index) CHECK(!error && !clSetKernelArg(kernel, index, sizeof(handle), &record));
     BINDINGS
 
     size_t items[3] = {WORK_ITEMS}, group[3] = {GROUP};
@@ -89,5 +93,14 @@ int main(int count, char **words) {
     CHECK(!clEnqueueReadBuffer(queue, memories[index], 1, 0, size, data, 0, NULL, NULL)); \
     CHECK(fwrite(data, 1, size, fopen(#index ".bin", "wb")) == size);
     RESULTS
+
+    CHECK(!clEnqueueReadBuffer(queue, record, 1, 0, sizeof(fault), &fault, 0, NULL, NULL));
+#define SITE(number, file, line, message) \
+    if (fault.site == number) { \
+        fprintf(stderr, "%s:%d: work item %ld ", file, line, (long)fault.x); \
+        fprintf(stderr, message, (long)fault.first, (long)fault.second); \
+        return 3; \
+    }
+    SITES
     return 0;
 }

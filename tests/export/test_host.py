@@ -50,6 +50,8 @@ def facts(manifest, values, grid):
         index, value = binding["index"], binding["value"]
         if binding["kind"] == "scalar":
             bindings.append(f"SCALAR({index}, {binding['dtype']}, {value})")
+        elif value == "launch.faults":
+            bindings.append(f"FAULTS({index})")
         elif binding["kind"] == "image":
             layout = arguments[value.removeprefix("args.")]["layout"]
             extent = (" * ".join(f"{value}.{axis}" for axis in coordinate) for coordinate in layout)
@@ -57,11 +59,16 @@ def facts(manifest, values, grid):
         else:
             bindings.append(f"BUFFER({index})")
             results += [f"RESULT({index})"] * ("write" in binding["access"])
-    launch = manifest["launch"]
+    launch, sites = manifest["launch"], []
+    for site in manifest.get("faults", {}).get("sites", ()):
+        place, message = site["places"][0], site["message"].replace("%", "%%").format("%1$ld", "%2$ld")
+        sites.append(
+            f"SITE({site['site']}, {json.dumps(place['file'])}, {place['line']}, {json.dumps(message)})"
+        )
     return f"""
         struct {{ {" ".join(f"{type} {name};" for name, (type, _) in members.items())} }}
             args = {{{", ".join(initial for _, initial in members.values())}}};
-        struct {{ long grid[3], batch; }} launch = {{{{{", ".join(map(str, grid))}}}}};
+        struct {{ long grid[3], batch, tag; }} launch = {{{{{", ".join(map(str, grid))}}}}};
         #define ENTRY_POINT "{manifest["entry_point"]}"
         #define BUILD_OPTIONS "{" ".join(manifest["build_options"])}"
         #define BATCH {launch["batch"]}
@@ -70,6 +77,7 @@ def facts(manifest, values, grid):
         #define REQUIREMENTS {" ".join(f"REQUIRE({condition})" for condition in manifest["requires"])}
         #define BINDINGS {" ".join(bindings)}
         #define RESULTS {" ".join(results)}
+        #define SITES {" ".join(sites)}
     """
 
 
@@ -98,9 +106,10 @@ def run_host(manifest_path, grid, **values):
             memory.tofile(folder / f"{index}.bin")
             files.append((folder / f"{index}.bin", argument["dtype"], value, where))
     with runtime_from_pip():
-        subprocess.run(["./host", manifest["source"]], cwd=folder, check=True, capture_output=True, text=True)
+        run = subprocess.run(["./host", manifest["source"]], cwd=folder, capture_output=True, text=True)
     for path, dtype, value, where in files:
         value[...] = np.fromfile(path, dtype)[where].reshape(value.shape)
+    run.check_returncode()
 
 
 def export_center(folder, shape, source_storage="buffer", storage="buffer"):

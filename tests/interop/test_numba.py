@@ -206,3 +206,17 @@ def test_a_helper_may_use_numbas_types_and_prange():
 def test_helpers_that_would_mean_something_else_are_refused(decorator, cause):
     with pytest.raises(pk.CompileError, match=cause):
         apply[1](np.ones(1), np.zeros(1), decorator(halved), device="cpu")
+
+
+def test_a_fault_is_raised_through_njit_code():
+    halve = pk.from_source("def halve(a):\n    i = pk.global_id(0)\n    assert a[i] % 2 == 0\n    a[i] //= 2")
+
+    @numba.njit
+    def twice(a):
+        halve[len(a)](a)
+        halve[len(a)](a)
+
+    with pytest.raises(pk.CheckError, match="work item 1 fails an assertion"):
+        twice(np.array([4, 6, 8]))
+    twice(values := np.array([4, 8]))
+    assert values.tolist() == [1, 2]

@@ -125,7 +125,7 @@ def test_ssa_form(body, problem):
     [
         (Region((), []), Stage.INLINED),
         (let(X, columns(4)), Stage.UNTILED),
-        (Assert((TEST,), ""), Stage.UNTILED),
+        (Assert((TEST,), ""), Stage.ADDRESSED),
         (use(build.cast(build.cast(ID, abstract_float), int32)), Stage.UNTILED),
         (let(X, WorkItem(int32, (), "grid_size")), Stage.ADDRESSED),
         (Collective((ONE,), X, "group", "sum"), Stage.LOWERED),

@@ -26,7 +26,13 @@ def target(device: DeviceDescription) -> Target:
     missing = frozenset({"erf", "expm1", "log1p", "mul_wide"})
     atomics = USUAL_SCALARS - {"bool", "float16"}
     return Target(
-        device, keeps_collectives=True, missing=missing, atomics=atomics, can_print=True, prints_strings=True
+        device,
+        stops_at_faults=True,
+        keeps_collectives=True,
+        missing=missing,
+        atomics=atomics,
+        can_print=True,
+        prints_strings=True,
     )
 
 

@@ -23,6 +23,7 @@ from pykern.ir.nodes import (
     Block,
     Buffer,
     Call,
+    Check,
     Constant,
     Expression,
     Function,
@@ -179,6 +180,10 @@ class Body:
             self._if(statement)
         elif isinstance(statement, While):
             self._loop(statement)
+        elif isinstance(statement, Check):
+            from pykern.codegen.llvm.faults import check
+
+            check(self.gang, statement, self.evaluate, *self.frame.reporting())
         elif isinstance(statement, Print):
             self._print(statement)
         elif isinstance(statement, Spend):

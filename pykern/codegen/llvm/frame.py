@@ -35,7 +35,7 @@ class Job(enum.IntEnum):
     """The 64-bit words of a job. A parameter lies at the start of its word."""
 
     # `i32 (ptr job, i64 first, i64 stop, ptr watch)` runs those units. It gives 0, or 1 if it ran out of
-    # memory, or the status with which `watch` stopped it.
+    # memory, or a fault's status, or that with which `watch` stopped it.
     ENTRY = 0
     # Gangs, or for a kernel with a fixed group, groups.
     UNITS = 1
@@ -93,7 +93,8 @@ class Frame:
                     self.scalars[pitch] = Value(pitch.type, text, natural=True)
                 self._images[parameter] = memory, pitches
                 address = self._read("ptr", address, 0)
-            self._addresses[memory] = self._pass("ptr" if memory in atomic else "ptr noalias", address)
+            is_shared = memory in atomic or (parameter.source and parameter.source.argument is None)
+            self._addresses[memory] = self._pass("ptr" if is_shared else "ptr noalias", address)
         self.grid = [self._pass("i64", self._read("i64", "%job", Job.GRID + axis)) for axis in range(3)]
         self.unchanging = {
             self._images[memory][0] if isinstance(memory, Image) else memory
@@ -162,6 +163,12 @@ class Frame:
         if buffer in self._addresses:
             return self._addresses[buffer]
         return self.allocate(buffer, buffer.length * buffer.element.size)
+
+    def reporting(self) -> tuple[str, str]:
+        """The last two parameters of a kernel with checks: where its faults go, and its tag."""
+        record, tag = self.kernel.parameters[-2:]
+        assert isinstance(tag, Parameter)
+        return self._addresses[record], self.scalars[tag].text
 
     def string(self, text: bytes) -> str:
         """The address of `text` as C holds it."""

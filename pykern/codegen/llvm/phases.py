@@ -18,6 +18,7 @@ from pykern.ir.nodes import (
     Block,
     Buffer,
     Call,
+    Check,
     Collective,
     Constant,
     Definition,
@@ -131,7 +132,11 @@ class Phases:
             if isinstance(statement, Assign) and statement.target in self.formulas:
                 continue
             if isinstance(statement, Assign) and statement.target in self._shared:
-                if statement.target in walk.expressions(pending):
+                # A check may be all that keeps a divisor from zero.
+                is_guarded = any(map(may_trap, walk.parts(statement))) and walk.any_is(
+                    walk.statements(pending), Check
+                )
+                if is_guarded or statement.target in walk.expressions(pending):
                     close()
                 result.append(statement)
             elif isinstance(statement, Spend) and not statement.operands:

@@ -41,7 +41,8 @@ declare i32 @$yield()
 
 $milliseconds
 
-; Long kernels call this. On the main thread it runs Python's signal handlers, and gives 2 if one raised.
+; Long kernels call this. On the main thread it runs Python's signal handlers, and gives -1 if one raised,
+; which as an unsigned number outranks every other status.
 ; Another thread may hold the GIL for milliseconds, so it asks only ten times a second.
 define internal i32 @watch() noinline {
 start:
@@ -67,7 +68,7 @@ keep:
   br label %release
 release:
   call void @PyGILState_Release(i32 %gil)
-  %status = select i1 %calm, i32 0, i32 2
+  %status = select i1 %calm, i32 0, i32 -1
   ret i32 %status
 onward:
   ret i32 0
@@ -91,7 +92,7 @@ done:
   ret i32 %status
 }
 
-; With the GIL held, after a status of 2.
+; With the GIL held, after a status of -1.
 define void @reraise() {
   %type = load ptr, ptr @raised.type
   %value = load ptr, ptr @raised.value
@@ -208,7 +209,8 @@ done:
   ret void
 }
 
-; Runs a job to its end. Gives 0, or 1 if it ran out of memory, or 2 if a signal's handler raised.
+; Runs a job to its end. Gives 0, or 1 if it ran out of memory, or -1 if a signal's handler raised,
+; or else the position of a fault's record.
 define i32 @run(ptr %job) noinline {
 start:
   %units.at = getelementptr %Job, ptr %job, i64 0, i32 1

@@ -2,20 +2,24 @@
 
 Otherwise a gang would touch a cache line for each item at every step, and rows that lie a power of two apart
 would evict each other's lines. The arithmetic stays in its order.
+
+A strip is read ahead of the checks of its last three steps. So those that could guard it are made ahead too.
 """
 
 from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
+from pykern.codegen.llvm.arithmetic import may_trap
 from pykern.ir import build, walk
 from pykern.ir.analysis.strides import Strides
 from pykern.ir.nodes import (
     Assign,
     Block,
     Buffer,
+    Check,
     Constant,
     Expression,
     For,
@@ -69,12 +73,14 @@ def _key(expression: Expression) -> Hashable:
 def _rows(loop: For, strides: Strides) -> dict[Buffer, Expression]:
     """Each buffer that the loop touches only at `start + counter`, and on every pass, with that start."""
     parts = walk.expressions(loop.body)
-    is_straight = all(isinstance(statement, Assign | Store) for statement in loop.body)
+    is_straight = all(isinstance(statement, Assign | Store | Check) for statement in loop.body)
+    checks = walk.only(loop.body, Check)
     if (
         not is_straight
-        or len(parts) > _MOST_NODES
+        or len(parts) - len(walk.expressions([*checks])) > _MOST_NODES
         or not build.is_constant(loop.operands[2], 1)
         or not loop.target.type.is_signed
+        or (checks and _may_guard_late(loop))
     ):
         return {}
     lazy = [part for part in parts if isinstance(part, Operation) and part.name in LAZY]
@@ -95,6 +101,38 @@ def _rows(loop: For, strides: Strides) -> dict[Buffer, Expression]:
         for buffer, found in starts.items()
         if found[0] and len({start and _key(start) for start in found}) == 1
     }
+
+
+def _early_checks(loop: For) -> list[Check]:
+    """Those that need nothing of a step but its counter."""
+    changing = walk.assigned_in(loop.body)
+    return [
+        check
+        for check in walk.only(loop.body, Check)
+        if changing.isdisjoint(walk.parts(check))
+        and not any(isinstance(part, walk.READS) or may_trap(part) for part in walk.parts(check))
+    ]
+
+
+def _may_guard_late(loop: For) -> bool:
+    """Whether any other check says something of the counter. What it says of loaded values alone cannot."""
+
+    def spread(variables: set[Variable], reaches: Callable[[Expression], bool]) -> None:
+        assignments = walk.only(loop.body, Assign)
+        while found := {each.target for each in assignments if reaches(each.operands[0])} - variables:
+            variables |= found
+
+    def counts(value: Expression) -> bool:
+        return value in counting or (not isinstance(value, walk.READS) and any(map(counts, value.operands)))
+
+    loaded: set[Variable] = set()
+    spread(
+        loaded, lambda value: walk.reads_memory(value) or not loaded.isdisjoint(walk.variables_in([value]))
+    )
+    counting = walk.assigned_in([loop]) - loaded
+    spread(counting, counts)
+    early = _early_checks(loop)
+    return any(counts(check.operands[0]) for check in walk.only(loop.body, Check) if check not in early)
 
 
 def _start(
@@ -127,15 +165,28 @@ def _split(loop: For, rows: dict[Buffer, Expression]) -> Block:
     }
     held = {buffer: [build.variable("element", types[buffer]) for _ in range(_STRIP)] for buffer in rows}
 
-    body: Block = []
+    reads: dict[Buffer, Block] = {}
     for buffer, row in rows.items():
         if any(isinstance(each, Load) and each.buffer is buffer for each in accesses):
             strip = build.variable("strip", types[buffer].with_lanes(_STRIP))
-            body.append(Assign((Load(strip.type, (build.add(row, first),), buffer),), strip))
-            body += [Assign((lane,), element) for lane, element in zip(build.lanes_of(strip), held[buffer])]
+            reads[buffer] = [
+                Assign((Load(strip.type, (build.add(row, first),), buffer),), strip),
+                *(Assign((lane,), element) for lane, element in zip(build.lanes_of(strip), held[buffer])),
+            ]
+
+    body: Block = []
+    early = _early_checks(loop)
+    for step in range(_STRIP if early else 0):
+        body += [Assign((build.add(first, step),), loop.target), *map(walk.copied, early)]
+    if len(early) == len(walk.only(loop.body, Check)):
+        body += [statement for buffer in [*reads] for statement in reads.pop(buffer)]
     for step in range(_STRIP):
         body.append(Assign((build.add(first, step),), loop.target))
-        body += [_in_registers(each, {buffer: held[buffer][step] for buffer in rows}) for each in loop.body]
+        for each in (statement for statement in loop.body if statement not in early):
+            # With other checks, a strip waits for those that come before its first element.
+            for access in walk.only([each, *walk.parts(each)], Load, Store) if reads else ():
+                body += reads.pop(access.buffer, ())
+            body.append(_in_registers(each, {buffer: held[buffer][step] for buffer in rows}))
     for buffer, row in rows.items():
         if any(isinstance(each, Store) and each.buffer is buffer for each in accesses):
             body.append(Store((build.add(row, first), build.vector(held[buffer])), buffer))

@@ -6,6 +6,7 @@ from pykern.ir import walk
 from pykern.ir.nodes import (
     Assign,
     Atomic,
+    Barrier,
     Block,
     Buffer,
     Collective,
@@ -17,6 +18,7 @@ from pykern.ir.nodes import (
     ImageWrite,
     Load,
     MatrixInstruction,
+    Shuffle,
     Statement,
     Store,
     Tensor,
@@ -42,6 +44,11 @@ def memory_of(access: Read | Write) -> Memory:
 def is_pure(statement: Statement) -> bool:
     """Whether it need not run if nothing needs its targets or the statements inside it."""
     return type(statement) in _PURE
+
+
+def is_joint(statement: Statement) -> bool:
+    """Whether other work items of the group take part in it."""
+    return isinstance(statement, (Barrier, Collective, Shuffle, MatrixInstruction))
 
 
 class Effects:

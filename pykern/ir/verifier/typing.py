@@ -8,6 +8,7 @@ from pykern.ir.nodes import (
     Assign,
     Atomic,
     Call,
+    Check,
     Collective,
     Expression,
     Feed,
@@ -49,6 +50,8 @@ def _has_right_operands(statement: Statement) -> bool:
         return types[0] is statement.target.type
     if isinstance(statement, If | While | Assert):
         return types == [bool_]
+    if isinstance(statement, Check):
+        return types[0] is bool_ and all(type.is_integer and type.lanes == 1 for type in types[1:])
     if isinstance(statement, Atomic):
         type = statement.target.type
         is_inside = (statement.lane + 1) * type.size <= statement.buffer.element.size

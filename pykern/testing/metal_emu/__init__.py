@@ -68,6 +68,10 @@ class Emulator(Device):
         target[...] = source
 
     def download(self, memory: Memory, array: np.ndarray) -> None:
+        self.raise_faults()
+        self.fetch(memory, array)
+
+    def fetch(self, memory: Memory, array: np.ndarray) -> None:
         source, target = _matched(memory, array)
         target[...] = source
 
@@ -76,6 +80,7 @@ class Emulator(Device):
 
     def synchronize(self) -> None:
         """Every launch has finished by the time that it returns."""
+        self.raise_faults()
 
 
 def _in_words(nbytes: int) -> int:

@@ -6,11 +6,13 @@ import ctypes
 import itertools
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from pykern import locks
 from pykern.errors import LaunchError
+from pykern.ir.interface import Interface
 from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program, Triple
 from pykern.runtime.drivers.cpu import machine
 from pykern.runtime.drivers.cpu.pool import Pool, thread_count
@@ -102,6 +104,17 @@ class CpuDevice(Device):
 
     def build(self, code: Code) -> Program:
         return CpuProgram(code, self.pool)
+
+    def checked_launcher(
+        self,
+        program: Program,
+        interface: Interface,
+        launch: tuple[Triple, Triple, Sequence[Any]],
+        record: Memory | None = None,
+    ) -> Callable[..., None]:
+        """The launch itself raises."""
+        groups, group, values = launch
+        return program.launcher(groups, group, [*values, *self.pool.reporting(interface)])
 
     def choose_group(self, grid: Triple, limit: int) -> Triple:
         """Groups mean nothing to a kernel that cannot observe them, and this one pads no axis."""

@@ -142,6 +142,7 @@ def _new_caller(kernel: _Subject, arguments: tuple[Any, ...]) -> tuple[Launch, C
     _launches.append((kernel, launch))
     names, width = [f"a{at}" for at in range(len(arguments))], program.unit_width
     given = "".join(f"{name}, " for name in names)
+    words = [*map(_word, launch.interface.slots), *map(str, program.pool.reporting(launch.interface))]
     lines = [
         *(
             f"span{at} = span(a{at})" if launch.values[at].ndim else f"span{at} = span(a{at}.reshape(1))"
@@ -151,7 +152,7 @@ def _new_caller(kernel: _Subject, arguments: tuple[Any, ...]) -> tuple[Launch, C
         f"    x, y, z = grid[0] // {group[0]}, grid[1] // {group[1]}, grid[2] // {group[2]}",
         f"    units = (x + {width - 1}) // {width} * y * z",
         f"    shares = min(grid[0] * grid[1] * grid[2] * {program.cost} // {CHUNK_COST}, units)",
-        f"    words = ({program.entry}, units, shares, x, y, z, {', '.join(map(_word, launch.interface.slots))})",
+        f"    words = ({program.entry}, units, shares, x, y, z, {', '.join(words)})",
         f"    status = run({program.pool.symbols['run']}, words)",
         "    if status:",
         f"        fail({len(_launches) - 1}, status)",

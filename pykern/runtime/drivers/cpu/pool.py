@@ -9,7 +9,11 @@ import time
 from importlib import resources
 from string import Template
 
+import numpy as np
+
+from pykern import locks
 from pykern.errors import CheckError, LaunchError
+from pykern.ir.interface import Interface
 from pykern.runtime.drivers.cpu import machine
 
 _MOST_THREADS = 1024
@@ -39,7 +43,7 @@ _FROM_PYTHON = (
     *("PyThread_acquire_lock", "PyThread_release_lock", "PyThread_get_thread_ident"),
     *("PyGILState_Ensure", "PyGILState_Release", "PyErr_CheckSignals", "PyErr_Fetch", "PyErr_Restore"),
 )
-_OUT_OF_MEMORY = 1
+_OUT_OF_MEMORY, _INTERRUPTED = 1, -1
 
 # CPython's own threads and locks, which its Stable ABI guarantees. They work without the GIL, so that native code
 # can wake a worker, and they save a version of the pool for pthreads and another for Windows.
@@ -107,7 +111,25 @@ class Pool:
             raise CheckError(
                 "there was no memory for the kernel's local and private arrays", "Use smaller ones."
             )
-        ctypes.PYFUNCTYPE(None)(self.symbols["reraise"])()
+        if status == _INTERRUPTED:
+            return ctypes.PYFUNCTYPE(None)(self.symbols["reraise"])()
+        from pykern.runtime.faults import explained
+
+        raise explained(self._records[status])
+
+    @locks.cached_property
+    def _records(self) -> np.ndarray:
+        from pykern.ir.faults import RECORD_BYTES, RING
+
+        return np.zeros((RING.stop, RECORD_BYTES // 8), np.int64)
+
+    def reporting(self, interface: Interface) -> tuple[int, ...]:
+        """The words that follow a job's other parameters, for a kernel with checks."""
+        if not interface.sites:
+            return ()
+        from pykern.runtime.faults import tag_of
+
+        return self._records.ctypes.data, tag_of(interface)
 
     def _set(self, name: str, value: int) -> None:
         ctypes.c_int64.from_address(self.symbols[name]).value = value

@@ -31,7 +31,7 @@ class CpuProgram(Program):
         self._symbols = machine.load(code.text, (code.interface.name, "traits"))
         self.entry = self._symbols[code.interface.name]
         self.unit_width, self.cost = (ctypes.c_int64 * 2).from_address(self._symbols["traits"])
-        self._pack = struct.Struct("=6q" + "".join(map(_format, code.interface.slots))).pack
+        self._pack = struct.Struct("=6q" + "".join(map(_format, code.interface.parameters))).pack
 
     def launcher(self, groups: Triple, group: Triple, values: Sequence[Any]) -> Callable[..., None]:
         items = [count * size for count, size in zip(groups, group)]
@@ -41,7 +41,7 @@ class CpuProgram(Program):
         words = [self.entry, units, shares, *grid]
         open_places = [
             (place, slot.kind != "scalar")
-            for place, (slot, value) in enumerate(zip(self.interface.slots, values), len(words))
+            for place, (slot, value) in enumerate(zip(self.interface.parameters, values), len(words))
             if value is None
         ]
         words += [value.address if isinstance(value, Memory) else value for value in values]

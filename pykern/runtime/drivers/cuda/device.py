@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import threading
@@ -15,7 +16,8 @@ import numpy as np
 from cuda.bindings import driver
 
 from pykern.errors import LaunchError
-from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program, Unused
+from pykern.ir.interface import Interface
+from pykern.runtime.driver import Code, Device, ImageFormat, Memory, Program, Triple, Unused
 from pykern.runtime.drivers.cuda import library, nvrtc
 from pykern.runtime.drivers.cuda.compiler import compiled, too_old
 from pykern.runtime.drivers.cuda.pool import Block, Pool
@@ -70,6 +72,10 @@ class _Image(Memory):
         self.width, self.height = (*format.extent, 1)[:2]
 
 
+def _unwatched(launch: Any) -> Any:
+    return getattr(launch, "unwatched", launch)
+
+
 class CudaDevice(Device):
     language = "cuda"
 
@@ -81,6 +87,7 @@ class CudaDevice(Device):
         self._pool = Pool(self.description.max_allocation // 16, self._current)
         # Modules stay loaded, as another library's graph may have captured one of their kernels.
         self._modules: dict[bytes, Any] = {}
+        self._assertions: dict[bytes, Memory] = {}
         self._context: Any = None
         self._process, self._lock = os.getpid(), threading.Lock()
 
@@ -126,15 +133,22 @@ class CudaDevice(Device):
             checked("copy data", driver.cuMemcpyHtoD(memory.address, array.ctypes.data, array.nbytes))
 
     def download(self, memory: Memory, array: np.ndarray) -> None:
+        self.raise_faults()
+        self.fetch(memory, array)
+
+    def fetch(self, memory: Memory, array: np.ndarray) -> None:
         with self._current():
             checked("copy data", driver.cuMemcpyDtoH(array.ctypes.data, memory.address, array.nbytes))
 
     def build(self, code: Code) -> Program:
-        binary = compiled(code.text, code.interface.name, self.description.generation, self._driver_major)
+        return self._program(code.text, code.interface)
+
+    def _program(self, text: str, interface: Interface) -> CudaProgram:
+        binary = compiled(text, interface.name, self.description.generation, self._driver_major)
         with self._current():
             if binary not in self._modules:
                 self._modules[binary] = self._load(binary)
-            return CudaProgram(self, self._modules[binary], code.interface)
+            return CudaProgram(self, self._modules[binary], interface, text)
 
     def _load(self, binary: bytes) -> Any:
         answer = driver.cuModuleLoadData(binary)
@@ -152,6 +166,7 @@ class CudaDevice(Device):
         with self._current():
             checked("finish its work", driver.cuCtxSynchronize())
             self._pool.trim()
+        self.raise_faults()
 
     def time(self, work: Callable[[], object]) -> float:
         with self._current(), self._event(0) as start, self._event(0) as end:
@@ -159,6 +174,7 @@ class CudaDevice(Device):
             work()
             checked("time work", driver.cuEventRecord(end, OWN_STREAM))
             checked("time work", driver.cuEventSynchronize(end))
+            self.raise_faults()
             status, milliseconds = library.elapsed_time(int(start), int(end))
             return checked("time work", (driver.CUresult(status), milliseconds)) / 1000
 
@@ -173,10 +189,13 @@ class CudaDevice(Device):
     def sequence(self, launches: Sequence[Callable[[], None]]) -> Callable[[], None]:
         steps: list[Callable[[], None]] = []
         for is_own, run in itertools.groupby(
-            launches, lambda item: getattr(item, "cuda_device", None) is self
+            launches, lambda item: getattr(_unwatched(item), "cuda_device", None) is self
         ):
             members = list(run)
-            steps += [self._graph(members)] if is_own and members[1:] else members
+            if is_own and members[1:]:
+                graph = self._graph(bare := list(map(_unwatched, members)))
+                members = [self.watch.watched(graph) if self.watch and bare != members else graph]
+            steps += members
         return steps[0] if len(steps) == 1 else super().sequence(steps)
 
     def _graph(self, launches: list[Any]) -> Callable[[], None]:
@@ -203,13 +222,92 @@ class CudaDevice(Device):
 
     # Other libraries' streams.
 
+    def checked_launcher(
+        self,
+        program: Program,
+        interface: Interface,
+        launch: tuple[Triple, Triple, Sequence[Any]],
+        record: Memory | None = None,
+    ) -> Callable[..., None]:
+        """Where another library will be the next to look, a fault must not wait for us to."""
+        assert isinstance(program, CudaProgram)
+        values, recording = launch[2], functools.partial(super().checked_launcher, program, interface, launch)
+        if record:
+            return recording(record)
+        memories = [at for at, slot in enumerate(interface.slots) if slot.kind != "scalar"]
+        written = [at for at in memories if interface.slots[at].written]
+        opened = [at for at, value in enumerate(values) if value is None or value is int]
+        if not (memories and any(values[at] is int for at in written or memories)):
+            held = [values[at] for at in written if at not in opened]
+            return self._looking_if_lent(
+                recording(), held, [opened.index(at) for at in written if at in opened]
+            )
+        # A launch is given no stream if the library keeps its own to itself, and is then waited for.
+        asserting, waited = (
+            functools.cache(lambda: self._asserting(program, interface, launch)),
+            functools.cache(recording),
+        )
+
+        def queue(*given: Any) -> None:
+            (asserting if len(given) > len(opened) else waited)()(*given)
+
+        queue.writes_borrowed = True  # type: ignore[attr-defined]
+        return queue
+
+    def _looking_if_lent(
+        self, queue: Callable[..., None], held: Sequence[Memory], places: Sequence[int]
+    ) -> Callable[..., None]:
+        """The kernel writes the memories `held`, and those at these `places` among the launch's arguments."""
+
+        def launch(*given: Any) -> None:
+            queue(*given)
+            if self.has_lent and any(memory.is_lent for memory in (*held, *(given[at] for at in places))):
+                self.raise_faults()
+
+        launch.unwatched = _unwatched(queue)  # type: ignore[attr-defined]
+        return launch
+
+    def _asserting(
+        self, program: CudaProgram, interface: Interface, launch: tuple[Triple, Triple, Sequence[Any]]
+    ) -> Callable[..., None]:
+        """A second build of the kernel, since the assertion adds a third to the time that a small one takes."""
+        from pykern.codegen.cuda_assertion import PREAMBLE
+
+        program.asserting = program.asserting or self._program(PREAMBLE + program.text, interface)
+        return super().checked_launcher(
+            program.asserting, interface, launch, self._assertion_record(interface)
+        )
+
+    def _assertion_record(self, interface: Interface) -> Memory:
+        """It is never freed, and may be made during a capture, since a graph may be what launches the kernel."""
+        from pykern.runtime.drivers.cuda.assertions import assertion_record
+
+        data, action = assertion_record(interface), "store a kernel's messages"
+        if data not in self._assertions:
+            with self._current(), contextlib.ExitStack() as cleanup:
+                relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+                mode = checked(action, driver.cuThreadExchangeStreamCaptureMode(relaxed))
+                cleanup.callback(driver.cuThreadExchangeStreamCaptureMode, mode)
+                stream = checked(action, driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+                cleanup.callback(driver.cuStreamDestroy, stream)
+                address, source = (
+                    int(checked(action, driver.cuMemAlloc(len(data)))),
+                    np.frombuffer(data, np.uint8),
+                )
+                checked(action, driver.cuMemcpyHtoDAsync(address, source.ctypes.data, len(data), stream))
+                checked(action, driver.cuStreamSynchronize(stream))
+            self._assertions[data] = Memory(None, len(data), address)
+        return self._assertions[data]
+
     def queue_among(self, streams: Iterable[int], launch: Callable[..., None], *values: Any) -> None:
         """Launches on the first of `streams`, in order with the work on all of them."""
         first, *others = dict.fromkeys(streams)
+        if self.watch and getattr(launch, "writes_borrowed", False) and not self._is_capturing(first):
+            self.raise_faults()  # that library is about to get what earlier kernels made of our arrays
         if not others:
             return launch(*values, first)
         with self._current():
-            if checked("order streams", driver.cuStreamIsCapturing(first)):
+            if self._is_capturing(first):
                 # The graph would neither keep our memory alive nor hold the launches on our own stream.
                 raise LaunchError(
                     "a CUDA graph is being captured, and not every array of this launch is on its stream",
@@ -220,6 +318,10 @@ class CudaDevice(Device):
             launch(*values, first)
             for other in others:
                 self._order(first, other)
+
+    def _is_capturing(self, stream: int) -> bool:
+        with self._current():
+            return bool(checked("order streams", driver.cuStreamIsCapturing(stream)))
 
     def lend(self, memory: Memory, stream: int) -> None:
         """Lets `stream` use `memory`, after the work that was queued so far."""

@@ -41,8 +41,12 @@ def _fields(slot: Slot) -> tuple[str, ...]:
 
 
 class CudaProgram(Program):
-    def __init__(self, device: Owner, module: Any, interface: Interface) -> None:
-        self._device, self._slots, attributes = device, interface.slots, driver.CUfunction_attribute
+    # The same kernel, built to fail a device-side assertion at a fault.
+    asserting: CudaProgram | None = None
+
+    def __init__(self, device: Owner, module: Any, interface: Interface, text: str) -> None:
+        self.text = text
+        self._device, self._slots, attributes = device, interface.parameters, driver.CUfunction_attribute
         self._function = checked("load a kernel", driver.cuModuleGetFunction(module, interface.name.encode()))
         self._dynamic_bytes = interface.local_bytes if interface.local_bytes > STATIC_LOCAL_BYTES else 0
         if self._dynamic_bytes:
@@ -95,6 +99,9 @@ class CudaProgram(Program):
             lines = ["with lock:", *(f"    {line}" for line in lines)]
         launch = generated.function([*(f"v{at}" for at in opened), "stream=0"], lines, scope)
         launch.cuda_device = self._device  # type: ignore[attr-defined]
+        launch.writes_borrowed = any(  # type: ignore[attr-defined]
+            value is int and slot.written for value, slot in zip(values, slots)
+        )
         return launch
 
 

@@ -25,6 +25,11 @@ def checked(action: str, answer: tuple[Any, ...], log: str = "") -> Any:
     if not answer[0]:
         return answer[-1]
     name = answer[0].name.removeprefix("CUDA_ERROR_")
+    if name == "ASSERT":
+        raise CheckError(
+            "a kernel failed a device-side assertion, and CUDA cannot go on in this process",
+            "The driver has written its message to standard error.",
+        )
     if name in _FAULTS:
         raise CheckError(
             f"a kernel faulted on the GPU ({name}), and CUDA cannot go on in this process",

@@ -88,6 +88,8 @@ class Execution(Evaluator):
                 self.launch.set(parameter, np.full((1, 1), argument, parameter.type.dtype))
                 if parameter.source == nodes.Source(None, "batch") and kernel.batching:
                     self.grid.batch = int(argument)
+                elif parameter.source == nodes.Source(None, "grid") and kernel.batching == "groups":
+                    self.grid.batch = self.grid.groups[0] * self.grid.group[0] // int(argument)
             elif isinstance(parameter, nodes.Image):
                 self._add(
                     parameter, CheckedImage(parameter, argument, self.clock, parameter in kernel.written)

@@ -34,10 +34,10 @@ class Bindings(NamedTuple):
 class BoundProgram(Program):
     def __init__(self, interface: Interface) -> None:
         self._buffers, self._textures, self._scalars = (
-            [position for position, slot in enumerate(interface.slots) if slot.kind == kind]
+            [position for position, slot in enumerate(interface.parameters) if slot.kind == kind]
             for kind in ("buffer", "image", "scalar")
         )
-        types = [interface.slots[position].type for position in self._scalars]
+        types = [interface.parameters[position].type for position in self._scalars]
         self._dtypes = [type.dtype for type in types]
         # A count of zero pads the end to the widest field's alignment, as the compiler does.
         end = f"0{max(types, key=lambda type: type.size).dtype.char}" if types else ""

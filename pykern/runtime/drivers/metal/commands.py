@@ -23,7 +23,7 @@ class Commands:
         if self._queue is None:
             raise LaunchError("Metal could not make a command queue")
         self._process = os.getpid()
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._depth = 0
         # The command buffer being filled and its compute encoder. Python's references retain them.
         self._open: Any = None
@@ -36,7 +36,7 @@ class Commands:
         """Holds the queue for this thread. Without the pool, each launch would leak a few kilobytes."""
         if os.getpid() != self._process:
             raise LaunchError("Metal does not survive a fork", "Start processes with 'spawn'.")
-        with self._lock, objc.autorelease_pool():
+        with self.lock, objc.autorelease_pool():
             self._depth += 1
             try:
                 yield

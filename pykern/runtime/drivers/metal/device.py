@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -141,6 +142,10 @@ class MetalDevice(Device):
                 target[...] = source
 
     def download(self, memory: Memory, array: np.ndarray) -> None:
+        self.raise_faults()
+        self.fetch(memory, array)
+
+    def fetch(self, memory: Memory, array: np.ndarray) -> None:
         with self._commands.batch():
             if _is_private(memory):
                 staging = self.allocate(array.nbytes)
@@ -155,6 +160,11 @@ class MetalDevice(Device):
 
     def synchronize(self) -> None:
         self._commands.wait()
+        self.raise_faults()
+
+    def _queue_lock(self) -> AbstractContextManager[Any]:
+        """A batch holds this while it launches, so a second lock could be taken in either order."""
+        return self._commands.lock
 
     def sequence(self, launches: Sequence[Callable[[], None]]) -> Callable[[], None]:
         def run() -> None:
@@ -165,7 +175,9 @@ class MetalDevice(Device):
         return run
 
     def time(self, work: Callable[[], object]) -> float:
-        return self._commands.time(work)
+        seconds = self._commands.time(work)
+        self.raise_faults()
+        return seconds
 
     def _aligned(self, nbytes: int) -> int:
         return nbytes + -nbytes % self.description.view_alignment

@@ -182,9 +182,17 @@ class OpenCLDevice(Device):
         self._copy(memory, array, inward=True)
 
     def download(self, memory: Memory, array: np.ndarray) -> None:
+        self.raise_faults()
+        self._copy(memory, array, inward=False)
+
+    def fetch(self, memory: Memory, array: np.ndarray) -> None:
         self._copy(memory, array, inward=False)
 
     def synchronize(self) -> None:
+        self.raise_faults()
+        self.finish()
+
+    def finish(self) -> None:
         with self._reporting("finish its work"):
             self.queue.finish()
 
@@ -207,13 +215,16 @@ class OpenCLDevice(Device):
                 work()
                 download(result)
             except BaseException:
-                self.synchronize()  # the driver may still be reading the arrays
+                self.finish()  # the driver may still be reading the arrays
                 raise
 
         return run
 
     def sequence(self, launches: Sequence[Callable[[], None]]) -> Callable[[], None]:
-        return sequence(self, launches) or super().sequence(launches)
+        bare = [getattr(launch, "unwatched", launch) for launch in launches]
+        if not (run := sequence(self, bare)):
+            return super().sequence(launches)
+        return self.watch.watched(run) if self.watch and bare != list(launches) else run
 
     def build(self, code: Code) -> Program:
         options = ("-w", *self.driver.build_options)

@@ -40,7 +40,7 @@ class Owner(Protocol):
     @property
     def queue(self) -> Any: ...
     def refuse_after_fork(self) -> None: ...
-    def synchronize(self) -> None: ...
+    def finish(self) -> None: ...
 
 
 class OpenCLProgram(Program):
@@ -103,7 +103,7 @@ class OpenCLProgram(Program):
             "count": [0],
         }
         parameters, updates = [], []
-        for at, (slot, value) in enumerate(zip(self._interface.slots, values)):
+        for at, (slot, value) in enumerate(zip(self._interface.parameters, values)):
             cell, setting = scope[f"cell{at}"], scope[f"setting{at}"] = kernel.argument(at, slot)
             is_scalar = slot.kind == "scalar"
             is_half = is_scalar and slot.type.is_half
@@ -128,7 +128,7 @@ class OpenCLProgram(Program):
         )
         lines.append("if status: check(status)")
         if not device.description.is_gpu:
-            lines += ["count[0] += 1", f"if not count[0] % {_BACKLOG}: device.synchronize()"]
+            lines += ["count[0] += 1", f"if not count[0] % {_BACKLOG}: device.finish()"]
         launch = generated.function(parameters, lines, scope)
         if device.description.is_gpu and not parameters:
             launch.opencl_operands = scope["operands"]  # type: ignore[attr-defined]

@@ -168,3 +168,19 @@ def test_the_text_is_the_same_each_time():
     x = np.zeros((4, 4), np.float32)
     texts = {str(pk.kernel(running_sums.function).source("llvm", x, x.copy(), 0)) for _ in range(3)}
     assert len(texts) == 1
+
+
+@pytest.mark.parametrize(
+    "check", ["assert k < stop", "assert x[row, k] >= 0", "inside = k < stop\n        assert inside"]
+)
+def test_checks_in_a_loop_along_rows(check):
+    kernel = pk.from_source(
+        "def sums(x, out, count, stop):\n    row, total = pk.global_id(0), 0.0\n    for k in range(count):\n"
+        f"        {check}\n        total += x[row, k]\n    out[row] = total"
+    )
+    x, out = np.arange(33 * 10, dtype=np.float32).reshape(33, 10), np.zeros(33, np.float32)
+    kernel[33](x, out, 10, 10)
+    assert out.tolist() == x.sum(1).tolist()
+    x[20, 6] = -1
+    with pytest.raises(pk.CheckError, match=f"work item {20 if 'x[' in check else 0} fails"):
+        kernel[33](x, out, 10, 7)

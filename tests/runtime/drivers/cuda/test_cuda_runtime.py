@@ -34,6 +34,7 @@ class Driver:
 
     def __init__(self):
         self.calls, self.launches, self.blocks, self.context, self.parameter_count = [], [], {}, 0, 0
+        self.fetched = []
 
     def __getattr__(self, name):
         real = getattr(driver, name)
@@ -66,7 +67,12 @@ class Driver:
         ctypes.memmove(target, source, size)
         return (0,)
 
-    cuMemcpyDtoH = cuMemcpyHtoD
+    def cuMemcpyDtoH(self, target, source, size):
+        self.fetched.append(size)
+        return self.cuMemcpyHtoD(target, source, size)
+
+    def cuMemcpyHtoDAsync(self, target, source, size, stream):
+        return self.cuMemcpyHtoD(target, source, size)
 
     def cuLaunchKernel(self, function, *operands):
         *sizes, local_bytes, stream, pointers, _ = map(int, operands)
@@ -243,6 +249,52 @@ def test_memory_that_another_stream_had_is_awaited_before_reuse(stand_in):
     assert not stand_in.named("cuCtxSynchronize")
     ones()
     assert stand_in.named("cuCtxSynchronize")
+
+
+CHECKED = pk.from_source("def checked(src, dst):\n    assert src[0, 0] > 0, 'no'\n    dst[0, 0] = 1")
+
+
+def last_record(stand_in, *values):
+    """The address of the record that a launch of `CHECKED` is given, and its tag."""
+    stand_in.parameter_count = len(
+        CHECKED.code("cuda", [ones(), ones()], None, None, None).interface.parameters
+    )
+    CHECKED[1](*values)
+    record, tag = stand_in.launches[-1].parameters[-2:]
+    return struct.unpack_from("Q", record)[0], struct.unpack_from("I", tag)[0]
+
+
+def test_the_record_is_read_only_after_a_kernel_with_checks(stand_in):
+    data = ones()
+    record, tag = last_record(stand_in, ones(), data)
+    graph = stand_in.device.sequence([queuer(CHECKED, 1, ones(), data)] * 2)
+    assert not stand_in.fetched
+    for queue, sizes in [
+        (int, [64, 96]),
+        (int, [96]),
+        (graph, [64, 96]),
+        (queuer(scale, 1, data, data), [96]),
+    ]:
+        stand_in.fetched.clear()
+        queue()
+        data.numpy()
+        assert stand_in.fetched == sizes
+    assert stand_in.named("cuGraphLaunch")
+    graph()
+    ctypes.memmove(record, struct.pack("2I3q", 1, tag, 0, 0, 7), 32)
+    with pytest.raises(pk.CheckError, match="work item 7 fails an assertion: no"):
+        data.__dlpack__()
+    assert ctypes.string_at(record, 64) == bytes(64)
+
+
+def test_a_kernel_that_writes_another_librarys_array_asserts(stand_in, monkeypatch):
+    monkeypatch.setattr(arrays, "stream_of", lambda library, number: (40).__int__)
+    record, _ = last_record(stand_in, Foreign(ones()), Foreign(ones()))
+    message, _, line, name = struct.unpack("4I", ctypes.string_at(record + 64, 16))
+    assert ctypes.string_at(record + message) == b"work item \3 fails an assertion: no"
+    assert (line, ctypes.string_at(record + name)) == (2, b"checked_kernel")
+    assert stand_in.launches[-1].stream == 40 and stand_in.device.watch is None
+    assert last_record(stand_in, Foreign(ones()), ones())[0] == stand_in.device.watch.record.memory.address
 
 
 def test_without_the_driver_nothing_is_imported_and_the_error_says_how_to_get_it():

@@ -77,6 +77,16 @@ def test_a_sequence_is_one_command_buffer_and_is_timed_by_the_gpu(metal):
     assert values.numpy().tolist() == [6] * 4
 
 
+def test_a_fault_is_raised_once_by_each_wait(metal):
+    kernel = pk.from_source("def positive(a, bound):\n    assert a[pk.global_id(0)] > bound")
+    run = metal.sequence([queuer(kernel, 3, values := pk.array(np.array([5, 5, 1], np.int32), metal), 2)] * 2)
+    for look in (values.numpy, metal.synchronize, lambda: metal.time(int)):
+        run()
+        with pytest.raises(pk.CheckError, match="work item 2 fails"):
+            look()
+        look()
+
+
 def test_threads_share_the_queue(metal):
     values = pk.array(np.zeros(4, np.int32), metal)
     with ThreadPoolExecutor(8) as pool:

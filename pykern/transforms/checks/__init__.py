@@ -1,0 +1,1 @@
+"""Finds where a kernel can fault, and checks there."""
