@@ -184,8 +184,8 @@ def _split(loop: For, rows: dict[Buffer, Expression]) -> Block:
         body.append(Assign((build.add(first, step),), loop.target))
         for each in (statement for statement in loop.body if statement not in early):
             # With other checks, a strip waits for those that come before its first element.
-            for access in walk.only([each, *walk.parts(each)], Load, Store) if reads else ():
-                body += reads.pop(access.buffer, ())
+            for access in (each, *walk.parts(each)) if reads else ():
+                body += reads.pop(access.buffer, ()) if isinstance(access, Load | Store) else ()
             body.append(_in_registers(each, {buffer: held[buffer][step] for buffer in rows}))
     for buffer, row in rows.items():
         if any(isinstance(each, Store) and each.buffer is buffer for each in accesses):
