@@ -77,10 +77,12 @@ class Forms:
         if isinstance(value, WorkItem):
             return self._id(value.name, value.axis)
         if isinstance(value, Parameter):
-            return self._known.get(value.source) or self._known.setdefault(value.source, _new(value)[1])
+            return self._known.get(value.source) or self._known.setdefault(
+                value.source, new_unknown(value)[1]
+            )
         if isinstance(value, Variable):
             return self._known.get(value) or self._variable(value)
-        return _new(value)[1]  # two reads of one place may differ
+        return new_unknown(value)[1]  # two reads of one place may differ
 
     def _variable(self, wanted: Expression) -> Affine:
         """With a stack of its own, as a chain of assignments can be longer than Python's."""
@@ -111,11 +113,11 @@ class Forms:
         if value := self.values.get(variable):
             if isinstance(value, Operation):
                 form = self._operation(value, variable)
-                return form if len(form.terms) <= _MOST_TERMS else _new(variable)[1]
-            return _new(variable)[1] if value.operands else self.of(value)
+                return form if len(form.terms) <= _MOST_TERMS else new_unknown(variable)[1]
+            return new_unknown(variable)[1] if value.operands else self.of(value)
         if loop := self.counters.get(variable):
             start, stop, step = map(self.of, loop.operands)
-            unknown, counter = _new(variable)
+            unknown, counter = new_unknown(variable)
             up, down = [step - 1], [step * -1 - 1]
             unknown.facts = [
                 *(Fact(natural, up) for natural in (counter - start, stop - counter - 1)),
@@ -129,7 +131,7 @@ class Forms:
             (self.of(value), [natural for condition in conditions for natural in self.naturals(*condition)])
             for value, conditions in arms
         ]
-        unknown, form = _new(subject)
+        unknown, form = new_unknown(subject)
         unknown.cases = cases
         return form
 
@@ -143,7 +145,7 @@ class Forms:
         else:
             step = {"global_id": 1, "group_id": group[axis] if group else 0}.get(name)
             grid = self._id("grid_size", axis) if step else ZERO
-            unknown, form = _new(WorkItem(self._kernel.index, (), name, axis))
+            unknown, form = new_unknown(WorkItem(self._kernel.index, (), name, axis))
             unknown.facts = [Fact(grid.plus(form + 1, -step))] if step else ()
         self._known[name, axis] = form
         return form
@@ -154,7 +156,7 @@ class Forms:
             return self._one_of(subject, [(node.operands[1], [(first, True)]), (last, [(first, False)])])
         if name == "cast" and first.type.is_integer:
             widens = type.minimum <= first.type.minimum and first.type.maximum <= type.maximum
-            return self.of(first) if widens else _new(subject)[1]
+            return self.of(first) if widens else new_unknown(subject)[1]
         if node.exact and name in ("add", "sub", "neg"):
             return (ZERO if name == "neg" else self.of(first)).plus(self.of(last), 1 if name == "add" else -1)
         if node.exact and name == "mul":
@@ -165,10 +167,10 @@ class Forms:
             return self._extreme(subject, self.of(first), self.of(last), 1 if name == "max" else -1)
         elif name in ("floordiv", "mod", "quotient", "remainder", "shr", "and"):
             return self._division(subject, name, first, last)
-        return _new(subject)[1]
+        return new_unknown(subject)[1]
 
     def _extreme(self, subject: Expression, left: Affine, right: Affine, sign: int) -> Affine:
-        unknown, form = _new(subject)
+        unknown, form = new_unknown(subject)
         unknown.facts = [Fact((form - side) * sign) for side in (left, right)]
         unknown.cases = [(left, [(left - right) * sign]), (right, [(right - left) * sign])]
         return form
@@ -180,13 +182,13 @@ class Forms:
         elif name == "and":
             size = size + 1 if isinstance(last, Constant) and size >= 0 and not size & (size + 1) else 0
         if size < 1 and name in ("shr", "and"):
-            return _new(subject)[1]
+            return new_unknown(subject)[1]
         dividend = self.of(first)
         # C's division is Python's only for a dividend that is not negative.
         given = [dividend] if name in ("quotient", "remainder") else []
         if size < 1:
             divisor = self.of(last)
-            unknown, form = _new(subject)
+            unknown, form = new_unknown(subject)
             unknown.facts = [Fact(dividend - form, [dividend, divisor - 1])]
             unknown.facts += [
                 Fact(divisor - form - 1, [divisor - 1]),
@@ -196,13 +198,13 @@ class Forms:
         key = dividend.key, size, bool(given)
         if key not in self._known:
             # Every such division shares it, so no one expression's limits are its own.
-            unknown, quotient = _new(None)
+            unknown, quotient = new_unknown(None)
             rest = dividend.plus(quotient, -size)
             unknown.facts = [Fact(rest, given), Fact(rest * -1 + (size - 1))]
             self._known[key] = quotient
         return dividend.plus(self._known[key], -size) if is_rest else self._known[key]
 
 
-def _new(subject: Expression | None) -> tuple[Unknown, Affine]:
+def new_unknown(subject: Expression | None) -> tuple[Unknown, Affine]:
     unknown = Unknown(subject)
     return unknown, Affine({unknown: 1})

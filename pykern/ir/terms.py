@@ -1,0 +1,33 @@
+"""Integers that a launch decides, as plain data: what a kernel's premises are stated in.
+
+A program lists terms in order. Each is a `Source`, or a function's name with sums of earlier terms. A sum is a
+constant followed by pairs of a term's position and its factor.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+# Terms bound values of 64 bits, so cutting a product off here loses nothing, and a chain of squares stays small.
+_HUGE = 1 << 128
+
+
+def _power(count: int) -> int:
+    return 1 << min(max(count, 0), 64)
+
+
+def _mask(value: int) -> int:
+    return (1 << max(value, 0).bit_length()) - 1
+
+
+# None of them can fail, since a term is worked out even for code that does not run.
+FUNCTIONS: dict[str, Callable[..., int]] = {
+    "min": min,
+    "max": max,
+    "mul": lambda left, right: min(max(left * right, -_HUGE), _HUGE),
+    "floordiv": lambda left, right: left // right if right else 0,
+    "mod": lambda left, right: left % right if right else 0,
+    "when": lambda natural, then, otherwise: then if natural >= 0 else otherwise,
+    "power": _power,
+    "mask": _mask,
+}
