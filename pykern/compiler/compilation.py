@@ -55,7 +55,7 @@ class Compiled:
 
 def compiled(variant: Variant, language: str, device: DeviceDescription) -> Compiled:
     """`compile_kernel`, unless this process or another has done the same."""
-    known, key = variant.definition.compiled, (variant.signature, language, device)
+    known, key = variant.definition.compiled, (variant.signature, variant.doubts, language, device)
     if (found := known.get(key)) and found.is_current():
         return found
     # Beside a thread that traces, each of the cache's system calls would wait milliseconds for the interpreter.
@@ -74,8 +74,8 @@ def _from_relative(variant: Variant, key: Hashable) -> Compiled | None:
     return None
 
 
-def _new(variant: Variant, key: tuple[Signature, str, DeviceDescription]) -> Compiled:
-    signature, language, device = key
+def _new(variant: Variant, key: tuple[Signature, Any, str, DeviceDescription]) -> Compiled:
+    signature, _, language, device = key
     # What runs "ir" needs the nodes, which the disk does not keep.
     compile = compile_kernel if language == "ir" else _compile_through_disk
     found = Compiled(signature, language, device, *compile(variant, language, device))
@@ -91,7 +91,7 @@ def compile_kernel(variant: Variant, language: str, device: DeviceDescription) -
 
     try:
         traced, dependencies = variant.trace()
-        usage = pipeline.lower(traced, back_end.target(device))
+        usage = pipeline.lower(traced, back_end.target(device), variant.signature, variant.doubts)
         entry_point, text = back_end.emit(traced, device)
         return Code(pipeline.interface_of(traced, usage, entry_point), text, traced), dependencies
 
@@ -119,7 +119,7 @@ def _compile_through_disk(
         return Code(interface, entry[1], None) if interface else None
 
     described = dataclasses.replace(device, extensions=sorted(device.extensions))  # type: ignore[arg-type]
-    return remembered(variant, (language, described), produce, revive)
+    return remembered(variant, (language, described, variant.doubts), produce, revive)
 
 
 def _places(interface: Interface, dependencies: Dependencies) -> list[list[Any]]:

@@ -11,7 +11,7 @@ from pykern.compiler.arguments import Group, triple
 from pykern.errors import CompileError, LaunchError
 from pykern.frontend.dependencies import Dependencies
 from pykern.ir import nodes
-from pykern.ir.signature import Signature
+from pykern.ir.signature import Checked, Signature
 
 MISSING: Any = inspect.Parameter.empty
 # The keywords that a launch takes for itself.
@@ -34,10 +34,12 @@ class Definition(ABC):
     A transform of kernels is a subclass that traces the definitions that it was given, and lists their roots.
     """
 
-    def __init__(self, name: str, group: Group = None, simd: int = 32) -> None:
+    def __init__(self, name: str, group: Group = None, simd: int = 32, checked: Checked = True) -> None:
         if simd not in (8, 16, 32):
             raise CompileError(f"simd is 8, 16 or 32, not {simd!r}")
-        self.name, self.simd = name, int(simd)
+        if not (isinstance(checked, bool) or checked == "arithmetic"):
+            raise CompileError(f"checked is True, False or 'arithmetic', not {checked!r}")
+        self.name, self.simd, self.checked = name, int(simd), checked
         self.group = None if group is None else triple(group, "group", 1)
         # Its most recent variants, which `compilation` keeps here so that they are freed with it.
         self.compiled: dict[Hashable, Any] = {}

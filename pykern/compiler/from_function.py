@@ -16,17 +16,19 @@ from pykern.frontend import source
 from pykern.frontend.dependencies import Dependencies
 from pykern.ir import nodes
 from pykern.ir.precision import Precision
-from pykern.ir.signature import Signature
+from pykern.ir.signature import Checked, Signature
 from pykern.ir.types import BY_DTYPE, Type
 from pykern.language.types import Const, PrecisionType
 from pykern.locks import cached_property
 
 
 class FunctionDefinition(Definition):
-    def __init__(self, function: FunctionType, group: Group = None, simd: int = 32) -> None:
+    def __init__(
+        self, function: FunctionType, group: Group = None, simd: int = 32, checked: Checked = True
+    ) -> None:
         if not isinstance(function, FunctionType):
             raise CompileError(f"@pk.kernel takes a Python function, not {type(function).__name__}")
-        super().__init__(function.__name__, group, simd)
+        super().__init__(function.__name__, group, simd, checked)
         source.remember_source(function)
         self.function = function
 

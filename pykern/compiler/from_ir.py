@@ -19,7 +19,7 @@ class IrDefinition(Definition):
     """`kernel` is IR before any pass, and `names` are those of the signature's arguments."""
 
     def __init__(self, kernel: nodes.Kernel, signature: Signature, names: Sequence[str]) -> None:
-        super().__init__(kernel.name, signature.group or kernel.group, kernel.simd)
+        super().__init__(kernel.name, signature.group or kernel.group, kernel.simd, signature.checked)
         if len(set(names)) != len(names) or len(names) != len(signature.arguments):
             raise CompileError(f"{self.name} needs a name of its own for each of its arguments")
         if any(isinstance(type, ConstType) for type in signature.arguments):

@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from pykern.compiler import compilation
+from pykern.compiler import compilation, premises
 from pykern.compiler.arguments import Group, Triple, descriptor_of, scalar_value, triple
 from pykern.compiler.compilation import Code, Compiled
 from pykern.compiler.definition import Definition
 from pykern.compiler.specialisation import Variant, specialise
 from pykern.errors import LaunchError
 from pykern.ir.interface import Slot
-from pykern.ir.nodes import Source
+from pykern.ir.nodes import Kernel, Source
 from pykern.ir.precision import Precision
 from pykern.ir.signature import ArrayType, TensorType
 from pykern.ir.types import Type
@@ -31,8 +31,12 @@ def compile_launch(
     group: Group = None,
     precision: Precision | str | None = None,
     static_shapes: bool = False,
+    for_any_sizes: bool = False,
 ) -> CompiledLaunch:
-    """`values` has one for each parameter. A `TensorArgument` or an `ArrayArgument` may stand for memory."""
+    """`values` has one for each parameter. A `TensorArgument` or an `ArrayArgument` may stand for memory.
+
+    With `for_any_sizes` the code has no premises, so a caller may run it on other shapes and scalars.
+    """
     sizes = triple(grid, "grid", 0)
     variant_for = partial(
         _variant,
@@ -43,10 +47,15 @@ def compile_launch(
         precision=precision,
         static_shapes=static_shapes,
     )
-    compiled = compilation.compiled(variant_for(values), language, device)
-    return CompiledLaunch(
-        compiled, [parameter.name for parameter in definition.parameters], values, sizes, variant_for
-    )
+    variant = variant_for(values)._replace(doubts=None if for_any_sizes else ())
+    while True:
+        launch = CompiledLaunch(
+            compilation.compiled(variant, language, device), variant, values, sizes, variant_for
+        )
+        if not (failed := launch.failed_premises()):
+            launch.try_out()
+            return launch
+        variant = variant._replace(doubts=tuple(sorted({*(variant.doubts or ()), *failed})))
 
 
 def compile_source(
@@ -55,11 +64,17 @@ def compile_source(
     language: str,
     device: DeviceDescription,
     *,
+    grid: Any = None,
     group: Group = None,
     precision: Precision | str | None = None,
 ) -> Code:
-    """The code for such arguments and any grid, compiled afresh so that it has its IR."""
-    variant = _variant(definition, device, values, group=group, precision=precision)
+    """The code for this launch, or with no `grid` for any on such arguments. It is compiled afresh, to have its IR."""
+    if grid is None:
+        variant = _variant(definition, device, values, group=group, precision=precision)._replace(doubts=None)
+    else:
+        variant = compile_launch(
+            definition, grid, values, language, device, group=group, precision=precision
+        ).variant
     return compilation.compile_kernel(variant, language, device)[0]
 
 
@@ -82,17 +97,18 @@ def check_group(group: Triple, device: DeviceDescription, limit: int) -> None:
 
 
 class CompiledLaunch:
-    """Everything here follows from the arguments' shapes, so it serves any others of the same shapes."""
+    """It serves any other arguments of the same shapes, as long as their scalars meet its premises."""
 
     def __init__(
         self,
         compiled: Compiled,
-        names: Sequence[str],
+        variant: Variant,
         values: Sequence[Any],
         grid: Triple,
         variant_for: Callable[[Sequence[Any]], Variant],
     ) -> None:
-        self.compiled, self.names, self.values, self.grid = compiled, names, values, grid
+        self.compiled, self.variant, self.values, self.grid = compiled, variant, values, grid
+        self.names = [parameter.name for parameter in variant.definition.parameters]
         self._variant_for = variant_for
         self.interface = compiled.code.interface
         self.usage = self.interface.usage
@@ -103,6 +119,27 @@ class CompiledLaunch:
         self.is_empty = 0 in (*grid, self.batch)
         self._check_grid()
         self._check_memories()
+
+    def failed_premises(self) -> set[int]:
+        if self.is_empty or not self.usage.premises:
+            return set()
+        return premises.failed(self.usage.premises, self._integer)
+
+    def premises_text(self, name_of: Callable[[int], str]) -> tuple[list[str], str]:
+        """As `premises.as_python`, for other scalars. `name_of` gives the text of the argument at a position."""
+        if self.is_empty or '"value"' not in self.usage.premises:
+            return [], ""
+        return premises.as_python(
+            self.usage.premises,
+            lambda source: (
+                name_of(source.argument or 0) if source.field == "value" else self._integer(source)
+            ),
+        )
+
+    def try_out(self) -> None:
+        """Raises a fault or a race that the shapes and the scalars decide."""
+        if self.usage.trials and not self.is_empty:
+            self._check_faults()
         if self.usage.suspects and not self.is_empty:
             self._check_races()
 
@@ -118,7 +155,11 @@ class CompiledLaunch:
             raise LaunchError(
                 f"{self.interface.name} was compiled for another kind of {next(differing, 'launch')}"
             )
-        return CompiledLaunch(self.compiled, self.names, values, self.grid, self._variant_for)
+        launch = CompiledLaunch(self.compiled, self.variant, values, self.grid, self._variant_for)
+        if launch.failed_premises():
+            raise LaunchError(f"{self.interface.name} was compiled for other sizes or scalars")
+        launch.try_out()
+        return launch
 
     def size_in(self, slot: Slot) -> int | None:
         """A slot's value, if the shapes decide it."""
@@ -136,6 +177,10 @@ class CompiledLaunch:
         if field == "stride":
             return value.strides[axis] // value.itemsize if value.shape[axis] > 1 else 0
         return value.size if field == "size" else getattr(descriptor_of(value), field)
+
+    def _integer(self, source: Source) -> int:
+        size = self._size(source)
+        return int(self.values[source.argument or 0]) if size is None else size
 
     def converter(self, slot: Slot) -> Callable[[Any], Any]:
         """What makes a scalar slot's value of its argument."""
@@ -185,12 +230,21 @@ class CompiledLaunch:
         from pykern.compiler import races
 
         if witness := races.find_race(self.usage.suspects, self.grid, self.interface.group, self._size):
-            compiled = self.compiled
-            kernel = compilation.compile_kernel(
-                self._variant_for(self.values), compiled.language, compiled.device
-            )[0].kernel
-            assert kernel
-            raise races.explained(witness, kernel, self.grid)
+            raise races.explained(witness, self._lowered(), self.grid)
+
+    def _check_faults(self) -> None:
+        from pykern.compiler import trials
+
+        if witness := trials.find_fault(self.usage.trials, self.grid, self.interface.group, self._integer):
+            raise trials.explained(witness, self._lowered(), self.grid)
+
+    def _lowered(self) -> Kernel:
+        """Cached code does not know where its kernel's lines are now."""
+        kernel = compilation.compile_kernel(self.variant, self.compiled.language, self.compiled.device)[
+            0
+        ].kernel
+        assert kernel
+        return kernel
 
     def _check_memories(self) -> None:
         constant: dict[str, int] = {}

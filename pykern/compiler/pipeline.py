@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,16 +15,16 @@ from pykern.ir.analysis.suspects import as_json, find_suspects
 from pykern.ir.interface import FAULT_SLOTS, Interface, Slot, Usage
 from pykern.ir.nodes import Buffer, Check, Clear, Kernel, Parameter, Print, Store
 from pykern.ir.printer import show
+from pykern.ir.signature import Signature
 from pykern.ir.tile_nodes import has_tiles
 from pykern.targets.description import Target
 from pykern.transforms.accumulate import widen_sums
-from pykern.transforms.addresses import mark_addresses
 from pykern.transforms.aggregates import split_aggregates
 from pykern.transforms.asserts import check_asserts
-from pykern.transforms.checks.assertions import check_assertions
+from pykern.transforms.checks.placing import place_checks
 from pykern.transforms.copies import remove_copies
 from pykern.transforms.dead_code import remove_dead_code
-from pykern.transforms.indices import resolve_indices
+from pykern.transforms.indices import bound_indices
 from pykern.transforms.inline import inline
 from pykern.transforms.legalise.arrays import lower_arrays
 from pykern.transforms.legalise.atomics import legalise_atomics
@@ -47,7 +47,7 @@ from pykern.transforms.unroll import unroll
 Pass = Callable[[Kernel], object]
 
 
-def lower(kernel: Kernel, target: Target) -> Usage:
+def lower(kernel: Kernel, target: Target, signature: Signature, doubts: Collection[int] | None) -> Usage:
     """Takes a traced kernel to the form that back ends spell.
 
     PYKERN_DEBUG=verify checks the IR after every pass, and PYKERN_DEBUG=dump prints it too.
@@ -108,9 +108,13 @@ def lower(kernel: Kernel, target: Target) -> Usage:
     optimise(Stage.TYPED, *[unroll, keep_in_registers] * _has_private_arrays(kernel))
     if "private" in cleared:
         run(Stage.TYPED, zeroing.zero_private_arrays)
-    optimise(Stage.TYPED, *targeted(check_assertions), remove_dead_code)
-    run(Stage.TYPED, *targeted(resolve_indices))
-    optimise(Stage.TYPED, mark_addresses, simplify)
+    if target.checked:
+        run(Stage.TYPED, bound_indices)
+    else:
+        # Before anything is found to be unused, since an unused value can fault too.
+        usage = place_checks(kernel, target, signature, doubts, usage)
+        inspect(Stage.TYPED, "place_checks")
+    optimise(Stage.TYPED, remove_dead_code, simplify)
     if walk.only(walk.statements(kernel.body), Check):
         from pykern.transforms.legalise.faults import lower_checks
 

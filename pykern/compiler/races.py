@@ -66,8 +66,7 @@ def find_race(
 def explained(witness: Witness, kernel: Kernel, grid: Triple) -> CheckError:
     name, space, _, accesses = kernel.suspects[witness.memory]
     other, own = (accesses[at] for at in witness.accesses)
-    rank = max((axis for axis, length in enumerate(grid) if length > 1), default=0) + 1
-    first, second = (str(ids[:rank] if rank > 1 else ids[0]) for ids in witness.items)
+    first, second = (item_name(ids, grid) for ids in witness.items)
     if space == "tensor":
         element = "{!r} at (x={}, y={}, s={})".format(name, *witness.element)
     else:
@@ -83,6 +82,17 @@ def explained(witness: Witness, kernel: Kernel, grid: Triple) -> CheckError:
         f"work item {first} {other.kind} it{where}\nNothing has run. {remedy}",
         own.span,
     )
+
+
+def item_name(ids: Triple, grid: Triple) -> str:
+    rank = max((axis for axis, length in enumerate(grid) if length > 1), default=0) + 1
+    return str(ids[:rank] if rank > 1 else ids[0])
+
+
+def user_ids(ids: Triple, grid: Triple, group: Sequence[int] | None) -> dict[str, Any]:
+    """Each kind of id along each axis, for the first batch element."""
+    groups, places = zip(*map(divmod, ids, group or (1, 1, 1)))
+    return {"global_id": ids, "group_id": groups, "local_id": places, "grid_size": grid, "batch_id": (0,)}
 
 
 def _items(grid: Sequence[int], group: Sequence[int] | None, sizes: list[int]) -> Iterator[Any]:
@@ -107,15 +117,7 @@ class _Item:
     def __init__(
         self, ids: Triple, grid: Triple, group: Sequence[int] | None, size_of: Callable[[Source], Any]
     ) -> None:
-        groups, places = zip(*map(divmod, ids, group or (1, 1, 1)))
-        self._size_of = size_of
-        self._ids: dict[str, Any] = {
-            "global_id": ids,
-            "group_id": groups,
-            "local_id": places,
-            "grid_size": grid,
-            "batch_id": (0,),
-        }
+        self._size_of, self._ids = size_of, user_ids(ids, grid, group)
 
     def value(self, formula: Any) -> int:
         if isinstance(formula, int):

@@ -36,7 +36,7 @@ from pykern.ir.signature import (
     TensorType,
 )
 from pykern.ir.tensor import TensorDescriptor
-from pykern.ir.types import BY_DTYPE, Type, abstract_float, bool_, float16, int32, int64, uint64
+from pykern.ir.types import BY_DTYPE, Type, abstract_float, abstract_int, bool_, float16, int32, int64, uint64
 from pykern.language.types import Const, PrecisionType
 
 # The largest group that any device has, by which a grid may be rounded up.
@@ -51,6 +51,8 @@ class Variant(NamedTuple):
     signature: Signature
     # The values of the signature's `ConstType` arguments, in order.
     constants: list[Any]
+    # The keys of the premises that its code must do without, or None for code that serves every launch.
+    doubts: tuple[int, ...] | None = ()
 
     @property
     def roots(self) -> list[Any]:
@@ -104,8 +106,10 @@ def specialise(
         elif isinstance(value, np.ndarray):
             types.append(_host_array_type(value, in_place, static_shapes))
         else:
-            types.append(_scalar_type(parameter, value, resolved, index))
-    signature = definition.signature_for(Signature(tuple(types), resolved, index, shape, definition.simd))
+            types.append(_scalar_type(parameter, value, resolved))
+    signature = definition.signature_for(
+        Signature(tuple(types), resolved, index, shape, definition.simd, definition.checked)
+    )
     constants = [value for parameter, value in zip(parameters, values) if parameter.kind is Const]
     return Variant(definition, signature, constants)
 
@@ -173,7 +177,7 @@ def _precision(operands: list[tuple[Declared, Any]]) -> Precision:
 
 def _needs_64_bits(operands: list[tuple[Declared, Any]], grid: Triple) -> bool:
     sizes, batch = [0], 1
-    for parameter, value in operands:
+    for _, value in operands:
         if isinstance(value, _TENSORS):
             descriptor = descriptor_of(value)
             sizes.append(descriptor.nbytes // descriptor.dtype.itemsize)
@@ -182,18 +186,7 @@ def _needs_64_bits(operands: list[tuple[Declared, Any]], grid: Triple) -> bool:
             steps = zip(getattr(value, "strides", ()), value.shape)
             reach = sum(abs(stride) * (size - 1) for stride, size in steps) // value.dtype.itemsize
             sizes += [value.size, *value.shape, reach]
-        elif _is_wide_int(parameter, value):
-            return True
     return max(*sizes, grid[0] * batch + _GRID_SLACK, max(grid) + _GRID_SLACK) >= NARROW_SIZE_LIMIT
-
-
-def _is_wide_int(parameter: Declared, value: Any) -> bool:
-    is_int = (
-        isinstance(value, int | np.integer)
-        if parameter.kind is int
-        else parameter.kind is None and isinstance(value, int)
-    )
-    return is_int and integer_type(int(value)) is not int32
 
 
 def tensor_type(descriptor: TensorDescriptor, static_shape: bool = False) -> TensorType:
@@ -211,7 +204,7 @@ def _host_array_type(array: np.ndarray, in_place: bool, static_shape: bool) -> A
     return ArrayType(BY_DTYPE[dtype], array.ndim, layout, shape=array.shape if static_shape else None)
 
 
-def _scalar_type(parameter: Declared, value: Any, precision: Precision, index: Type) -> Type:
+def _scalar_type(parameter: Declared, value: Any, precision: Precision) -> Type:
     kind = parameter.kind
     if kind is None:
         if isinstance(value, np.generic):
@@ -219,10 +212,12 @@ def _scalar_type(parameter: Declared, value: Any, precision: Precision, index: T
         kind = bool if isinstance(value, bool) else int if isinstance(value, int) else float
     if isinstance(kind, PrecisionType):
         return kind.resolve(precision)
-    type = {bool: bool_, int: index, float: abstract_float}.get(kind, kind)
+    type = {bool: bool_, int: int64, float: abstract_float}.get(kind, kind)
     if not type.is_float and isinstance(value, float | np.floating):
         raise LaunchError(
             f"{parameter.name!r} takes {'a bool' if type.is_bool else 'an integer'}, not {value}",
             "Convert it, or annotate the parameter as float.",
         )
-    return uint64 if kind is int and value > int64.maximum else type
+    if kind is int:
+        return {int32: abstract_int, uint64: uint64}.get(integer_type(int(value)), int64)  # type: ignore[arg-type]
+    return type

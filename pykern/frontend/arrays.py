@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from pykern.errors import CompileError
-from pykern.frontend import operators
-from pykern.frontend.conversions import common_type, convert, integer, resolve_type
+from pykern.frontend import integers, operators
+from pykern.frontend.conversions import common_type, convert, fit, integer, resolve_type
 from pykern.frontend.tracer import FUNCTIONS, Tracer, implements, takes_views
 from pykern.frontend.values import (
     MAX_SEQUENCE,
@@ -25,6 +25,7 @@ from pykern.frontend.values import (
 from pykern.frontend.windows import Window, short_slice, window
 from pykern.ir import build, walk
 from pykern.ir.nodes import (
+    Atomic,
     Buffer,
     Clear,
     Constant,
@@ -80,7 +81,7 @@ class ArrayView(Record):
     def attribute(self, tracer: Tracer, name: str) -> Value:
         match name:
             case "shape":
-                return tuple(map(known, self.shape))
+                return tuple(map(integers.known_int, self.shape))
             case "ndim":
                 return len(self.shape)
             case "dtype":
@@ -97,7 +98,7 @@ class ArrayView(Record):
                         tracer.index, (), f"{self.buffer.name}_size", source._replace(field="size")
                     )
                 one: Expression = build.constant(1, tracer.index)
-                return known(reduce(build.multiply, self.shape, one))
+                return integers.known_int(reduce(build.multiply, self.shape, one))
         if type := self.vector_type:
             if name == "astype":
                 return Method(_converted, self.as_vector())
@@ -106,7 +107,7 @@ class ArrayView(Record):
         return super().attribute(tracer, name)
 
     def length(self, tracer: Tracer) -> Value:
-        return known(self.shape[0]) if self.shape else super().length(tracer)
+        return integers.known_int(self.shape[0]) if self.shape else super().length(tracer)
 
     def items(self, tracer: Tracer) -> tuple[Value, ...]:
         length = self.length(tracer)
@@ -153,7 +154,7 @@ class ArrayView(Record):
         view, value = self.part(tracer, index), as_vector(value)
         if view.vector_type or not view.shape:
             indices, type = view._written()
-            tracer.emit(Store((*indices, convert(value, type)), self.buffer))
+            tracer.emit(Store((*indices, fit(tracer, value, type)), self.buffer))
         else:
             view.for_each(tracer, value, partial(ArrayView.set_item, tracer=tracer, index=()))
 
@@ -226,7 +227,8 @@ class ArrayView(Record):
                 entry = integer(tracer, key, "an index")
                 is_known = isinstance(entry, Constant) and isinstance(size, Constant) and not buffer.source
                 if is_known and not -known(size) <= known(entry) < known(size):
-                    raise CompileError(f"index {known(entry)} is out of range for a length of {known(size)}")
+                    tracer.fault(f"index {known(entry)} is out of range for a length of {known(size)}")
+                    entry = build.constant(0, entry.type)
             entries[axis : axis + 1] = [entry]
         return ArrayView(buffer, tuple(entries))
 
@@ -239,7 +241,7 @@ class ArrayView(Record):
             return outer
         if outer and outer.vector and key.step is None:
             first, last = known(key.start), known(key.stop)
-            if all(bound is None or type(bound) is int for bound in (first, last)):
+            if all(bound is None or isinstance(bound, int) for bound in (first, last)):
                 key = Slice(*slice(first, last).indices(outer.vector.lanes)[:2], None)
         if is_row and element.lanes == 1 and not (outer and outer.step):
             # An argument's length is a constant only under `static_shapes`, on which no meaning may depend.
@@ -322,13 +324,13 @@ def _atomic(name: str, tracer: Tracer, array: Value, index: Value, *values: Valu
         )
     indices, type = array.element(tracer, index)
     check_atomic(tracer, name, type, values)
-    operands = (*indices, *(convert(value, type) for value in values))
-    if type.lanes > 1:
+    operands = (*indices, *(fit(tracer, value, type) for value in values))
+    if type.lanes > 1 or build.may_overflow(name, array.buffer):
         operands = tuple([tracer.temporary("operand", operand) for operand in operands])
-    atomics = build.atomics(name, array.buffer, operands)
-    for atomic in atomics:
-        tracer.emit(atomic)
-    return build.vector([atomic.target for atomic in atomics])
+    statements = build.checked_atomics(name, array.buffer, operands, tracer.node is not tracer.discarded)
+    for statement in statements:
+        tracer.emit(statement)
+    return build.vector([atomic.target for atomic in walk.only(statements, Atomic)])
 
 
 def check_atomic(tracer: Tracer, name: str, type: Type, values: tuple[Value, ...]) -> None:

@@ -37,7 +37,7 @@ from pykern.frontend.values import (
     map_expressions,
 )
 from pykern.ir.aggregate_nodes import Field
-from pykern.ir.nodes import Expression, Leave, Region, Variable
+from pykern.ir.nodes import Expression, Leave, Operation, Region, Variable
 from pykern.ir.types import Type
 from pykern.language.accessors import TensorAccessors
 from pykern.language.standard import NUMBER_METHODS, STAND_INS
@@ -122,7 +122,11 @@ def _resolved(tracer: Tracer, value: Value) -> Value:
 @syntax(ast.Attribute)
 def _attribute(tracer: Tracer, node: ast.Attribute) -> Value:
     name = _mangled(tracer.frame.function, node.attr) if node.attr[:2] == "__" else node.attr
-    return attribute(tracer, tracer.visit(node.value), name)
+    owner = tracer.visit(node.value)
+    # Taking a lane or a field drops the others.
+    if isinstance(node.value, ast.Call) and (isinstance(owner, tuple) or type(owner) is Operation):
+        owner = tracer.evaluated(owner)
+    return attribute(tracer, owner, name)
 
 
 def _mangled(function: FunctionType, name: str) -> str:
@@ -147,7 +151,7 @@ def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
         return owner.attribute(tracer, name)
     if name in _ARRAY_METHODS and _is_vector(owner):
         return _method(getattr(np, name), owner)
-    if name in NUMBER_METHODS and is_number(owner):
+    if name in NUMBER_METHODS and is_number(owner) and not (is_literal(owner) and name in _PURE_METHODS):
         return _method(NUMBER_METHODS[name], owner)
     if isinstance(owner, Expression) or (is_literal(owner) and name in ("dtype", "astype")):
         value = typed(tracer, owner)

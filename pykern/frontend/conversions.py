@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pykern.errors import CompileError
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.tracer import Tracer
-from pykern.frontend.values import LITERALS, Special, Table, Value, describe, is_number, known
+from pykern.frontend.values import LITERALS, KnownInt, Special, Table, Value, describe, is_number, known
 from pykern.ir import build
 from pykern.ir.nodes import Expression
 from pykern.ir.types import (
@@ -20,7 +20,9 @@ from pykern.ir.types import (
     float32,
     int64,
     promote,
+    uint32,
     uint64,
+    wraps,
 )
 from pykern.language.types import PrecisionType
 
@@ -37,6 +39,8 @@ def common_type(tracer: Tracer, values: Iterable[Value]) -> Type:
     if has_abstract and not type.is_abstract:
         type = promote(type, float32)  # its value is not known, so a half may not hold it
     for literal in literals:
+        if type.scalar is uint32 and literal.__class__ is KnownInt:
+            type = type.with_scalar(int64)
         if not (type.is_integer and isinstance(literal, int) and type.minimum <= literal <= type.maximum):
             type = _fixed_for(literal, promote(type, _literal_type(literal)), type, tracer)
     return type
@@ -47,6 +51,15 @@ def chosen_type(tracer: Tracer, values: Sequence[Value]) -> Type:
     type = common_type(tracer, values)
     is_open = tracer.real.is_abstract and type.scalar is float32 and any(map(_has_more_digits, values))
     return type.with_scalar(tracer.real) if is_open else type
+
+
+def is_undecided(tracer: Tracer, values: Sequence[Value], type: Type) -> bool:
+    """Whether some of `values`, which meet as `type`, wrap otherwise than the rest."""
+    if not type.is_integer:
+        return False
+    given = [value for value in values if isinstance(value, Expression)]
+    kinds = {wraps(item) and item.scalar for item in (type, *(value.type for value in given))}
+    return len(kinds) > 1 or not tracer.undecided.isdisjoint(given)
 
 
 def _has_more_digits(value: Value) -> bool:
@@ -64,23 +77,22 @@ def _literal_type(literal: float) -> Type:
 def _fixed_for(literal: float, type: Type, context: Type, tracer: Tracer) -> Type:
     """`type`, in which `literal` meets `context`, made concrete and wide enough for its value."""
     if isinstance(literal, int):
-        _require_64_bits(literal)
-    index = tracer.index
+        require_64_bits(literal)
     if type.is_abstract:
-        type = type.with_scalar(tracer.real if type.is_float else index)
+        type = type.with_scalar(tracer.real if type.is_float else int64)
     if type.is_float:
         is_lost = 0 < abs(literal) < type.smallest or type.largest < abs(literal) < math.inf
         return promote(type, float32) if is_lost else type
     if _fits(literal, type):
         return type
-    return promote(context, next(wide for wide in (index, int64, uint64) if _fits(literal, wide)))
+    return promote(context, int64 if _fits(literal, int64) else uint64)
 
 
 def _fits(literal: float, type: Type) -> bool:
     return type.minimum <= literal <= type.maximum
 
 
-def _require_64_bits(literal: int) -> None:
+def require_64_bits(literal: int) -> None:
     if not int64.minimum <= literal <= uint64.maximum:
         raise CompileError("this integer needs more than 64 bits", "Write it as a float.")
 
@@ -97,8 +109,15 @@ def require_number(value: Value) -> Value:
 
 
 def float_type(tracer: Tracer, values: Iterable[Value]) -> Type:
-    type = common_type(tracer, values)
+    # No integer type holds both a uint64 and a signed integer, but the float will.
+    type = common_type(tracer, map(_as_signed, values))
     return type if type.is_float else type.with_scalar(tracer.real)
+
+
+def _as_signed(value: Value) -> Value:
+    if isinstance(value, Expression):
+        return build.cast(value, value.type.signed) if value.type.scalar is uint64 else value
+    return int64.maximum if isinstance(value, int) and int64.maximum < value <= uint64.maximum else value
 
 
 def typed(tracer: Tracer, value: Value) -> Expression:
@@ -118,10 +137,24 @@ def convert(value: Value, type: Type) -> Expression:
     if type.is_integer and isinstance(value, int) and type.minimum <= value <= type.maximum:
         return build.constant(value, type)
     if isinstance(require_number(value), int):
-        _require_64_bits(value)
+        require_64_bits(value)
     if type.is_integer and not (math.isfinite(value) and _fits(int(value), type)):
         raise CompileError(f"{value} does not fit in {type.scalar}", "Use a wider type.")
     return build.literal(value, type)
+
+
+def fit(tracer: Tracer, value: Value, type: Type) -> Expression:
+    """`convert`, where nobody asked for it: a value that an integer `type` does not hold is a fault."""
+    if isinstance(value, Expression):
+        if value.type.lanes in (1, type.lanes):
+            return build.exact_cast(value, type)
+    elif type.is_integer and is_number(value):
+        if isinstance(value, int):
+            require_64_bits(value)
+        if not (math.isfinite(value) and _fits(int(value), type)):
+            tracer.fault(f"{value} does not fit in {type.scalar}")
+            return build.constant(0, type)
+    return convert(value, type)
 
 
 def choose(test: Expression, if_true: Value, if_false: Value, type: Type) -> Expression:
@@ -135,18 +168,18 @@ def concrete(tracer: Tracer, value: Value) -> Expression:
 
 
 def integer(tracer: Tracer, value: Value, what: str) -> Expression:
-    """An index or a coordinate, at the launch's integer width or wider."""
+    """An index or a coordinate, as an `int`."""
     if isinstance(value, Expression) and value.type is tracer.index:
         return value
-    if value.__class__ is int and tracer.index.minimum <= value <= tracer.index.maximum:
-        return build.constant(value, tracer.index)
+    if isinstance(value, int) and not isinstance(value, bool) and _fits(value, int64):
+        return build.constant(value, int64)
     type = common_type(tracer, [value]) if is_number(value) else None
     if type is None or not type.is_integer or type.lanes > 1:
         raise CompileError(
             f"{what} must be an integer, not {describe(value)}",
             _remedy(value, "Convert with int(), or divide with //."),
         )
-    return convert(value, int64 if type.bits == 64 else tracer.index)
+    return fit(tracer, value, int64)
 
 
 def truth(value: Value) -> bool | Expression:

@@ -7,7 +7,7 @@ import math
 from functools import lru_cache, partial
 
 from pykern.errors import CompileError
-from pykern.frontend import operators
+from pykern.frontend import integers, operators
 from pykern.frontend.conversions import integer, typed
 from pykern.frontend.tracer import FUNCTIONS, Tracer, implements
 from pykern.frontend.values import Value, constant_integer
@@ -93,7 +93,11 @@ def _reduce(scope: str, name: str, tracer: Tracer, value: Value) -> Value:
     type = operand.type
     if type.is_half and name == "sum":
         type = type.with_scalar(tracer.precision.accum)
-    elif type.is_bool or (name == "sum" and type.is_integer and type.bits < 32):
+    elif name == "sum" and not type.is_float:
+        count = math.prod(tracer.require_group(f"a {scope} operation"))
+        total = integers.total(tracer, operand, count, partial(_collective, tracer, scope, name))
+        return tracer.cheap(f"{scope}_sum", total)
+    elif type.is_bool:
         type = promote(type, int32)
     return _collective(tracer, scope, name, build.cast(operand, type))
 

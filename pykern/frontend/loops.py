@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 from pykern.errors import CompileError
-from pykern.frontend import names, operators, sequences, sums
+from pykern.frontend import integers, names, operators, sequences, sums
 from pykern.frontend.arrays import ArrayView
 from pykern.frontend.bindings import bindings_in
-from pykern.frontend.conversions import common_type, convert, typed
+from pykern.frontend.conversions import fit, typed
 from pykern.frontend.sequences import Range, Zipped
 from pykern.frontend.statements import assign
 from pykern.frontend.tracer import Edge, Exits, Tracer, syntax
@@ -30,7 +30,7 @@ from pykern.ir.nodes import (
     While,
 )
 from pykern.ir.precision import Precision
-from pykern.ir.types import float16, float32, int64, promote
+from pykern.ir.types import float16, float32, int64
 
 
 @syntax(ast.Break, ast.Continue)
@@ -88,12 +88,8 @@ def _counted(
     item: Callable[[Value], Value] | None = None,
 ) -> None:
     values = bounds.start, bounds.stop, bounds.step
-    wide = [
-        int64 if common_type(tracer, [value]).bits == 64 else common_type(tracer, [value]) for value in values
-    ]
-    type = promote(promote(wide[0], wide[1]), promote(wide[2], tracer.index))
     counter = build.variable(
-        node.target.id if isinstance(node.target, ast.Name) and not item else "position", type
+        node.target.id if isinstance(node.target, ast.Name) and not item else "position", int64
     )
 
     def begin() -> None:
@@ -107,7 +103,7 @@ def _counted(
     changed = walk.assigned_in(loop.prologue + loop.body) | loop.variables
     operands = []
     for name, value in zip(("start", "stop", "step"), values):
-        bound = convert(value, type)
+        bound = fit(tracer, value, int64)
         is_stable = not walk.reads_memory(bound) and not changed & walk.variables_in([bound])
         operands.append(bound if is_stable and walk.is_cheap(bound) else tracer.temporary(name, bound))
     loop.finish(For(tuple(operands), counter, loop.body), loop.edges if always_runs else [], counter)
@@ -237,6 +233,7 @@ def _unrolled(tracer: Tracer, node: ast.For, items: tuple[Value, ...]) -> bool:
         items, lambda part: part if part in tracer.unread else tracer.temporary("item", part)
     )
     carried = [name for name in changed if name in frame.names]
+    frame.names = frame.names | {name: integers.carried(frame.names[name]) for name in carried}
     breaks: list[Edge] = []
     with tracer.nested() as body:
         for item in items:

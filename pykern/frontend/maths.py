@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from pykern.errors import CompileError
-from pykern.frontend import operators, sequences
+from pykern.frontend import integers, operators, sequences
 from pykern.frontend.conversions import (
     choose,
     chosen_type,
     common_type,
     concrete,
     convert,
+    fit,
     float_type,
     resolve_type,
     truth,
@@ -26,7 +27,7 @@ from pykern.frontend.values import Special, Table, Value, describe, is_literal, 
 from pykern.ir import build
 from pykern.ir.nodes import Expression
 from pykern.ir.operations import OPERATIONS, RANDOM, evaluate
-from pykern.ir.types import Type, bool_, float64, int32, promote, uint64
+from pykern.ir.types import Type, bool_, float64, promote, uint64, wraps
 from pykern.language import maths, random
 
 # Each is in `pykern.language.maths` and in the IR's table, and in `math` and NumPy where they have it.
@@ -163,7 +164,7 @@ def extreme(name: str, tracer: Tracer, *values: Value) -> Value:
         return reduce(lambda *pair: special.operate(tracer, name, pair), candidates)
     type = chosen_type(tracer, candidates)
     if all(map(is_literal, candidates)):
-        return (min if name == "min" else max)(candidates)
+        return integers.derived((min if name == "min" else max)(candidates), candidates)
     return reduce(lambda *pair: operators.arithmetic(tracer, name, type, *pair), candidates)
 
 
@@ -237,14 +238,19 @@ def _combine(tracer: Tracer, name: str, terms: list[Value]) -> Value:
 @implements(sum)
 def _sum(tracer: Tracer, values: Value, /, start: Value = None) -> Value:
     terms = [_accumulated(tracer, term) for term in sequences.items(tracer, values)]
-    if start is not None or len(terms) < 2:
-        terms.insert(0, 0 if start is None else _accumulated(tracer, start))
+    # It starts from an `int`, as the loop that it stands for would.
+    if (
+        start is not None
+        or len(terms) < 2
+        or any(isinstance(term, Expression) and wraps(term.type) for term in terms)
+    ):
+        terms.insert(0, integers.carried(0 if start is None else _accumulated(tracer, start)))
     return _combine(tracer, "add", terms)
 
 
 @implements(math.prod)
 def _product(tracer: Tracer, values: Value, /, *, start: Value = 1) -> Value:
-    return _combine(tracer, "mul", [start, *sequences.items(tracer, values)])
+    return _combine(tracer, "mul", [integers.carried(start), *sequences.items(tracer, values)])
 
 
 @implements(any)
@@ -271,10 +277,7 @@ def _dot(tracer: Tracer, left: Value, right: Value) -> Value:
         raise CompileError(f"pk.dot takes two vectors, not {describe(left)} and {describe(right)}", "Use *.")
     if type.is_float:
         return operators.arithmetic(tracer, "dot", type, left, right)
-    return _sum(
-        tracer,
-        operators.arithmetic(tracer, "mul", promote(type, int32) if type.bits < 32 else type, left, right),
-    )
+    return _sum(tracer, operators.binary(tracer, "mul", left, right))
 
 
 @implements(maths.where, np.where)
@@ -282,7 +285,7 @@ def where(tracer: Tracer, condition: Value, if_true: Value, if_false: Value) -> 
     if special := operators.special_among(condition, if_true, if_false):
         return special.operate(tracer, "where", (condition, if_true, if_false))
     type = common_type(tracer, (if_true, if_false))
-    mask = typed(tracer, condition)
+    mask, if_true, if_false = typed(tracer, condition), tracer.evaluated(if_true), tracer.evaluated(if_false)
     type = promote(type, mask.type.with_scalar(bool_))
     mask = build.cast(mask, mask.type.with_scalar(bool_))
     return choose(mask, if_true, if_false, type)
@@ -305,16 +308,8 @@ def to_int(tracer: Tracer, value: Value = 0, /) -> Value:
     if isinstance(value, Special):
         return value.operate(tracer, "int", (value,))
     if is_literal(value) and (isinstance(value, int) or math.isfinite(value)):
-        return int(value)
-    type = common_type(tracer, [value])
-    scalar = (
-        tracer.index
-        if type.is_float
-        else type.scalar
-        if type.bits == 64
-        else promote(type.scalar, tracer.index)
-    )
-    return build.cast(typed(tracer, value), type.with_scalar(scalar))
+        return integers.derived(int(value), [value])
+    return fit(tracer, value, common_type(tracer, [value]).with_scalar(tracer.index))
 
 
 @implements(float)
@@ -341,14 +336,14 @@ def construct(tracer: Tracer, type: Type, *values: Value) -> Value:
     if len(values) == 1 and isinstance(values[0], tuple) and type.lanes > 1:
         values = sequences.items(tracer, values[0])
     if len(values) <= 1:
-        return convert(values[0] if values else 0, type)
+        return integers.wrapped(values[0] if values else 0, type)
     lanes: list[Value] = []
     for value in values:
         is_vector = isinstance(value, Expression) and value.type.lanes > 1
         lanes += sequences.items(tracer, value) if is_vector else [value]
     if len(lanes) != type.lanes:
         raise CompileError(f"{type} takes one value or {type.lanes} lanes, not {len(lanes)}")
-    return build.vector([convert(lane, type.scalar) for lane in lanes])
+    return build.vector([integers.wrapped(lane, type.scalar) for lane in lanes])
 
 
 def as_type(tracer: Tracer, value: Expression, dtype: Value) -> Value:

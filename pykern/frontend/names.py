@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from pykern.errors import CompileError
-from pykern.frontend.conversions import chosen_type, convert
+from pykern.frontend.conversions import chosen_type, convert, is_undecided
 from pykern.frontend.tracer import Edge, Frame, Tracer
 from pykern.frontend.values import (
     COMPOUNDS,
@@ -46,16 +46,18 @@ def look_up(tracer: Tracer, name: str) -> Value:
     return value
 
 
-def variable_for(tracer: Tracer, name: str, path: Path, type: Type) -> Variable:
+def variable_for(tracer: Tracer, name: str, path: Path, type: Type, undecided: bool = False) -> Variable:
     frame = tracer.frame
     origin = frame.node, name, path
     if type.is_half and origin in tracer.widened:
         type = type.with_scalar(float32)
-    variable = frame.variables.get((name, path, type))
+    variable = frame.variables.get((name, path, type, undecided))
     if variable is None:
         variable = build.variable("_".join([name, *map(str, path)]) if path else name, type)
-        frame.variables[name, path, type] = variable
+        frame.variables[name, path, type, undecided] = variable
         tracer.origins[variable] = origin
+        if undecided:
+            tracer.undecided.add(variable)
     return variable
 
 
@@ -69,7 +71,7 @@ def bind(tracer: Tracer, name: str, value: Value) -> None:
 
 def _own(tracer: Tracer, name: str, path: Path, value: Value) -> Value:
     if isinstance(value, Expression):
-        target = variable_for(tracer, name, path, value.type)
+        target = variable_for(tracer, name, path, value.type, value in tracer.undecided)
         if isinstance(value, Constant):
             return build.cast(value, target.type)
         conform(tracer, target, value)
@@ -123,9 +125,10 @@ def join(tracer: Tracer, name: str, values: Sequence[Value], path: Path = (), fo
         return first
     if all(map(is_number, values)):
         try:
-            return variable_for(tracer, name, path, chosen_type(tracer, values))
+            met = chosen_type(tracer, values)
         except CompileError:
             return _conflict(tracer, name, values)
+        return variable_for(tracer, name, path, met, is_undecided(tracer, values, met))
     rows = [parts(value) for value in values]
     if any(row is None or len(row) != len(rows[0] or ()) for row in rows) or len(set(map(type, values))) > 1:
         return first if all(identical(first, value) for value in values) else _conflict(tracer, name, values)
@@ -209,7 +212,7 @@ def merge_values(tracer: Tracer, name: str, edges: Sequence[Edge]) -> Value:
         with tracer.nested(edge.block):
             tracer.emit(Assign((value,), merged))
     assert merged
-    return _unpacked(merged, joined)
+    return _unpacked(tracer, merged, joined)
 
 
 def _packed(value: Value, joined: Value, differing: set[Variable]) -> Expression:
@@ -226,10 +229,12 @@ def _packed(value: Value, joined: Value, differing: set[Variable]) -> Expression
     )
 
 
-def _unpacked(packed: Expression, joined: Value) -> Value:
+def _unpacked(tracer: Tracer, packed: Expression, joined: Value) -> Value:
     if not packed.type.fields:
+        if joined in tracer.undecided:
+            tracer.undecided.add(packed)
         return packed
     fields = list(parts(joined) or ())
     for name in packed.type.fields:
-        fields[int(name)] = _unpacked(aggregate_nodes.field(packed, name), fields[int(name)])
+        fields[int(name)] = _unpacked(tracer, aggregate_nodes.field(packed, name), fields[int(name)])
     return with_parts(joined, fields)

@@ -10,14 +10,24 @@ from typing import Any
 import numpy as np
 
 from pykern.errors import CompileError
-from pykern.frontend import names
-from pykern.frontend.conversions import choose, chosen_type, common_type, convert, float_type, truth, typed
+from pykern.frontend import integers, names
+from pykern.frontend.conversions import (
+    choose,
+    chosen_type,
+    common_type,
+    convert,
+    float_type,
+    is_undecided,
+    truth,
+    typed,
+)
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.tracer import Edge, Tracer, syntax
 from pykern.frontend.values import (
     LITERALS,
     MAX_SEQUENCE,
     NUMBERS,
+    KnownInt,
     Special,
     Table,
     Value,
@@ -33,7 +43,7 @@ from pykern.frontend.values import (
 from pykern.ir import build, exact
 from pykern.ir.nodes import Expression, If, Load, Operation, Parameter, Swizzle, Variable
 from pykern.ir.operations import OPERATIONS, SAME
-from pykern.ir.types import Type, bool_, float32, promote
+from pykern.ir.types import Type, bool_, float32, int64
 
 # Each operator's name in the IR, and Python's own for constants.
 BINARY: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
@@ -63,6 +73,7 @@ _PLAIN = {name: OPERATIONS[name].kinds for name in ("add", "sub", "mul", "div", 
 _COMPUTED: frozenset[Any] = frozenset({Variable, Parameter, Operation, Swizzle, Load})
 # On Python's integers these neither raise nor grow quickly.
 _HARMLESS = frozenset({"add", "sub", "lt", "le", "gt", "ge", "eq", "ne"})
+_INTS = (int, KnownInt)
 _MAX_CONSTANT_BITS = 4096
 _END = object()
 
@@ -78,29 +89,39 @@ def binary(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
     if left.__class__ in _COMPUTED and name in _PLAIN and left.type.kind in _PLAIN[name]:
         # Most arithmetic needs no promotion.
         type = left.type
-        if right.__class__ in _COMPUTED and right.type is type:
+        is_int = type is int64 and not tracer.undecided
+        if right.__class__ in _COMPUTED and right.type is type and (is_int or type.is_float):
             return build.operation(name, type, (left, right))
-        if right.__class__ is int and type.is_integer and type.minimum <= right <= type.maximum:
+        if is_int and right.__class__ in _INTS and type.minimum <= right <= type.maximum:
             return build.operation(name, type, (left, build.constant(right, type)))
-    elif left.__class__ is int and right.__class__ is int and name in _HARMLESS:
-        return _PYTHON[name](left, right)
+    elif left.__class__ in _INTS and right.__class__ in _INTS and name in _HARMLESS:
+        return integers.derived(_PYTHON[name](left, right), (left, right))
     if not (isinstance(left, NUMBERS) and isinstance(right, NUMBERS)):
         if special := special_among(left, right):
             return special.operate(tracer, name, (left, right))
         return _on_objects(tracer, name, left, right)
     are_literals = isinstance(left, LITERALS) and isinstance(right, LITERALS)
     if are_literals and (result := _on_literals(name, left, right)) is not None:  # type: ignore[arg-type]
-        return result
+        return integers.derived(result, (left, right))
     for operand in (left, right):
-        if isinstance(operand, LITERALS) and operand.__class__ not in LITERALS and name in _PYTHON:
+        if isinstance(operand, LITERALS) and operand.__class__ not in (*_INTS, float) and name in _PYTHON:
             _refuse_operator(operand, name)
     if name == "matmul":
         raise CompileError("@ does not apply to numbers or vectors", "Use pk.dot for vectors.")
     if name == "pow":
         return _power(tracer, left, right)
-    if name in ("lshift", "rshift"):
-        return _shift(tracer, name, left, right)
-    type = (float_type if name == "div" else common_type)(tracer, (left, right))
+    if integers.are_integers(left, right):
+        if name != "div":
+            return integers.operate(tracer, name, left, right)
+        right = integers.divisor(tracer, right)
+    elif name in ("lshift", "rshift") and integers.are_integers(left):
+        raise CompileError(f"a shift needs an integer count, not {describe(right)}", "Convert with int().")
+    return on_floats(tracer, name, left, right)
+
+
+def on_floats(tracer: Tracer, name: str, left: Value, right: Value) -> Expression:
+    """An operator on numbers that computes in a float."""
+    type = float_type(tracer, (left, right))
     if name == "div" and _is_integer(left) and is_literal(known(right)) and known(right) == 1:
         # Folding this now would hide a quotient, which is rounded in integers.
         return Operation(type, (convert(left, type), convert(right, type)), name)
@@ -210,10 +231,14 @@ def require_short(length: int) -> None:
 
 
 def _power(tracer: Tracer, base: Value, exponent: Value) -> Expression:
-    type = common_type(tracer, (base, exponent))
-    count = known(exponent)
-    if is_literal(count) and count >= 0 and (count in (1, 2, 3, 4) if type.is_float else True):
-        factor = convert(base, type.with_scalar(tracer.index) if type.is_bool else type)
+    count, is_whole = known(exponent), integers.are_integers(base, exponent)
+    if is_whole and not is_literal(count):
+        return integers.run_time_power(tracer, base, exponent)
+    if is_literal(count) and (count >= 0 if is_whole else count in (1, 2, 3, 4)):
+        if is_whole:
+            factor = integers.base_of_power(tracer, base if count else tracer.evaluated(base), exponent)
+        else:
+            factor = convert(base, float_type(tracer, (base, exponent)))
         result: Expression = build.constant(1, factor.type)
         for bit in f"{int(count):b}":
             result = tracer.cheap("power", result)
@@ -222,27 +247,7 @@ def _power(tracer: Tracer, base: Value, exponent: Value) -> Expression:
                 factor = tracer.cheap("base", factor)
                 result = build.apply("mul", result, factor)
         return result
-    if not type.is_float and not is_literal(count):
-        raise CompileError(
-            "the type of an integer to a run-time integer power depends on the exponent's sign",
-            "Write 1 << n for a power of two, or convert the base with float().",
-        )
     return arithmetic(tracer, "pow", float_type(tracer, (base, exponent)), base, exponent)
-
-
-def _shift(tracer: Tracer, name: str, value: Value, count: Value) -> Expression:
-    """The result has the left operand's type, as a count says nothing about it."""
-    value, count_type = typed(tracer, value), common_type(tracer, [count])
-    if count_type.is_float:
-        raise CompileError(f"a shift needs an integer count, not {describe(count)}", "Convert with int().")
-    if is_literal(count):
-        if count < 0:
-            raise CompileError("a shift count cannot be negative", "Shift the other way.")
-        count = min(count, 64)
-    elif count_type.bits > value.type.bits:
-        count = build.apply("min", build.cast(count, count_type.unsigned), 64)
-    lanes = promote(value.type, count_type.with_scalar(value.type.scalar)).lanes
-    return arithmetic(tracer, name, value.type.with_lanes(lanes), value, count)
 
 
 def negation(value: Value) -> Value:
@@ -258,10 +263,12 @@ def unary(tracer: Tracer, name: str, value: Value) -> Value:
     if name == "not" and type.is_bool and type.lanes == 1:
         raise CompileError("~ on a bool gives -1 or -2 in Python", "Use 'not'.")
     if is_literal(value) and not (name == "not" and type.is_float):
-        return -value if name == "neg" else ~value if name == "not" else abs(value)
+        return integers.derived(-value if name == "neg" else ~value if name == "not" else abs(value), [value])
     if name == "abs" and type.kind == "u":
         return value
-    return arithmetic(tracer, name, type, value)
+    if type.is_float or (name == "not" and type.is_bool):
+        return arithmetic(tracer, name, type, value)
+    return integers.operate(tracer, name, value)
 
 
 @syntax(ast.BinOp)
@@ -278,7 +285,7 @@ def _unary_operator(tracer: Tracer, node: ast.UnaryOp) -> Value:
     if isinstance(node.op, ast.UAdd):
         return binary(tracer, "mul", value, 1)
     if isinstance(node.op, ast.USub) and is_literal(value):
-        return -value
+        return integers.derived(-value, [value])
     return unary(tracer, "neg" if isinstance(node.op, ast.USub) else "not", value)
 
 
@@ -324,7 +331,7 @@ def _contains(tracer: Tracer, container: Value, item: Value) -> Value:
             f"'in' needs a tuple, not {describe(container)}", "For a range, write low <= value < high."
         )
     refuse_overloads(container, "contains")
-    item = reusable(tracer, item)
+    item, container = reusable(tracer, item), tracer.evaluated(container)
     tests = (truth(binary(tracer, "eq", item, imported(member))) for member in container)
     return short_circuit(tracer, tests, stop_at=True, empty=False)
 
@@ -397,7 +404,11 @@ def choice(tracer: Tracer, test: Expression, if_true: Edge, if_false: Edge) -> V
     """The value of one of two edges, of which only that one runs."""
     values = if_true.value, if_false.value
     if not if_true.block and not if_false.block and all(map(is_number, values)):
-        return choose(test, *values, chosen_type(tracer, values))
+        type = chosen_type(tracer, values)
+        chosen = choose(test, *values, type)
+        if is_undecided(tracer, values, type):
+            tracer.undecided.add(chosen)
+        return chosen
     result = names.merge_values(tracer, "chosen", (if_true, if_false))
     tracer.emit(If((test,), if_true.block, if_false.block))
     return result

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from pykern.errors import CompileError
-from pykern.frontend import aliases, operators
+from pykern.frontend import aliases, integers, operators
 from pykern.frontend.arrays import ArrayView, Slice
 from pykern.frontend.bindings import bindings_in
 from pykern.frontend.conversions import choose, chosen_type, convert, integer
@@ -18,6 +18,7 @@ from pykern.frontend.dependencies import is_plain
 from pykern.frontend.keys import key_of
 from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax, takes_views
 from pykern.frontend.values import (
+    KnownInt,
     Record,
     Special,
     Table,
@@ -56,7 +57,8 @@ def _range(tracer: Tracer, first: Value, stop: Value = None, step: Value = 1, /)
         if not isinstance(bound, bool):
             integer(tracer, bound, "a bound of range")
     if is_literal(bounds[2]) and bounds[2] == 0:
-        raise CompileError("the step of a range cannot be zero", "Use a while loop.")
+        tracer.fault("the step of a range cannot be zero")
+        bounds[2] = 1
     return range(*bounds) if all(map(is_literal, bounds)) else Range(*bounds)
 
 
@@ -99,7 +101,7 @@ def items(tracer: Tracer, value: Value, /) -> tuple[Value, ...]:
     length = range_length(value) if isinstance(value, range) else len(value)
     operators.require_short(length)
     tracer.spend(length)
-    return tuple(map(imported, value))
+    return tuple(map(KnownInt if isinstance(value, range) else imported, value))
 
 
 @takes_views
@@ -109,6 +111,7 @@ def _length(tracer: Tracer, value: Value, /) -> Value:
         return value.length(tracer)
     if isinstance(value, Expression) and value.type.lanes > 1:
         return value.type.lanes
+    tracer.evaluated(value)
     if not isinstance(value, tuple | range | str | dict | set | frozenset):
         raise CompileError(f"{describe(value)} has no length")
     return range_length(value) if isinstance(value, range) else len(value)
@@ -146,7 +149,7 @@ def _enumerate(tracer: Tracer, iterable: Value, start: Value = 0) -> Value:
     first = constant_integer(start, "start")
     if _has_run_time_length(tracer, iterable):
         return Zipped((first, iterable))
-    return aliases.Once(enumerate(iterated(tracer, iterable), first))
+    return aliases.Once(zip(map(KnownInt, itertools.count(first)), iterated(tracer, iterable)))
 
 
 @takes_views
@@ -187,7 +190,7 @@ def _reversed(tracer: Tracer, value: Value, /) -> Value:
 
 
 def _signed(tracer: Tracer, bound: Expression) -> Expression:
-    return convert(bound, int64 if bound.type.maximum > tracer.index.maximum else tracer.index)
+    return build.exact_cast(bound, int64)
 
 
 @syntax(ast.Tuple, ast.List)
@@ -281,7 +284,10 @@ def _slice(tracer: Tracer, node: ast.Slice) -> Value:
 
 @syntax(ast.Subscript)
 def _subscript(tracer: Tracer, node: ast.Subscript) -> Value:
-    return get_item(tracer, *tracer.pair(tracer.visit(node.value), index_of(node)))
+    container, index = tracer.pair(tracer.visit(node.value), index_of(node))
+    if not isinstance(node.value, ast.Name) and not isinstance(container, Special):
+        container = tracer.evaluated(container)
+    return get_item(tracer, container, index)
 
 
 def index_of(node: ast.Subscript) -> ast.expr:
@@ -295,8 +301,8 @@ def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
     if isinstance(container, Special):
         return container.get_item(tracer, index)
     index = known(index)
-    if type(container) is tuple and type(index) is int and -len(container) <= index < len(container):
-        return imported(container[index])
+    if type(container) is tuple and isinstance(index, int) and -len(container) <= index < len(container):
+        return integers.derived(imported(container[index]), [index])
     if isinstance(container, dict):
         if not is_plain(index) or index not in tuple(container):
             raise CompileError(
@@ -324,8 +330,13 @@ def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
     if isinstance(index, int):
         length = _length(tracer, container)
         if not -length <= index < length:
-            raise CompileError(f"index {index} is out of range for a length of {length}")
-        return build.swizzle(container, index % length) if is_vector else imported(container[index])
+            problem = f"index {index} is out of range for a length of {length}"
+            if type(index) is not KnownInt or not length:
+                raise CompileError(problem)
+            tracer.fault(problem)
+        if is_vector:
+            return build.swizzle(container, index % length)
+        return integers.derived(imported(container[index % length]), [index])
     if isinstance(index, Expression) and index.type.is_bool and index.type.lanes == 1:
         index = convert(index, tracer.index)
     position = integer(tracer, index, "an index")

@@ -9,7 +9,7 @@ from pykern.errors import CompileError
 from pykern.frontend import aliases, calls, names, operators, sequences
 from pykern.frontend.arrays import ArrayView
 from pykern.frontend.bindings import bindings_in
-from pykern.frontend.conversions import common_type, convert, integer, typed
+from pykern.frontend.conversions import common_type, convert, fit, integer, typed
 from pykern.frontend.tracer import Tracer, syntax
 from pykern.frontend.values import Special, Table, Value, as_vector, describe, known, map_expressions
 from pykern.ir import build
@@ -23,7 +23,8 @@ def _pass(tracer: Tracer, node: ast.Pass) -> None:
 
 @syntax(ast.Expr)
 def _expression_statement(tracer: Tracer, node: ast.Expr) -> None:
-    tracer.visit(node.value)
+    tracer.discarded = node.value
+    tracer.evaluated(tracer.visit(node.value))
 
 
 @syntax(ast.Assign)
@@ -154,8 +155,8 @@ class _Place:
             position = sequences.run_time_position(tracer, integer(tracer, key, "a lane"), count, "a vector")
             numbers = build.vector([build.constant(lane, position.type) for lane in range(count)])
             mask = build.apply("eq", numbers, build.cast(position, numbers.type))
-            return build.choose(mask, convert(convert(value, vector.type.scalar), vector.type), vector)
-        replacement = convert(value, sequences.pick_lanes(vector, picked).type)
+            return build.choose(mask, convert(fit(tracer, value, vector.type.scalar), vector.type), vector)
+        replacement = fit(tracer, value, sequences.pick_lanes(vector, picked).type)
         new = dict(
             zip(picked, build.lanes_of(tracer.cheap("lanes", replacement) if picked[1:] else replacement))
         )

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from types import MethodType
 
 from pykern.errors import CompileError
-from pykern.frontend import operators
-from pykern.frontend.conversions import convert, integer
+from pykern.frontend import integers, operators, sequences
+from pykern.frontend.conversions import fit, integer
 from pykern.frontend.tracer import Tracer
-from pykern.frontend.values import Method, Record, Special, Value, describe, is_number, known
+from pykern.frontend.values import Method, Record, Special, Value, describe, is_number
 from pykern.ir import build, nodes
 from pykern.ir.nodes import Expression, Parameter, Source
 from pykern.ir.signature import TensorType
+from pykern.ir.types import holds, int32
 from pykern.language import sampling
 
 _SIZES = {"Width": "x", "Height": "y", "Slices": "s", "Batch": "b", "Depth": "z", "Channels": "c"}
 _SAMPLERS: dict[str, Value] = {
-    "ReadPerChannel": sampling.read_per_channel,
     "ReadNearest": sampling.read_nearest,
     "ReadBilinear": sampling.read_bilinear,
 }
@@ -100,7 +100,7 @@ def tensor_argument(tracer: Tracer, name: str, position: int, type: TensorType) 
 
 
 def _size(tracer: Tracer, size: Expression) -> Value:
-    return known(size)
+    return integers.known_int(size)
 
 
 def coordinates_of(tracer: Tracer, address: Address) -> tuple[tuple[Expression, ...], str]:
@@ -112,10 +112,7 @@ def coordinates_of(tracer: Tracer, address: Address) -> tuple[tuple[Expression, 
         value = integer(
             tracer, defaults[axis] if axis in omitted else getattr(address, axis), f"coordinate {axis}"
         )
-        if value.type is not tracer.index:
-            # Narrowing must not bring a coordinate that is far outside back in.
-            value = build.apply("min", build.apply("max", value, tracer.index.minimum), tracer.index.maximum)
-        operands.append(tracer.cheap(f"at_{axis}", build.cast(value, tracer.index)))
+        operands.append(tracer.cheap(f"at_{axis}", value))
     return tuple(operands), omitted
 
 
@@ -141,7 +138,7 @@ def _read(
     type = tensor.type.element.with_lanes(4)
     if type.is_integer and isinstance(fill, float) and abs(fill) == float("inf"):
         fill = type.maximum if fill > 0 else type.minimum
-    padding = tracer.cheap("fill", convert(fill, type))
+    padding = tracer.cheap("fill", fit(tracer, fill, type))
     return nodes.TensorRead(type, (*coordinates, padding), tensor, border, omitted, span=tracer.span)
 
 
@@ -156,9 +153,33 @@ def _write(
     b: Value = None,
     z: Value = None,
 ) -> None:
-    texel = convert(value, tensor.type.element.with_lanes(4))
     coordinates, omitted = coordinates_of(tracer, Address(x, y, s, b, z))
-    tracer.emit(nodes.TensorWrite((*coordinates, texel), tensor, omitted))
+    type = tensor.type.element.with_lanes(4)
+    is_texel = isinstance(value, Expression) and value.type.lanes == 4
+    if is_texel and type.is_integer and not (tensor.type.whole_slices or holds(type, value.type)):
+        # The lanes past the last channel are not stored, so they need not fit.
+        channels = build.subtract(tensor.sizes["c"], build.apply("mul", coordinates[2], 4))
+        lanes = build.vector([build.constant(lane, int32) for lane in range(4)])
+        count = build.cast(build.apply("min", channels, 4), lanes.type)
+        value = build.choose(build.apply("lt", lanes, count), value, 0)
+    tracer.emit(nodes.TensorWrite((*coordinates, fit(tracer, value, type)), tensor, omitted))
+
+
+def _read_per_channel(
+    tracer: Tracer,
+    tensor: nodes.Tensor,
+    x: Value,
+    y: Value,
+    c: Value,
+    *,
+    b: Value = None,
+    z: Value = None,
+    border: Value = None,
+) -> Value:
+    operands, what = (integer(tracer, c, "a channel"), tensor.sizes["c"]), f"the channels of {tensor.name!r}"
+    channel = tracer.temporary("channel", nodes.Bounded(tracer.index, operands, what, span=tracer.span))
+    texel = _read(tracer, tensor, x, y, build.apply("rshift", channel, 2), b=b, z=z, border=border)
+    return sequences.get_item(tracer, texel, build.apply("and", channel, 3))
 
 
 def _get_address(
@@ -173,6 +194,7 @@ def _slice_stride(tracer: Tracer, tensor: nodes.Tensor) -> Value:
 
 _METHODS: dict[str, Value] = {
     "Read": _read,
+    "ReadPerChannel": _read_per_channel,
     "Write": _write,
     "GetAddress": _get_address,
     "SliceStride": _slice_stride,

@@ -17,7 +17,7 @@ from pykern.frontend.values import Value, imported
 from pykern.ir.nodes import Block, Kernel, Parameter, Source
 from pykern.ir.precision import Precision
 from pykern.ir.signature import Alias, ArrayType, Signature, TensorType
-from pykern.ir.types import Type, abstract_float, float32, float64
+from pykern.ir.types import Type, abstract_float, fixed, float32, float64
 
 
 def trace(
@@ -86,9 +86,8 @@ def _trace_once(tracer: Tracer, function: FunctionType, constants: Sequence[Any]
         elif isinstance(type, Alias):
             value = frame.names[parameters[type.argument]]
         elif isinstance(type, Type):
-            value = Parameter(
-                tracer.real if type is abstract_float else type, (), name, Source(position, "value")
-            )
+            held = tracer.real if type is abstract_float else fixed(type, tracer.index)
+            value = Parameter(held, (), name, Source(position, "value"))
         else:
             value = imported(next(remaining))
         frame.names[name] = value
@@ -98,5 +97,5 @@ def _trace_once(tracer: Tracer, function: FunctionType, constants: Sequence[Any]
     tracer.run(body)
     group = signature.group if tracer.observes_group else None
     return Kernel(
-        function.__name__, tracer.block, signature.precision, signature.index, group, signature.simd, span
+        function.__name__, tracer.block, signature.precision, tracer.index, group, signature.simd, span
     )

@@ -15,8 +15,9 @@ from pykern.frontend.short_slices import ShortSlices
 from pykern.frontend.values import Value, map_expressions
 from pykern.ir import build, nodes, walk
 from pykern.ir.nodes import Block, Expression, Statement, Variable
+from pykern.ir.operations import can_fault
 from pykern.ir.signature import Signature
-from pykern.ir.types import Type
+from pykern.ir.types import Type, int64
 
 # Syntax nodes visited in one compilation, counting each time that unrolling or inlining repeats one.
 MAX_STEPS = 400_000
@@ -33,7 +34,7 @@ _UNCHANGING = (nodes.Constant, nodes.Parameter, nodes.WorkItem)
 
 _UNSUPPORTED = {
     "Try": ("try", "Kernels raise nothing; test the condition with if."),
-    "Raise": ("raise", "Use assert, which the 'interpret' device checks."),
+    "Raise": ("raise", "Use assert."),
     "With": ("with", "Do this outside the kernel."),
     "Import": ("import", "Import at the top of the module."),
     "ImportFrom": ("import", "Import at the top of the module."),
@@ -110,10 +111,18 @@ class Frame:
     call_site: Span | None = None
     names: dict[str, Value] = field(default_factory=dict)
     # A name keeps one variable for each type that it takes; a tuple's fields have a path, such as (0, 1).
-    variables: dict[tuple[str, tuple[int, ...], Type], Variable] = field(default_factory=dict)
+    variables: dict[tuple[str, tuple[int, ...], Type, bool], Variable] = field(default_factory=dict)
     assigned_at: dict[str, int] = field(default_factory=dict)
     loops: list[Exits] = field(default_factory=list)
     returns: list[Edge] = field(default_factory=list)
+
+
+def _may_fault(value: Expression) -> bool:
+    return any(
+        isinstance(part, nodes.Placed)
+        or (type(part) is nodes.Operation and can_fault(part.name, part.type, part.exact))
+        for part in walk.subexpressions((value,))
+    )
 
 
 class _Nested:
@@ -136,7 +145,7 @@ class Tracer:
 
     def __init__(self, signature: Signature, dependencies: Dependencies, widened: set[Any]) -> None:
         self.signature = signature
-        self.precision, self.index = signature.precision, signature.index
+        self.precision, self.index = signature.precision, int64
         self.dependencies = dependencies
         self.block: Block = []
         self.stack: list[Frame] = []
@@ -149,6 +158,10 @@ class Tracer:
         self.tables: dict[Any, nodes.Buffer] = {}
         # Array elements that an iterator has yet to reach, so a loop reads each when it gets there.
         self.unread: set[Expression] = set()
+        # Integers that wrap on only some of the paths that bring them.
+        self.undecided: set[Expression] = set()
+        # The latest expression that is a statement by itself.
+        self.discarded: ast.AST | None = None
         self.definitions: dict[FunctionType, Any] = {}
         self.slices = ShortSlices(frozenset())
         self._steps = 0
@@ -222,6 +235,15 @@ class Tracer:
         self._effects += type(statement) is not nodes.Assign and isinstance(statement, _EFFECTS)
         self.block.append(statement)
 
+    def require(self, condition: Expression, message: str) -> None:
+        """A fault where the scalar `condition` is false."""
+        if not build.is_constant(condition, True):
+            self.emit(nodes.Assert((condition,), message))
+
+    def fault(self, message: str) -> None:
+        """Constants alone make this a fault, but only if it is reached."""
+        self.require(build.FALSE, message)
+
     def nested(self, block: Block | None = None) -> _Nested:
         """Sends the statements of a `with` to `block`, or to a new one."""
         return _Nested(self, [] if block is None else block)
@@ -235,7 +257,15 @@ class Tracer:
             return value
         target = build.variable(name, value.type)
         self.emit(nodes.Assign((value,), target))
+        if value in self.undecided:
+            self.undecided.add(target)
         return target
+
+    def evaluated(self, value: Value) -> Value:
+        """`value`, with any fault in it met here, though what it is given to may drop it."""
+        return map_expressions(
+            value, lambda part: self.temporary("value", part) if _may_fault(part) else part
+        )
 
     def cheap(self, name: str, value: Expression) -> Expression:
         """`value` in a form that is fit to use several times in the current statement."""

@@ -95,6 +95,15 @@ class Unusable:
     remedy: str
 
 
+class KnownInt(int):
+    """An `int` that happens to be known, as a size or the counter of an unrolled loop may be.
+
+    It is not a literal to uint32 and uint64, or their arithmetic would wrap only where the loop is unrolled.
+    """
+
+    __slots__ = ()
+
+
 class Table(tuple[Any, ...]):
     """A constant NumPy array: a tuple that also takes `table[i, j]` and refuses tuple arithmetic."""
 

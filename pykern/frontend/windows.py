@@ -6,13 +6,12 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
-from pykern.errors import CompileError
 from pykern.frontend.conversions import integer
 from pykern.frontend.tracer import Tracer
 from pykern.frontend.values import Record, Value
 from pykern.ir import build, walk
-from pykern.ir.nodes import Assert, Bounded, Constant, Expression, Operation
-from pykern.ir.types import Type, holds, int64
+from pykern.ir.nodes import Bounded, Constant, Expression, Operation
+from pykern.ir.types import Type, holds
 
 Bounds = tuple[Value, Value, Value]
 
@@ -37,11 +36,9 @@ class Window(Record):
 
     def at(self, position: Expression) -> Expression:
         """The index along the whole axis, for a `position` that is in range and not negative."""
-        type = int64 if int64 in (position.type, self.start.type) else position.type
-        offset = build.cast(position, type)
-        if self.step:
-            offset = build.apply("mul", offset, build.cast(self.step, type))
-        return build.apply("add", build.cast(self.start, type), offset)
+        return build.apply(
+            "add", self.start, build.apply("mul", position, self.step) if self.step else position
+        )
 
     def index(self, tracer: Tracer, index: Expression, what: str, width: int = 1) -> Expression:
         """The same for Python's `index`, at which `width` elements must lie."""
@@ -52,28 +49,23 @@ class Window(Record):
             and -size.value <= index.value < size.value
         ):
             return self.at(build.constant(index.value % size.value, index.type))
-        operands = index, build.cast(size, index.type)
-        return self.at(Bounded(index.type, operands, what, True, width, span=tracer.span))
+        return self.at(Bounded(index.type, (index, size), what, True, width, span=tracer.span))
 
     def within(self, outer: Window) -> Window:
         """This window on `outer`, as one on the whole axis."""
         step = self.step or outer.step
         if self.step and outer.step:
-            step = build.apply("mul", build.cast(self.step, outer.step.type), outer.step)
+            step = build.apply("mul", self.step, outer.step)
         return Window(outer.at(self.start), step, self.count)
 
 
 def window(tracer: Tracer, bounds: Bounds, size: Expression) -> Window:
     """Python's `slice.indices`."""
     given = [None if bound is None else integer(tracer, bound, "a slice bound") for bound in bounds]
-    type = int64 if any(bound and bound.type is int64 for bound in given) else size.type
-    named = partial(tracer.cheap, "bound")
-    first, last, step = (bound and named(build.cast(bound, type)) for bound in given)
-    step, count = step or build.constant(1, type), named(build.cast(size, type))
-    if build.is_constant(step, 0):
-        raise CompileError("the step of a slice cannot be zero")
-    if not isinstance(step, Constant):
-        tracer.emit(Assert((build.apply("ne", step, 0),), "the step of a slice cannot be zero"))
+    type, named = size.type, partial(tracer.cheap, "bound")
+    first, last, step = (bound and named(bound) for bound in given)
+    step, count = step or build.constant(1, type), named(size)
+    tracer.require(build.apply("ne", step, 0), "the step of a slice cannot be zero")
     descends = build.apply("lt", step, 0)
     low = build.choose(descends, -1, build.constant(0, type))
     high = named(build.add(count, low))
@@ -87,11 +79,7 @@ def window(tracer: Tracer, bounds: Bounds, size: Expression) -> Window:
     length = build.choose(descends, build.subtract(start, stop), build.subtract(stop, start))
     if not (isinstance(step, Constant) and abs(step.value) == 1):
         length = build.add(build.apply("floordiv", build.subtract(length, 1), build.apply("abs", step)), 1)
-    return Window(
-        build.cast(start, size.type),
-        None if build.is_constant(step, 1) else build.cast(step, size.type),
-        build.cast(named(build.apply("max", length, 0)), size.type),
-    )
+    return Window(start, None if build.is_constant(step, 1) else step, named(build.apply("max", length, 0)))
 
 
 def short_slice(tracer: Tracer, bounds: Bounds, size: int | None) -> tuple[Expression, int] | None:

@@ -9,20 +9,20 @@ from pykern.runtime.kernel import kernel
 from pykern.runtime.memory import Tensor
 
 
-@kernel
+@kernel(checked="arithmetic")
 def copy_texels(src: Tensor, dst: Tensor) -> None:
     x, y, s = global_id(0), global_id(1), global_id(2)
     dst.Write(src.Read(x, y, s), x, y, s)
 
 
-@kernel
+@kernel(checked="arithmetic")
 def copy_deep_texels(src: Tensor, dst: Tensor) -> None:
     x, y, s = global_id(0), global_id(1), global_id(2)
     for z in range(dst.Depth()):
         dst.Write(src.Read(x, y, s, z=z), x, y, s, z=z)
 
 
-@kernel
+@kernel(checked="arithmetic")
 def zero_texels(dst: Tensor) -> None:
     x, y, s = global_id(0), global_id(1), global_id(2)
     for z in range(dst.Depth()):

@@ -33,7 +33,8 @@ class FusedDefinition(Definition):
         self, parts: tuple[tuple[Definition, Precision], ...], texels: tuple[_Texel, ...], main: int
     ) -> None:
         kernel = parts[main][0]
-        super().__init__("_".join(part.name for part, _ in parts), kernel.group, kernel.simd)
+        checked = max((part.checked for part, _ in parts), key=(False, "arithmetic", True).index)
+        super().__init__("_".join(part.name for part, _ in parts), kernel.group, kernel.simd, checked)
         self._parts, self._texels, self._main = parts, texels, main
 
     @property

@@ -42,7 +42,7 @@ class Tiling(NamedTuple):
     turns: int
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def pointwise(src: pk.Tensor, weights: pk.Array, bias: pk.Array, dst: pk.Tensor, tiling: pk.Const) -> None:
     """`weights` is [tile][source slice][source lane][slice of the tile], padded with zeros."""
     positions, slices, split, turns = tiling
@@ -80,7 +80,7 @@ def pointwise(src: pk.Tensor, weights: pk.Array, bias: pk.Array, dst: pk.Tensor,
         dst.Write(total + vector(bias, s), x, y, s, b=b)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def pointwise_texel(
     src: pk.Tensor, weights: pk.Array, bias: pk.Array, dst: pk.Tensor, steps: pk.Const
 ) -> None:
@@ -94,7 +94,7 @@ def pointwise_texel(
     dst.Write(total, x, y, s)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def depthwise_texel(
     src: pk.Tensor, weights: pk.Array, bias: pk.Array, dst: pk.Tensor, window: pk.Const
 ) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from pykern.ir.identities import IDENTITIES
 from pykern.ir.nodes import (
+    Assign,
     Atomic,
     Buffer,
     Constant,
@@ -21,7 +22,7 @@ from pykern.ir.nodes import (
     WorkItem,
 )
 from pykern.ir.operations import OPERATIONS, evaluate, faults
-from pykern.ir.types import Type, bool_
+from pykern.ir.types import Type, bool_, holds, int64, wraps
 
 Operand = Expression | int | float
 
@@ -91,7 +92,7 @@ def operation(name: str, type: Type, operands: tuple[Expression, ...], exact: bo
         if operand.__class__ in _CONSTANTS:
             constants += 1
     if constants:
-        simpler = _fold(name, type, operands) if constants == len(operands) else None
+        simpler = _fold(name, type, operands, exact) if constants == len(operands) else None
         if simpler := simpler or _drop_identity(name, type, operands, exact):
             return simpler
     return Operation(type, operands, name, exact)
@@ -99,7 +100,7 @@ def operation(name: str, type: Type, operands: tuple[Expression, ...], exact: bo
 
 # Whole constants are shared, so the same few folds recur, and NumPy takes long over each.
 @lru_cache(4096)
-def _fold(name: str, type: Type, operands: tuple[Constant, ...]) -> Expression | None:
+def _fold(name: str, type: Type, operands: tuple[Constant, ...], exact: bool) -> Expression | None:
     if name == "vector":
         first = operands[0]
         alike = all(repr(operand.value) == repr(first.value) for operand in operands)
@@ -107,7 +108,7 @@ def _fold(name: str, type: Type, operands: tuple[Constant, ...]) -> Expression |
     arrays = [np.full(operand.type.lanes, operand.value, operand.type.dtype) for operand in operands]
     with np.errstate(all="ignore"):
         value = evaluate(name, type, *arrays)
-        faulty = faults(name, value, *arrays)
+        faulty = faults(name, value, *arrays) if exact or name != "cast" else None
     if faulty is not None and faulty.any():
         return None
     if type.is_abstract:
@@ -131,6 +132,13 @@ def cast(value: Expression, type: Type) -> Expression:
     if value.type.scalar is not type.scalar:
         value = operation("cast", value.type.with_scalar(type.scalar), (value,))
     return value if value.type is type else operation("vector", type, (value,))
+
+
+def exact_cast(value: Expression, type: Type) -> Expression:
+    """`cast`, which is a fault where an integer `type` does not hold the value, less its fraction."""
+    if type.is_integer and not holds(type, value.type):
+        value = operation("cast", value.type.with_scalar(type.scalar), (value,), exact=True)
+    return cast(value, type)
 
 
 def bitcast(value: Expression, scalar: Type) -> Expression:
@@ -186,6 +194,29 @@ def atomics(name: str, buffer: Buffer, operands: tuple[Expression, ...]) -> list
         else:
             found.append(Atomic((*indices, *parts), old, name, buffer, lane))
     return found
+
+
+def checked_atomics(
+    name: str, buffer: Buffer, operands: tuple[Expression, ...], is_used: bool = False
+) -> list[Atomic | Assign]:
+    """`atomics`, each followed by its `checked_update` where it `may_overflow`. `is_used` is of the old values."""
+    found: list[Atomic | Assign] = []
+    for atomic in atomics(name, buffer, operands):
+        found.append(atomic)
+        atomic.may_tear = not is_used
+        if may_overflow(name, buffer):
+            found.append(checked_update(atomic, name, cast(atomic.operands[-1], int64)))
+    return found
+
+
+def may_overflow(atomic: str, buffer: Buffer) -> bool:
+    return atomic == "add" and buffer.element.is_integer and not wraps(buffer.element)
+
+
+def checked_update(atomic: Atomic, name: str, share: Expression) -> Assign:
+    """To follow `atomic`: a fault if the element does not hold the operation `name` on its old value and `share`."""
+    result = apply(name, exact_cast(atomic.target, share.type), share)
+    return Assign((exact_cast(result, atomic.target.type),), variable("updated", atomic.target.type))
 
 
 # Arithmetic on addresses and ids, which cannot overflow.

@@ -23,6 +23,14 @@ class Slot(NamedTuple):
     written: bool = False
 
 
+class AccessCounts(NamedTuple):
+    """How many of the accesses to arrays and tensors are shown to be in range in each way."""
+
+    proved: int = 0
+    at_launch: int = 0
+    in_kernel: int = 0
+
+
 # What a kernel with checks takes after its other parameters, as `faults.py` describes. The device supplies them.
 FAULT_SLOTS = (
     Slot("faults", "buffer", uint32, Source(None, "faults"), written=True),
@@ -66,6 +74,10 @@ class Usage:
     flat: tuple[int, ...]
     # The accesses that a launch tries for races, as JSON; empty if there are none.
     suspects: str = ""
+    # Likewise, what the code assumes of a launch, and the checks that a launch can try for itself.
+    premises: str = ""
+    trials: str = ""
+    accesses: tuple[int, int, int] = (0, 0, 0)
 
 
 @dataclass(frozen=True)
@@ -86,6 +98,10 @@ class Interface:
     def parameters(self) -> tuple[Slot, ...]:
         """All that the entry point takes. `slots` has those that come from the launch."""
         return self.slots + FAULT_SLOTS if self.sites else self.slots
+
+    @property
+    def accesses(self) -> AccessCounts:
+        return AccessCounts(*self.usage.accesses)
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {

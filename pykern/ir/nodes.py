@@ -86,6 +86,7 @@ class Parameter(Variable):
 class Operation(Expression):
     """A row of `pykern.ir.operations`. `exact` promises that an integer result does not overflow.
 
+    On a cast to an integer it demands that the value fit: one that does not is a fault.
     On a comparison of floats it says that the first operand was an integer, which must not be rounded.
     """
 
@@ -135,7 +136,7 @@ class Placed(Expression):
 
 @dataclass(eq=False, slots=True)
 class Bounded(Placed):
-    """Operands (index, length). The index, which must lie in [0, length). Checked targets only.
+    """Operands (index, length). The index, which must lie in [0, length). After lowering, checked targets only.
 
     With `wraps` it may lie in [-length, 0) too, and then counts from the end. `width` elements must fit.
     """
@@ -143,6 +144,8 @@ class Bounded(Placed):
     what: str  # such as "axis 0 of 'b'"
     wraps: bool = False
     width: int = 1
+    # The compiler has made sure of it, wherever it is evaluated.
+    trusted: bool = False
 
 
 @dataclass(eq=False, slots=True)
@@ -170,6 +173,8 @@ class Buffer:
     wide: bool = False
     # The bytes at a multiple of which an `aligned` local or private array starts.
     alignment: int = 16
+    # Only the compiler's own code indexes it, and never from the end.
+    trusted: bool = False
 
     @property
     def length(self) -> int:
@@ -333,6 +338,8 @@ class Atomic(Definition):
     name: str
     buffer: Buffer
     lane: int = 0
+    # The old value only serves to find overflow, so its halves may be from different moments.
+    may_tear: bool = False
 
     @property
     def adds_wider(self) -> bool:
@@ -512,3 +519,5 @@ class Kernel:
     subgroup_size: int = 0
     # What `find_suspects` gave.
     suspects: list[Any] = field(default_factory=list)
+    # The checks that a launch tries before it runs, as `checks/trials.py` numbers them.
+    tried: list[Check] = field(default_factory=list)

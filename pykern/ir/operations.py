@@ -1,12 +1,13 @@
 """The operations: their types and their meaning, for the verifier, the constant folder and the interpreter.
 
-- Integers wrap at their width. `floordiv` and `mod` floor, and give 0 for an integer divisor of 0.
-- A shift by the width or more, or by a negative count, shifts every bit out.
+- Unsigned integers wrap at their width. `floordiv` and `mod` floor. A shift by the width or more shifts every bit out.
+- Signed overflow, an integer divisor of 0 and a negative shift count are `faults`. Each still has a result, for the
+  work item that goes on: wrapped, 0, and every bit shifted out.
 - Floats follow IEEE 754 and round to nearest at each operation, though a device may fuse `a * b + c`.
 - `min` and `max` are Python's: the first operand unless the second is strictly smaller or larger.
   `fmin` and `fmax` ignore a NaN.
 - `cast` from float to integer truncates, saturates and turns NaN into 0. Between integers it wraps.
-  To bool it tests against zero. It keeps the number of lanes.
+  To bool it tests against zero. It keeps the number of lanes. An `exact` one faults where the value does not fit.
 """
 
 from __future__ import annotations
@@ -198,6 +199,7 @@ OPERATIONS: dict[str, Row] = {
 # The operations that sum: they make a carried half an accumulator, and are done at its width.
 ADDITIONS = frozenset({"add", "sub", "fma", "dot"})
 RANDOM = frozenset({"rand", "randn", "randint"})
+_FAULTY = frozenset({"add", "sub", "mul", "neg", "abs", "floordiv", "mod", "lshift", "rshift"})
 LAZY = frozenset({"select", "logical_and", "logical_or"})
 
 
@@ -233,15 +235,22 @@ def evaluate(name: str, result: Type, *operands: np.ndarray) -> np.ndarray:
     return function(*operands).astype(result.dtype, copy=False)
 
 
-def faults(name: str, value: np.ndarray, *operands: np.ndarray) -> np.ndarray | None:
-    """Where an integer operation with result `value` divided by zero or, being signed, overflowed.
+def can_fault(name: str, result: Type, exact: bool) -> bool:
+    """Whether an operation has `faults` that count: an exact cast does, and other exact operations do not."""
+    return result.is_integer and (name == "cast" if exact else name in _FAULTY)
 
-    Both have a defined result, but the interpreter reports them, so the folder leaves them alone.
+
+def faults(name: str, value: np.ndarray, *operands: np.ndarray) -> np.ndarray | None:
+    """Where an integer operation with result `value` is a fault. A cast is taken to be `exact`.
+
+    The folder leaves these alone, so that they are raised if they are reached.
     """
     type = BY_DTYPE[value.dtype]
     if not type.is_integer:
         return None
     lowest = type.minimum
+    if name == "cast":
+        return _misfits(operands[0], value, type)
     if name in ("floordiv", "mod"):
         zero = operands[1] == 0
         return zero | (operands[0] == lowest) & (operands[1] == -1) if lowest and name == "floordiv" else zero
@@ -257,7 +266,18 @@ def faults(name: str, value: np.ndarray, *operands: np.ndarray) -> np.ndarray | 
             return np.abs(left.astype(np.float64) * right - value) > -float(lowest)
         case "neg" | "abs", (operand,):
             return operand == lowest
+        case "lshift", (left, right):
+            return (right < 0) | (np.right_shift(value, right) != left)
+        case "rshift", (left, right):
+            return np.broadcast_to(right < 0, value.shape)
     return None
+
+
+def _misfits(operand: np.ndarray, value: np.ndarray, type: Type) -> np.ndarray:
+    if not BY_DTYPE[operand.dtype].is_float:
+        return (value.astype(operand.dtype) != operand) | ((value < 0) != (operand < 0))
+    whole = np.trunc(operand.astype(np.float64))
+    return ~((whole >= float(type.minimum)) & (whole < float(type.maximum + 1)))
 
 
 def _cast(value: np.ndarray, result: Type) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pykern.ir.precision import Precision
 from pykern.ir.types import Type
@@ -11,6 +11,9 @@ from pykern.ir.types import Type
 # A launch computes in 64-bit integers once a size or a grid axis reaches this. The spare bit lets
 # range analysis prove that a size plus a size, or plus a loop's step, fits in 32 bits.
 NARROW_SIZE_LIMIT = 1 << 30
+
+# Which faults a kernel looks for: all, all but an index or a coordinate out of range, or none.
+Checked = bool | Literal["arithmetic"]
 
 
 class TensorType(NamedTuple):
@@ -51,13 +54,15 @@ class Alias(NamedTuple):
     argument: int
 
 
+# An abstract int is an `int` that fits in 32 bits.
 ArgumentType = TensorType | ArrayType | Type | ConstType | Alias
 
 
 class Signature(NamedTuple):
     arguments: tuple[ArgumentType, ...]
     precision: Precision
-    # What `int` means in this launch.
+    # int32 if every size and id is below `NARROW_SIZE_LIMIT`, else int64.
     index: Type
     group: tuple[int, int, int] | None
     simd: int
+    checked: Checked = True

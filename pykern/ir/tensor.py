@@ -191,8 +191,8 @@ def _element_and_precision(dtype: Any, precision: Precision | str | None) -> tup
         element = BY_DTYPE[np.dtype(dtype)]
     except (TypeError, KeyError):
         raise LaunchError(f"{dtype!r} is not a dtype that a tensor can hold") from None
-    if element.bits == 64:
-        raise LaunchError(f"a tensor cannot hold {element}", "Use a 32-bit dtype, or pk.array.")
+    if element.bits == 64 and not element.is_signed:
+        raise LaunchError(f"a tensor cannot hold {element}", "Use a 32-bit dtype or int64, or pk.array.")
     if not element.is_float:
         return element, None
     resolved = resolved or (Precision.F32_F16 if element.is_half else Precision.F32)

@@ -166,6 +166,11 @@ def holds(wide: Type, narrow: Type) -> bool:
     )
 
 
+def wraps(type: Type) -> bool:
+    """Whether a kernel's arithmetic in `type` wraps. In any other integer it is exact."""
+    return type.kind == "u" and type.bits >= 32
+
+
 @cache
 def promote(left: Type, right: Type) -> Type:
     """The type of mixed arithmetic: NumPy's, except that an integer never makes a float64.

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-from pykern.language.maths import clamp, where
+from pykern.ir.types import int32
+from pykern.language.maths import clamp, floor, where
 from pykern.language.types import float4, int4
 
-
-def read_per_channel(
-    tensor: Any, x: Any, y: Any, c: Any, *, b: Any = None, z: Any = None, border: str | None = None
-) -> Any:
-    assert 0 <= c < tensor.Channels(), "the channel is out of range"
-    return tensor.Read(x, y, c >> 2, b=b, z=z, border=border)[c & 3]
+_FARTHEST = int32.maximum
 
 
 def _cell(position: Any, size: Any) -> Any:
     # Every position beyond the edge reads alike, and clamping keeps the next cell's number in range.
-    return clamp(math.floor(position), -2, size)
+    return min(int32(clamp(floor(position), -2, _FARTHEST)), size)
 
 
 def read_nearest(

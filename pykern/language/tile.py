@@ -142,7 +142,7 @@ def atomic_xor(array: Any, indices: Any, value: Any, mask: Any = None) -> None:
 
 @kernel_only
 def dot(left: Any, right: Any, acc: Any = None, input_precision: str = "ieee") -> Any:
-    """`acc + left @ right`. Halves are summed as `pk.accum` and small integers as int32, or as `acc` if wider.
+    """`acc + left @ right`. Halves are summed as `pk.accum` or as `acc` if wider, and integers exactly.
 
     Axes before the last two are batches, and broadcast.
     `input_precision="tf32"` lets a device round float32 operands to ten bits of fraction.

@@ -18,7 +18,7 @@ from pykern.targets.description import DeviceDescription
 Function = Callable[[Any, Any], Any]
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def binary(
     left: Any, right: Any, dst: pk.Tensor, function: pk.Const, repeated: pk.Const, spread: pk.Const
 ) -> None:

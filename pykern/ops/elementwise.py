@@ -73,7 +73,7 @@ def broadcast(operand: Operand, like: TensorDescriptor, shape: Sequence[int]) ->
     return as_tensor(operand, like), "".join(axis for axis, own, full in lengths if own != full)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def fill_texels(dst: pk.Tensor, value: pk.Const) -> None:
     x, y, s = position()
     dst.Write(texel_type(dst)(value), x, y, s)
@@ -84,7 +84,7 @@ def filled(dst: Value, value: Any) -> Plan:
     return single(fill_texels, dst, dst, value)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def select_texels(
     condition: Any, if_true: Any, if_false: Any, dst: pk.Tensor, repeated: pk.Const, spread: pk.Const
 ) -> None:
@@ -119,7 +119,7 @@ def select(device: DeviceDescription, condition: Operand, if_true: Operand, if_f
     return elementwise(device, select_texels, dst, *operands, dst, repeated)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def add_tensors(
     dst: pk.Tensor,
     widths: pk.Const,

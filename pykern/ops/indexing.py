@@ -41,9 +41,8 @@ def gather_along(
     def element(place: Place) -> Any:
         b, y, x, c = replaced((0, 0, 0, 0), index_axis, place[axis])
         index = indices.ReadPerChannel(x, y, c, b=b)
-        if not -length <= index < length:
-            return walk.constant(src, 0)
-        return walk.fetch(src, replaced(place, axis, index + length if index < 0 else index))
+        # An index that is out of range stays as it is, for the fault to name.
+        return walk.fetch(src, replaced(place, axis, index + length if -length <= index < 0 else index))
 
     walk.fill(dst, element)
 
@@ -52,9 +51,9 @@ def gather_along(
 def gather(
     device: DeviceDescription, x: Value, indices: Value | np.ndarray | Sequence[int], axis: int
 ) -> Plan:
-    """`np.take` with one row of indices: constants, or an int32 tensor with one axis longer than 1.
+    """`np.take` with one row of indices: constants, or an int32 or int64 tensor with one axis longer than 1.
 
-    Negative indices count from the end. One out of range is an error in a constant, and gives 0 in a tensor.
+    Negative indices count from the end. One out of range is a `LaunchError` in a constant, and a `CheckError` in a tensor.
     """
     src = described(x)
     along, sizes = axis_of(src, axis), bhwc(shape_of(indices))
@@ -62,9 +61,10 @@ def gather(
     if sizes.count(1) < 3:
         raise LaunchError(f"indices into shape {src.shape} form one row, not shape {shape_of(indices)}")
     if isinstance(indices, Value):
-        if described(indices).dtype != np.int32:
+        if described(indices).dtype not in (np.int32, np.int64):
             raise LaunchError(
-                f"indices are int32, not {indices.descriptor.dtype}", "Convert them with pk.ops.cast."
+                f"indices are int32 or int64, not {indices.descriptor.dtype}",
+                "Convert them with pk.ops.cast.",
             )
     elif count:
         data = array(indices)
@@ -74,16 +74,18 @@ def gather(
             raise LaunchError(f"index {outside[0]} is outside axis {axis} of shape {src.shape}")
     dst = result(device, src, replaced(bhwc(src.shape), along, count)[-len(src.shape) :])
     if not length:
+        if dst.descriptor.nbytes:
+            raise LaunchError(f"every index is outside axis {axis} of shape {src.shape}, which is empty")
         return filled(dst, 0)
     row = as_tensor(indices, TensorDescriptor(sizes, dtype=np.int32))
     return walked(device, gather_along, dst, x, row, along, sizes.index(count), whole=along != CHANNELS)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def mark_channel(indices: pk.Tensor, dst: pk.Tensor, on_value: pk.Const, off_value: pk.Const) -> None:
     x, y, s = position()
     texel = texel_type(dst)
-    is_hot = pk.int4(0, 1, 2, 3) + 4 * s == pk.int32(indices.ReadPerChannel(x, y, 0))
+    is_hot = pk.int4(0, 1, 2, 3) + 4 * s == indices.ReadPerChannel(x, y, 0)
     dst.Write(pk.where(is_hot, texel(on_value), texel(off_value)), x, y, s)
 
 

@@ -35,7 +35,7 @@ from pykern.targets.description import DeviceDescription
 _PARTS = 8
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def join(
     dst: pk.Tensor,
     walk: pk.Const,
@@ -63,7 +63,7 @@ def join(
     walk.fill(dst, element)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def join_shifted(
     dst: pk.Tensor,
     spread: pk.Const,

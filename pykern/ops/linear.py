@@ -35,7 +35,7 @@ from pykern.targets.description import DeviceDescription
 _MANY_ROWS_ON_GPU, _MANY_ROWS_ON_CPU = 32, 4
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def matrix_times_vector(
     src: pk.Tensor, weights: pk.Array, channels: pk.Array, dst: pk.Tensor, workers: pk.Const
 ) -> None:
@@ -124,7 +124,7 @@ def _per_output(name: str, value: Any, matrix: np.ndarray) -> np.ndarray:
     return np.broadcast_to(data, len(matrix))
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def multiply_matrices(a: pk.Tensor, b: pk.Tensor, dst: pk.Tensor, rows: pk.Const, slices: pk.Const) -> None:
     """A matrix has a row at each x and a column in each channel. A work item makes `rows` x `slices` texels.
 

@@ -25,7 +25,7 @@ def _deviation(value: Any, mean: Any, s: Any, channels: Any) -> Any:
     return pk.where(pk.int4(0, 1, 2, 3) + 4 * s < channels, value - mean, 0)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def normalize_alone(src: pk.Tensor, dst: pk.Tensor, epsilon: float, in_runs: pk.Const) -> None:
     """A work item takes one position, in three passes. Summing squares in the first would cancel badly."""
     x, y = pk.global_id(0), pk.global_id(1)
@@ -41,7 +41,7 @@ def normalize_alone(src: pk.Tensor, dst: pk.Tensor, epsilon: float, in_runs: pk.
         dst.Write((src.Read(x, y, s) - mean) * scale, x, y, s)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def normalize_in_teams(
     src: pk.Tensor, dst: pk.Tensor, epsilon: float, kept: pk.Const, held: pk.Const
 ) -> None:

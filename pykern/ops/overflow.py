@@ -1,4 +1,4 @@
-"""Totals of int32, which NumPy would take in 64 bits and a tensor cannot hold so."""
+"""Totals of integers, which may need more bits than their terms."""
 
 from __future__ import annotations
 
@@ -6,27 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from pykern.errors import CheckError
 from pykern.ops.op import Op
-from pykern.ops.unary import cast
 from pykern.runtime.memory import Tensor
 
 
-class ExactOp(Op):
-    """An op on a tensor `x`, whose call raises rather than give an int32 that has wrapped."""
+class WideningOp(Op):
+    """An op on a tensor `x` with a `dtype=`. Without one, a call gives int64 if the result needs it."""
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        result = super().__call__(*arguments, **keywords)
-        if not isinstance(result, Tensor) or result.dtype != np.int32:
-            return result
-        given = self.bound(arguments, keywords).arguments
-        # Wrapping moves a result by 2**32 or more, and rounding to float32 by far less.
-        estimate = super().__call__(**given | {"x": cast(given["x"], np.float32)}).numpy()
-        has_wrapped = np.abs(estimate - result.numpy()) > 2.0**31
-        if has_wrapped.any():
-            raise CheckError(
-                f"{self.name}: a result of about {estimate[has_wrapped][0]:.4g} does not fit in int32",
-                "A tensor holds at most 32 bits. Convert it to float32 with pk.ops.cast, "
-                "or use a kernel on an int64 pk.array.",
-            )
-        return result
+        x: Any = arguments[0] if arguments else keywords.get("x")
+        may_widen = isinstance(x, Tensor) and x.dtype.kind in "iu" and x.dtype.itemsize < 8
+        if not may_widen or keywords.get("dtype") is not None:
+            return super().__call__(*arguments, **keywords)
+        wide = super().__call__(*arguments, **keywords | {"dtype": np.int64})
+        totals = wide.numpy()
+        if (totals.astype(x.dtype) != totals).any():
+            return wide
+        return super().__call__(*arguments, **keywords)

@@ -21,7 +21,7 @@ from pykern.ops.window import Axis, Padding, Pair, Window, pair, sliding_window,
 from pykern.targets.description import DeviceDescription
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def max_pool(src: pk.Tensor, dst: pk.Tensor, window: pk.Const, by_fmax: pk.Const) -> None:
     """`fmax` is one instruction on a GPU, but drops NaN. A sum of magnitudes is NaN only if a term is."""
     x, y, s = position()
@@ -48,7 +48,7 @@ def _taps_inside(axis: Axis, output: Any, length: Any) -> tuple[Any, Any]:
     return max(-origin, 0), min(length - origin, axis.size)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def max_pool_with_indices(src: pk.Tensor, dst: pk.Tensor, indices: pk.Tensor, window: pk.Const) -> None:
     x, y, s = position()
     top, bottom = _taps_inside(window.y, y, src.Height())
@@ -65,7 +65,7 @@ def max_pool_with_indices(src: pk.Tensor, dst: pk.Tensor, indices: pk.Tensor, wi
     indices.Write(winner, x, y, s)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def average_pool(src: pk.Tensor, dst: pk.Tensor, window: pk.Const) -> None:
     x, y, s = position()
 
@@ -146,7 +146,7 @@ def avg_pool2d(
     return single(average_pool, dst, x, dst, window, flops=math.prod(dst.descriptor.shape) * window.taps)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def max_unpool(src: pk.Tensor, indices: pk.Tensor, dst: pk.Tensor, window: pk.Const) -> None:
     """Each output asks the windows that cover it whether their maximum came from here."""
     x, y, s = position()

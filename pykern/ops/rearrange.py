@@ -23,7 +23,7 @@ from pykern.targets.description import DeviceDescription
 _MOST_PIXELS = 9
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def reshape_tensor(dst: pk.Tensor, walk: pk.Const, src: pk.Tensor) -> None:
     def element(place: Place) -> Any:
         b, y, x, c = place
@@ -63,7 +63,7 @@ def _regrouping(device: DeviceDescription, src: TensorDescriptor, dst: TensorDes
     )
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def transpose_tensor(dst: pk.Tensor, walk: pk.Const, src: pk.Tensor, inverse: pk.Const) -> None:
     """Axis `i` of `src` is axis `inverse[i]` of `dst`."""
     walk.fill(dst, lambda place: walk.fetch(src, tuple(place[axis] for axis in inverse)))
@@ -125,7 +125,7 @@ def _brick(device: DeviceDescription, grid: tuple[int, ...], wanted: tuple[int, 
     return tuple(group)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def slice_tensor(
     dst: pk.Tensor, walk: pk.Const, src: pk.Tensor, b0: int, y0: int, x0: int, c0: int, strides: pk.Const
 ) -> None:
@@ -161,7 +161,7 @@ def strided_slice(
     return walked(device, slice_tensor, dst, x, *(span.start for span in spans), steps, whole=whole)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def tile_tensor(dst: pk.Tensor, walk: pk.Const, src: pk.Tensor, repeats: pk.Const) -> None:
     def element(place: Place) -> Any:
         source = [
@@ -182,7 +182,7 @@ def tile(device: DeviceDescription, x: Value, multiples: Sequence[int]) -> Plan:
     return walked(device, tile_tensor, dst, x, tuple(count > 1 for count in bhwc(counts)), whole=whole)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def blocks_to_channels(dst: pk.Tensor, walk: pk.Const, src: pk.Tensor, block: pk.Const) -> None:
     def element(place: Place) -> Any:
         b, y, x, c = place
@@ -205,7 +205,7 @@ def space_to_depth(device: DeviceDescription, x: Value, block_size: int) -> Plan
     return walked(device, blocks_to_channels, dst, x, block, whole=src.channels % 4 == 0, spread=spread)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def channels_to_blocks(dst: pk.Tensor, walk: pk.Const, src: pk.Tensor, block: pk.Const) -> None:
     def element(place: Place) -> Any:
         b, y, x, c = place
@@ -230,7 +230,7 @@ def _spatial(device: DeviceDescription, src: TensorDescriptor, *hwc: int) -> Val
     return result(device, src, (*src.shape[:-3], *hwc))
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def pad_with_value(
     dst: pk.Tensor, walk: pk.Const, src: pk.Tensor, paddings: pk.Const, value: pk.Const
 ) -> None:
@@ -252,7 +252,7 @@ def _folded(index: Any, length: Any, mode: str) -> Any:
     return min(max(index, -index - shift), 2 * (length - 1) + shift - index)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def pad_with_edges(
     dst: pk.Tensor, walk: pk.Const, src: pk.Tensor, paddings: pk.Const, mode: pk.Const
 ) -> None:

@@ -15,7 +15,7 @@ from pykern.ir.tensor import TensorDescriptor
 from pykern.ops.binary import larger, smaller
 from pykern.ops.op import op
 from pykern.ops.operands import FLOATS, NUMBERS, axis_of, bhwc, chained, described, flag, result, single
-from pykern.ops.overflow import ExactOp
+from pykern.ops.overflow import WideningOp
 from pykern.ops.places import (
     BATCH,
     CHANNELS,
@@ -37,6 +37,7 @@ Axes = int | Sequence[int] | None
 
 # Past this many terms for each work item, a second launch pays for itself by spreading the first wider.
 _LONG_ON_GPU, _LONG_ON_CPU = 32, 1 << 14
+_EXACT = pk.int64.with_lanes(4)
 
 
 class Reduction(NamedTuple):
@@ -58,7 +59,7 @@ class Reduction(NamedTuple):
         return total / count if self.is_mean else total
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def reduce_alone(
     src: pk.Tensor, dst: pk.Tensor, reduction: pk.Const, reduced: pk.Const, count: float
 ) -> None:
@@ -81,7 +82,7 @@ def reduce_alone(
     dst.Write(reduction.finish(total, count), x, y, s)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def reduce_in_teams(
     src: pk.Tensor, dst: pk.Tensor, reduction: pk.Const, kept: pk.Const, reduced: pk.Const, count: float
 ) -> None:
@@ -106,8 +107,15 @@ def reduce_in_teams(
         dst.Write(reduction.finish(total, count), x, y, s, b=b)
 
 
-def _reduce(device: DeviceDescription, x: Value, axes: Axes, reduction: Reduction) -> Plan:
+def _reduce(
+    device: DeviceDescription,
+    x: Value,
+    axes: Axes,
+    reduction: Reduction,
+    like: TensorDescriptor | None = None,
+) -> Plan:
     src = x.descriptor
+    like = like or src
     given: Any = range(len(src.shape)) if axes is None else axes
     listed = tuple(given) if np.iterable(given) else (given,)
     chosen = {axis_of(src, axis) for axis in listed}
@@ -115,10 +123,10 @@ def _reduce(device: DeviceDescription, x: Value, axes: Axes, reduction: Reductio
         raise LaunchError(f"shape {src.shape} has no elements along axes {listed}")
     teams = form_teams(device, src, chosen)
     if len(teams.reduced) < 2 or not _is_narrow(device, teams):
-        return _stage(device, x, chosen, reduction, src)
+        return _stage(device, x, chosen, reduction, like)
     # The slowest axis waits for a second stage, and meanwhile multiplies the number of teams.
-    first = _stage(device, x, chosen - {teams.reduced[-1]}, reduction, _widened(src))
-    return chained(first, _stage(device, first.outputs[0], {teams.reduced[-1]}, reduction, src))
+    first = _stage(device, x, chosen - {teams.reduced[-1]}, reduction, _widened(src, reduction))
+    return chained(first, _stage(device, first.outputs[0], {teams.reduced[-1]}, reduction, like))
 
 
 def _is_narrow(device: DeviceDescription, teams: Teams) -> bool:
@@ -129,7 +137,9 @@ def _is_narrow(device: DeviceDescription, teams: Teams) -> bool:
     )
 
 
-def _widened(src: TensorDescriptor) -> TensorDescriptor:
+def _widened(src: TensorDescriptor, reduction: Reduction) -> TensorDescriptor:
+    if reduction.texel is _EXACT:
+        return src.replace(dtype=np.int64, storage="buffer")
     return src.replace(precision="f32") if src.precision else src
 
 
@@ -163,14 +173,31 @@ def _texel(src: TensorDescriptor) -> Any:
     return pk.float4 if src.precision else src.element.with_lanes(4)
 
 
-def _summable(x: Value) -> TensorDescriptor:
+def _total_like(x: Value, dtype: Any) -> TensorDescriptor:
+    """What a sum or a product of `x` holds."""
     src = described(x, NUMBERS)
-    if not src.precision and src.dtype.itemsize < 4:
+    if dtype is None:
+        return src
+    like = src.replace(dtype=dtype, storage="dense" if src.storage == "dense" else "buffer")
+    if src.precision or not like.element.is_integer:
         raise LaunchError(
-            f"the result for shape {src.shape} would wrap around in {src.dtype}",
-            "Convert to int32 with pk.ops.cast.",
+            f"dtype= takes integers to integers, not {src.dtype} to {like.dtype}", "Convert with pk.ops.cast."
         )
-    return src
+    return like
+
+
+def _total(
+    device: DeviceDescription,
+    x: Value,
+    axes: Axes,
+    dtype: Any,
+    combine: Callable[[Any, Any], Any],
+    identity: int,
+) -> Plan:
+    like = _total_like(x, dtype)
+    return _reduce(
+        device, x, axes, Reduction(combine, identity, pk.float4 if like.precision else _EXACT), like
+    )
 
 
 @op
@@ -179,16 +206,16 @@ def reduce_mean(device: DeviceDescription, x: Value, axis: Axes = None) -> Plan:
     return _reduce(device, x, axis, Reduction(operator.add, 0, _texel(described(x, FLOATS)), is_mean=True))
 
 
-@ExactOp
-def reduce_sum(device: DeviceDescription, x: Value, axis: Axes = None) -> Plan:
+@WideningOp
+def reduce_sum(device: DeviceDescription, x: Value, axis: Axes = None, *, dtype: Any = None) -> Plan:
     """The sum over `axis`: one, several or by default all. Reduced axes stay, with length 1."""
-    return _reduce(device, x, axis, Reduction(operator.add, 0, _texel(_summable(x))))
+    return _total(device, x, axis, dtype, operator.add, 0)
 
 
-@ExactOp
-def reduce_product(device: DeviceDescription, x: Value, axis: Axes = None) -> Plan:
+@WideningOp
+def reduce_product(device: DeviceDescription, x: Value, axis: Axes = None, *, dtype: Any = None) -> Plan:
     """The product over `axis`: one, several or by default all. Reduced axes stay, with length 1."""
-    return _reduce(device, x, axis, Reduction(operator.mul, 1, _texel(_summable(x))))
+    return _total(device, x, axis, dtype, operator.mul, 1)
 
 
 @op
@@ -209,7 +236,7 @@ def reduce_min(device: DeviceDescription, x: Value, axis: Axes = None) -> Plan:
     )
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def running_sum(
     src: pk.Tensor,
     dst: pk.Tensor,
@@ -222,7 +249,7 @@ def running_sum(
     """Each work item walks one line of texels along `axis`."""
     sizes = texel_shape(src)
     origin = unravel(pk.global_id(0), sizes, kept)
-    texel = pk.float4 if texel_type(src).is_float else texel_type(src)
+    texel = pk.float4 if texel_type(src).is_float else _EXACT
 
     def add_up(total: Any, start: Any, stop: Any, earlier: Any = None) -> Any:
         for step in range(start, stop):
@@ -246,15 +273,21 @@ def running_sum(
         add_up(texel(0), 0, sizes[axis])
 
 
-@ExactOp
+@WideningOp
 def cumsum(
-    device: DeviceDescription, x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False
+    device: DeviceDescription,
+    x: Value,
+    axis: int,
+    *,
+    exclusive: bool = False,
+    reverse: bool = False,
+    dtype: Any = None,
 ) -> Plan:
     """Running sums along `axis`: from its end if `reverse`, and without each element's own if `exclusive`."""
-    src = _summable(x)
+    like, src = _total_like(x, dtype), x.descriptor
     along = axis_of(src, axis)
     kept = tuple(other for other in memory_order(src) if other != along)
-    dst = result(device, src, src.shape)
+    dst = result(device, like, src.shape)
     in_runs = src.element.is_float and bhwc(src.shape)[along] > LONGEST_CHAIN
     arguments = x, dst, along, kept, flag("exclusive", exclusive), flag("reverse", reverse), in_runs
     lines = volume(texel_sizes(src), kept) if src.nbytes else 0

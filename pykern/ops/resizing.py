@@ -22,11 +22,11 @@ _BYTES_ON_GPU, _ROWS_ON_CPU = 64, 16
 def _taps(index: Any, scale: Any, centre: float, length: Any) -> tuple[Any, Any, Any]:
     """The two input coordinates around output `index`, and the weight of the second."""
     place = max((index + centre) * scale - centre, 0.0)
-    first = min(int(place), length - 1)
+    first = min(pk.int32(place), length - 1)
     return first, min(first + 1, length - 1), place - first
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def resize_bilinear(
     src: pk.Tensor, dst: pk.Tensor, scale_y: float, scale_x: float, centre: pk.Const, rows: pk.Const
 ) -> None:
@@ -50,7 +50,7 @@ def resize_bilinear(
         dst.Write(upper * (1 - down) + lower * down, x, y, s)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def resize_nearest(
     dst: pk.Tensor,
     walk: pk.Const,

@@ -33,7 +33,7 @@ def _logits(src: pk.Tensor, x: Any, y: Any, s: Any, b: Any = None) -> Any:
     return pk.float4(src.Read(x, y, s, b=b, fill=-math.inf))
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def softmax_by_item(src: pk.Tensor, dst: pk.Tensor, in_runs: pk.Const = False) -> None:
     """A work item takes one pixel."""
     x, y = pk.global_id(0), pk.global_id(1)
@@ -47,7 +47,7 @@ def softmax_by_item(src: pk.Tensor, dst: pk.Tensor, in_runs: pk.Const = False) -
         dst.Write(pk.exp(_logits(src, x, y, s) - peak) * scale, x, y, s)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def softmax_by_group(src: pk.Tensor, dst: pk.Tensor, in_runs: pk.Const = False) -> None:
     """A group takes one pixel, with any number of channels."""
     x, y = pk.group_id(0), pk.global_id(1)
@@ -117,7 +117,7 @@ def _total(src: pk.Tensor, slices: Any, weights: Any) -> Any:
     return sum(pk.where(s < src.Slices(), sum(weight), 0) for s, weight in zip(slices, weights))
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def softmax_in_registers(src: pk.Tensor, dst: pk.Tensor, order: pk.Const, held: pk.Const) -> None:
     """A column of the group takes one pixel and keeps it in registers, so memory is read once.
 
@@ -134,7 +134,7 @@ def softmax_in_registers(src: pk.Tensor, dst: pk.Tensor, order: pk.Const, held: 
             dst.Write(weight * scale, x, y, s, b=b)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def softmax_streamed(src: pk.Tensor, dst: pk.Tensor, order: pk.Const, held: pk.Const) -> None:
     """A column takes one pixel in two passes, `held` slices at a time. The second finds them in the cache."""
     x, y, b, is_real = _pixel(src, order)

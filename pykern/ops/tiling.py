@@ -93,7 +93,7 @@ def candidate_tilings(device: DeviceDescription, rows: int, columns: int, depth:
                 yield tiling
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def multiply_tiles(a: pk.Tensor, b: pk.Tensor, dst: pk.Tensor, transposed: pk.Const, tile: pk.Const) -> None:
     """A matrix has a row at each x and a column in each channel. A batch or a height of 1 broadcasts."""
     height, width, depth = tile

@@ -28,7 +28,7 @@ from pykern.targets.description import DeviceDescription
 _LARGEST_HALF = 65504
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def unary(src: pk.Tensor, dst: pk.Tensor, function: pk.Const, spread: pk.Const) -> None:
     def texel(x: Any, y: Any, s: Any, b: Any) -> Any:
         value = src.Read(x, y, s, b=b)
@@ -199,7 +199,7 @@ def gelu(device: DeviceDescription, x: Value, *, approximate: bool = False) -> P
     return _unary(device, _gelu_by_tanh if flag("approximate", approximate) else _gelu, x)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def rectify(
     src: pk.Tensor, dst: pk.Tensor, alpha: pk.Const, low: pk.Const, high: pk.Const, spread: pk.Const
 ) -> None:
@@ -229,7 +229,7 @@ def relu(
     return elementwise(device, rectify, dst, x, dst, slope, low, high)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def snap_to_steps(
     src: pk.Tensor, dst: pk.Tensor, low: float, high: float, scale: float, spread: pk.Const
 ) -> None:
@@ -257,6 +257,11 @@ def quantize_and_dequantize(
     return elementwise(device, snap_to_steps, dst, x, dst, low, high, step)
 
 
+@pk.kernel(checked="arithmetic")
+def convert_texels(src: pk.Tensor, dst: pk.Tensor, spread: pk.Const) -> None:
+    spread.fill(dst, lambda x, y, s, b: src.Read(x, y, s, b=b).astype(dst.dtype))
+
+
 @op
 def cast(device: DeviceDescription, x: Value, dtype: Any = None, *, precision: str | None = None) -> Plan:
     """`x` as another dtype or precision. Floats become integers by truncating and saturating."""
@@ -264,4 +269,6 @@ def cast(device: DeviceDescription, x: Value, dtype: Any = None, *, precision: s
     if dtype is None and precision is None:
         raise LaunchError("there is nothing to convert to", "Give a dtype or a precision.")
     dst = result(device, src, src.shape, dtype=dtype, precision=precision)
-    return elementwise(device, unary, dst, x, dst, _same, precision=dst.descriptor.precision or src.precision)
+    return elementwise(
+        device, convert_texels, dst, x, dst, precision=dst.descriptor.precision or src.precision
+    )

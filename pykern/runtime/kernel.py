@@ -16,6 +16,7 @@ from pykern.compiler.launch import compile_source
 from pykern.errors import CompileError, Error, LaunchError, entry_point, hide_internals
 from pykern.frontend import source
 from pykern.ir.precision import Precision
+from pykern.ir.signature import Checked
 from pykern.locks import cached_property
 from pykern.runtime import devices, foreign, launcher
 from pykern.runtime.blocks import Blocks
@@ -35,13 +36,21 @@ class Kernel:
     # Python would otherwise iterate by indexing, without end.
     __iter__ = None
 
-    def __init__(self, function: FunctionType | Definition, group: Group = None, simd: int = 32) -> None:
+    def __init__(
+        self,
+        function: FunctionType | Definition,
+        group: Group = None,
+        simd: int = 32,
+        checked: Checked = True,
+    ) -> None:
         if isinstance(function, Definition):
-            if (group, simd) != (None, 32):
-                raise CompileError(f"the definition of {function.name} states its own group and simd")
+            if (group, simd, checked) != (None, 32, True):
+                raise CompileError(
+                    f"the definition of {function.name} states its own group, simd and checked"
+                )
             self.definition, self.__name__ = function, function.name
         else:
-            definition = FunctionDefinition(function, group, simd)
+            definition = FunctionDefinition(function, group, simd, checked)
             functools.update_wrapper(self, function)  # type: ignore[arg-type]
             self.definition, self.function = definition, function
 
@@ -136,23 +145,32 @@ class Kernel:
         """The kernel as "opencl", "msl", "cuda", "llvm" or "ir" text, for these arguments.
 
         No device need be present: a `TensorDescriptor` may stand for a tensor, and `device` may be a
-        GPU's name such as "Adreno 640".
+        GPU's name such as "Adreno 640". The text serves any launch, so it makes every check itself. With `grid=`
+        it is what a launch on that grid runs, which leaves to the host the checks that need no data.
         """
         if not isinstance(language, str):
             raise LaunchError(
                 "source takes a language first", f"Write {self.__name__}.source('opencl', ...)."
             )
-        return Listing(
-            self.code(language, self.definition.match(values, keywords), group, precision, device).text,
-            language,
-        )
+        is_own = any(parameter.name == "grid" for parameter in self.parameters[len(values) :])
+        grid = None if is_own else keywords.pop("grid", None)
+        matched = self.definition.match(values, keywords)
+        return Listing(self.code(language, matched, group, precision, device, grid).text, language)
 
-    def code(self, language: str, values: Sequence[Any], group: Group, precision: Any, device: Any) -> Code:
+    def code(
+        self,
+        language: str,
+        values: Sequence[Any],
+        group: Group,
+        precision: Any,
+        device: Any,
+        grid: Any = None,
+    ) -> Code:
         values = foreign.adopt(self.parameters, values, None)[0]
         in_use = [getattr(value, "device", None) for value in values]
         description = devices.describe_for(language, device, in_use)
         return compile_source(
-            self.definition, values, language, description, group=group, precision=precision
+            self.definition, values, language, description, grid=grid, group=group, precision=precision
         )
 
     @cached_property
@@ -194,16 +212,24 @@ def unbound(kernel: Any, values: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
 
 
 @overload
-def kernel(function: Callable[..., None], /, *, group: Group = None, simd: int = 32) -> Kernel: ...
+def kernel(
+    function: Callable[..., None], /, *, group: Group = None, simd: int = 32, checked: Checked = True
+) -> Kernel: ...
 @overload
-def kernel(*, group: Group = None, simd: int = 32) -> Callable[[Callable[..., None]], Kernel]: ...
+def kernel(
+    *, group: Group = None, simd: int = 32, checked: Checked = True
+) -> Callable[[Callable[..., None]], Kernel]: ...
 @entry_point
-def kernel(function: Any = None, /, *, group: Group = None, simd: int = 32) -> Any:
-    """Makes a function a kernel. `group` fixes its work group; `simd` is the width of its SIMD operations."""
+def kernel(function: Any = None, /, *, group: Group = None, simd: int = 32, checked: Checked = True) -> Any:
+    """Makes a function a kernel. `group` fixes its work group; `simd` is the width of its SIMD operations.
+
+    `checked=False` drops the checks for faults, for an author who has proved that there are none.
+    `checked="arithmetic"` drops only those of indices and coordinates.
+    """
     return (
-        functools.partial(Kernel, group=group, simd=simd)
+        functools.partial(Kernel, group=group, simd=simd, checked=checked)
         if function is None
-        else Kernel(function, group, simd)
+        else Kernel(function, group, simd, checked)
     )
 
 

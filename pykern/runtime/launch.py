@@ -19,6 +19,7 @@ from pykern.errors import LaunchError
 from pykern.ir.interface import Slot
 from pykern.ir.signature import Alias
 from pykern.ir.tensor import TensorDescriptor
+from pykern.ir.terms import FUNCTIONS
 from pykern.ir.types import Type
 from pykern.runtime import borrowed, generated
 from pykern.runtime.borrowed import Borrowed, BorrowedArray, is_borrowed_on_gpu
@@ -151,10 +152,28 @@ class Launch:
                 values.append(self.values[at].memory)
         return self._queuer(values)
 
+    def _premises_text(self, scope: dict[str, Any]) -> list[str]:
+        """Python that declines other scalars if they fail a premise."""
+        used: dict[str, Any] = {}
+
+        def name_of(at: int) -> str:
+            used[name := f"a{at}" if type(self.values[at]) is int else f"int(a{at})"] = int(self.values[at])
+            return name
+
+        lines, test = self.plan.premises_text(name_of)
+        if not test:
+            return []
+        lines.append(f"if not ({test}): return False")
+        if not lines[1:]:
+            return lines
+        scope |= FUNCTIONS
+        changed = " or ".join(f"{name} != {value}" for name, value in used.items())
+        return [f"if {changed}:", *(f"    {line}" for line in lines)]
+
     def replayer(self, still_applies: Callable[[], bool] | None = None) -> Callable[..., bool]:
         """`replay(*arguments, verify=True)`, which launches and gives True, or declines with False.
 
-        It declines if a global has changed, or if the arguments share memory in another way than these.
+        It declines if a global has changed, a scalar fails a premise, or the arguments share memory in another way.
         """
         scope: dict[str, Any] = {
             "device": self.device,
@@ -176,6 +195,7 @@ class Launch:
         ]
         stale += [borrowed.may_overlap_text(self.values, *pair, scope) for pair in self.rivals()]
         before, passed = [f"if verify and ({' or '.join(stale)}): return False"], []
+        before += self._premises_text(scope)
         after: list[str] = []
         fixed: list[Any] = [self.plan.size_in(slot) for slot in self.interface.slots]
         for place, slot in enumerate(self.interface.slots):

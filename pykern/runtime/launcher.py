@@ -31,12 +31,18 @@ def prepare(
     precision: Any = None,
     device: Any = None,
     static_shapes: bool = False,
+    for_any_sizes: bool = False,
 ) -> Launch:
     """The launch on these arguments, one for each parameter: compiled, built and checked, but not queued."""
     sizes = triple(grid, "grid", 0)
     values, device = foreign.adopt(definition.parameters, values, device)
     place = device_for(definition, values, device)
-    options = {"group": group, "precision": precision, "static_shapes": static_shapes}
+    options = {
+        "group": group,
+        "precision": precision,
+        "static_shapes": static_shapes,
+        "for_any_sizes": for_any_sizes,
+    }
     return Launch(
         compile_launch(definition, sizes, values, place.language, place.description, **options), place
     )

@@ -265,7 +265,9 @@ def tensor(
     if element.is_integer and data.size and not np.can_cast(data.dtype, element.dtype):
         low, high = data.min().item(), data.max().item()
         if not element.minimum <= low <= high <= element.maximum:
-            raise LaunchError(f"values from {low} to {high} do not fit in a tensor of {element}")
+            raise LaunchError(
+                f"values from {low} to {high} do not fit in a tensor of {element}", "Give a wider dtype=."
+            )
     _fill(result, data)
     return result
 

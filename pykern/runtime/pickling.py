@@ -42,7 +42,7 @@ def reduced(kernel: Any, kind: type) -> str | tuple[Any, ...]:
         _joined,
         (
             kind,
-            (definition.function, definition.group, definition.simd),
+            (definition.function, definition.group, definition.simd, definition.checked),
             definition.parameters,
             pickler.functions(),
             hashlib.sha256(data).digest(),
@@ -88,7 +88,11 @@ class _Pickler(SourcePickler):
         if isinstance(definition, FunctionDefinition) and not is_importable(item, definition.function):
             # Annotations may be text that names globals which the function itself does not use.
             state = {"parameters": definition.parameters}
-            return self._kind, (definition.function, definition.group, definition.simd), state
+            return (
+                self._kind,
+                (definition.function, definition.group, definition.simd, definition.checked),
+                state,
+            )
         return super().reducer_override(item)
 
 

@@ -2,7 +2,7 @@
 
 A float that reaches a float64 is float64 all the way from its source. So is one that is compared or made an
 integer in a kernel that has a float64, since that may choose among them. Where the device has float64, so is one
-that is printed or compared with an integer. Any other is float32.
+that is printed, compared with an integer, or made one that must hold it. Any other is float32.
 """
 
 from __future__ import annotations
@@ -129,5 +129,5 @@ class _Fixer(walk.Rewriter):
             value.type, value.operands = type, operands
             return value
         if value.name == "cast":
-            return build.cast(operands[0], type)
+            return (build.exact_cast if value.exact else build.cast)(operands[0], type)
         return build.operation(value.name, type, operands, value.exact)

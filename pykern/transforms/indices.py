@@ -1,4 +1,4 @@
-"""Gives array indices Python's meaning: checked on the interpreter, and counted from the end if negative."""
+"""For the interpreter: has each array index checked, and counted from the end if it is negative."""
 
 from __future__ import annotations
 
@@ -6,19 +6,14 @@ from collections.abc import Iterable
 
 from pykern.ir import build, walk
 from pykern.ir.nodes import Atomic, Bounded, Expression, Kernel, Load, Statement, Store
-from pykern.targets.description import Target
 
 
-def resolve_indices(kernel: Kernel, target: Target) -> None:
-    _Resolver(target.checked).run(kernel.body)
+def bound_indices(kernel: Kernel) -> None:
+    _Resolver().run(kernel.body)
 
 
 class _Resolver(walk.Rewriter):
-    kinds = (Load, Bounded)
-
-    def __init__(self, checked: bool) -> None:
-        super().__init__()
-        self.checked = checked
+    kinds = (Load,)
 
     def _indices(self, access: Load | Store | Atomic, lanes: int) -> tuple[Expression, ...]:
         buffer, operands = access.buffer, access.operands
@@ -29,19 +24,14 @@ class _Resolver(walk.Rewriter):
                 max(lanes // buffer.element.lanes, 1) if axis == len(buffer.shape) - 1 else 1,
             )
             what = f"axis {axis} of {buffer.name!r}" if buffer.space != "table" else "a constant tuple"
-            resolved[axis] = self.expression(
-                Bounded(
-                    index.type, (index, build.cast(size, index.type)), what, True, width, span=access.span
-                )
+            resolved[axis] = Bounded(
+                index.type, (index, build.cast(size, index.type)), what, True, width, span=access.span
             )
         return tuple(resolved)
 
     def expression(self, expression: Expression) -> Expression:
-        if isinstance(expression, Load):
-            return walk.with_operands(expression, self._indices(expression, expression.type.lanes))
-        if isinstance(expression, Bounded) and not self.checked:
-            return build.apply("from_end", *expression.operands)
-        return expression
+        assert isinstance(expression, Load)
+        return walk.with_operands(expression, self._indices(expression, expression.type.lanes))
 
     def statement(self, statement: Statement) -> Iterable[Statement]:
         if isinstance(statement, Store | Atomic):

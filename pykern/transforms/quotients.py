@@ -49,6 +49,8 @@ class _Rounder(walk.Rewriter):
             return expression
         is_zero, whole, real = found
         # Dividing by 0 gives infinity or NaN, as it does unrounded.
+        if is_conversion and expression.exact:
+            return build.choose(is_zero, build.exact_cast(real, type), build.exact_cast(whole, type))
         if is_conversion:
             return build.choose(is_zero, build.cast(real, type), exact.saturated(whole, type))
         result = build.choose(is_zero, real, build.apply("copysign", build.cast(whole, type), real))

@@ -28,6 +28,9 @@ def matches_python(device):
         expected = np.zeros((count, columns), object)
         plain = [value.astype(object) if isinstance(value, np.ndarray) else value for value in inputs]
         _in_python(kernel, count, [expected, *plain])
-        np.testing.assert_allclose(out, expected.astype(dtype), rtol=rtol, atol=rtol)
+        if rtol:
+            np.testing.assert_allclose(out, expected.astype(dtype), rtol=rtol, atol=rtol)
+        else:
+            np.testing.assert_array_equal(out, expected.astype(dtype))
 
     return check

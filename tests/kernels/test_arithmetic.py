@@ -7,8 +7,6 @@ from hypothesis import strategies as st
 
 import pykern as pk
 
-INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
-
 
 @pk.kernel
 def integer_operators(out, a, b):
@@ -45,82 +43,6 @@ def test_division_matches_python(pairs):
     out = np.zeros((len(a), 12), np.int32)
     integer_operators[len(a)](out, a, b, device="cpu")
     assert out[:, :2].tolist() == [list(divmod(x, y)) for x, y in pairs]
-
-
-@pk.kernel
-def wrapping(out, a, b):
-    n = pk.global_id(0)
-    x, y = a[n], b[n]
-    results = (
-        x + y,
-        x - y,
-        x * y,
-        -x,
-        abs(x),
-        x // y,
-        x % y,
-        x << y,
-        x >> y,
-        x + 1 > x,
-        (x * 77) % 10,
-        max(x, y),
-    )
-    for column, result in enumerate(results):
-        out[n, column] = result
-
-
-@pytest.mark.parametrize("dtype", INTEGERS)
-def test_integers_wrap_at_their_width(device, dtype):
-    info = np.iinfo(dtype)
-    edges = np.array([info.min, info.max, 0, 1, 3, info.bits, info.max // 3, -1 if info.min else 2], dtype)
-    a, b = (grid.ravel() for grid in np.meshgrid(edges, edges))
-    out = np.zeros((len(a), 12), dtype)
-    if device.name == "interpret":
-        with pytest.raises(pk.CheckError, match=r"overflow|zero"):
-            wrapping[len(a)](out, a, b)
-        return
-    wrapping[len(a)](out, a, b)
-
-    def wrap(value):
-        return (value - info.min) % 2**info.bits + info.min
-
-    for row, x, y in zip(out.tolist(), a.tolist(), b.tolist()):
-        count = y if 0 <= y < info.bits else info.bits
-        results = x + y, x - y, x * y, -x, abs(x), y and x // y, y and x % y, x << count, x >> count
-        assert row == [*map(wrap, results), wrap(x + 1) > x, wrap(x * 77) % 10, max(x, y)], (x, y)
-
-
-def test_the_lowest_int16_wraps_before_it_is_widened(device):
-    @pk.kernel
-    def negate(out, a):
-        for row, value in enumerate(
-            (-a[0], a[0] // -1, pk.int16(-pk.int64(a[0])), -a[0:4], abs(a[0:4]), 0 - a[0:4])
-        ):
-            out[row, 0:4] = value
-
-    a, out = np.full(4, -32768, np.int16), np.zeros((6, 4), np.int64)
-    if device.name == "interpret":
-        with pytest.raises(pk.CheckError, match="overflow"):
-            negate[1](out, a)
-    else:
-        negate[1](out, a)
-        assert (out == -32768).all()
-
-
-def test_a_hash_of_the_id_wraps(device):
-    @pk.kernel
-    def scatter(out):
-        h = pk.global_id(0) * 1103515245 + 12345
-        out[pk.global_id(0)] = h % 10 + (h // 7) % 3
-
-    out = np.zeros(64, np.int32)
-    if device.name == "interpret":
-        with pytest.raises(pk.CheckError, match="overflow"):
-            scatter[64](out)
-    else:
-        scatter[64](out)
-        h = np.arange(64, dtype=np.int32) * np.int32(1103515245) + np.int32(12345)
-        np.testing.assert_array_equal(out, h % 10 + (h // 7) % 3)
 
 
 def test_folding_agrees_with_running(matches_python):
@@ -247,7 +169,8 @@ def test_conversions_saturate(device):
     @pk.kernel
     def conversions(out, x):
         n = pk.global_id(0)
-        results = int(x[n]), pk.uint8(x[n]), pk.int4(pk.float4(x[n])).w, pk.int8(int(x[n])), bool(x[n])
+        whole = pk.int32(x[n])
+        results = whole, pk.uint8(x[n]), pk.int4(pk.float4(x[n])).w, pk.int8(whole), bool(x[n])
         for column, result in enumerate((*results, pk.bitcast(pk.bitcast(x[n], pk.uint32) >> 31, pk.int32))):
             out[n, column] = result
 

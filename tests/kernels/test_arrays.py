@@ -96,7 +96,7 @@ def test_shapes_ranks_and_scalars(device):
     describe[1](
         np.arange(24, dtype=np.int16).reshape(2, 3, 4), np.array(9), flags, out, True, 255, 2**40, 0.5
     )
-    assert out.tolist() == [2, 3, 24, 3, 3, 23, 9, 1, 0, 2**40, 2]
+    assert out.tolist() == [2, 3, 24, 3, 3, 23, 9, 1, 256, 2**40, 2]
     assert flags.tolist() == [True, False]
 
 

@@ -117,11 +117,11 @@ def test_a_half_minimum_and_maximum_ignore_nan(device):
     assert out.tolist() == [-65504, 2.0**-24]
 
 
-def test_a_signed_sum_wraps(device):
+def test_a_signed_sum_that_leaves_its_range_is_a_fault(device):
     @pk.kernel
     def add_least(total):
         if pk.global_id(0) < 16:
             pk.atomic_add(total, 0, -(2**31))
 
-    add_least[16](total := np.zeros(1, np.int32))
-    assert total.tolist() == [0]
+    with pytest.raises(pk.CheckError):
+        add_least[16](np.zeros(1, np.int32))

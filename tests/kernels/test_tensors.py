@@ -165,7 +165,7 @@ def test_other_dtypes_and_in_place_updates(device, dtype):
     @pk.kernel
     def invert(src, dst):
         x, y, s = pk.global_id(0), pk.global_id(1), pk.global_id(2)
-        dst.Write(~src.Read(x, y, s), x, y, s)
+        dst.Write((~src.Read(x, y, s)).astype(dst.dtype), x, y, s)
 
     data = np.random.default_rng(0).integers(0, 3, (2, 3, 6)).astype(dtype)
     tensor = pk.tensor(data)

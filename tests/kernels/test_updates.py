@@ -212,9 +212,8 @@ SHARED = [
 
 
 def is_atomic(body, group=None):
-    return "atomic" in kernel_of(body, group).source(
-        "opencl", np.zeros((4, 4), np.int32), np.zeros(4, np.int32)
-    )
+    text = kernel_of(body, group).source("opencl", np.zeros((4, 4), np.int32), np.zeros(4, np.int32))
+    return "atomic" in text.replace("atomic_cmpxchg(faults", "")
 
 
 @pytest.mark.parametrize("body", OWN)

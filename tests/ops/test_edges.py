@@ -135,9 +135,30 @@ def test_casts_saturate(device):
     equal(ops.cast(row([-1e9, -1.9, NAN, 1e9], device), np.int8).numpy().ravel(), [-128, -1, 0, 127])
 
 
-def test_run_time_indices_out_of_range_give_zero(device):
-    indices = row([2, 3, -3, -4, 2**31 - 1, -(2**31)], device, np.int32)
-    equal(ops.gather(row([5, 6, 7], device), indices, 3).numpy().ravel(), [7, 0, 5, 0, 0, 0])
+@pytest.mark.parametrize("axis", [2, 3])
+def test_a_run_time_index_out_of_range_is_a_fault(device, axis):
+    x = pk.tensor(np.float32([5, 6, 7]).reshape((1, 1, 3, 1) if axis == 2 else (1, 1, 1, 3)), device=device)
+    equal(ops.gather(x, row([2, -3], device, np.int32), axis).numpy().ravel(), [7, 5])
+    for index in (3, -4, 2**31 - 1, -(2**31)):
+        with pytest.raises(pk.CheckError, match=f"{index} .* 3"):
+            ops.gather(x, row([0, index], device, np.int32), axis).numpy()
+
+
+@pytest.mark.parametrize(
+    ("call", "dtype", "good", "expected", "bad"),
+    [
+        (lambda x: ops.add(x, 100), np.uint8, 155, 255, 156),
+        (lambda x: ops.sub(x, 5), np.uint8, 5, 0, 4),
+        (ops.square, np.int32, -46_340, 46_340**2, 46_341),
+        (ops.neg, np.int8, -127, 127, -128),
+        (lambda x: ops.floor_div(-7, x), np.int32, 2, -4, 0),
+        (lambda x: ops.reduce_sum(x, dtype=np.int8), np.int32, 42, 126, 43),
+    ],
+)
+def test_integer_results_are_exact_or_a_fault(device, call, dtype, good, expected, bad):
+    assert set(call(row([good] * 3, device, dtype)).numpy().ravel()) == {expected}
+    with pytest.raises(pk.CheckError):
+        call(row([bad] * 3, device, dtype)).numpy()
 
 
 def test_a_gpu_enlarges_several_rows_in_each_work_item(device):
@@ -206,7 +227,8 @@ def test_results_of_inputs_with_no_channels(device):
     assert ops.cumsum(x, 3).shape == ops.mean_stddev_normalization(x).shape == data.shape
     equal(ops.pad(x, paddings, value=7).numpy(), np.pad(data, paddings, constant_values=7))
     equal(ops.matmul(x, np.ones((0, 5))).numpy(), data @ np.ones((0, 5)))
-    equal(ops.gather(x, row([0, 1], device, np.int32), 3).numpy(), np.zeros((2, 1, 3, 2)))
+    with pytest.raises(pk.LaunchError, match="every index is outside"):
+        ops.gather(x, row([0, 1], device, np.int32), 3)
 
 
 def test_empty_tensors(device):
@@ -253,7 +275,8 @@ def test_groups_fit_the_device(limit):
         (ops.cumsum, np.cumsum, [2**30, 2**30 - 1, -5], [2**30, 2**30, -5]),
     ],
 )
-def test_totals_of_narrowed_integers_are_right_or_refused(device, op, exact, fitting, too_large):
-    equal(op(row(fitting, device, np.int64), axis=-1).numpy().ravel(), np.ravel(exact(fitting)))
-    with pytest.raises(pk.CheckError, match="int32"):
-        op(x=row(too_large, device, np.int64), axis=-1)
+def test_totals_of_integers_widen_where_they_must(device, op, exact, fitting, too_large):
+    for values, dtype in ((fitting, np.int32), (too_large, np.int64)):
+        total = op(x=row(values, device, np.int64), axis=-1)
+        equal(total.numpy().ravel(), np.ravel(exact(values)))
+        assert total.dtype == dtype

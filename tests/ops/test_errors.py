@@ -79,7 +79,6 @@ BAD = [
     ("one_hot", lambda: (ints(), 7), [A, (1, 2, 3, 1)]),
     ("cumsum", lambda: (tensor(), -5), [A, "axis -5"]),
     ("reduce_mean", lambda: (ints(),), ["floats"]),
-    ("reduce_sum", lambda: (tensor(dtype=np.uint8),), ["uint8", "wrap"]),
     ("reduce_max", lambda: (tensor((1, 0, 2, 2)), 1), [(1, 0, 2, 2)]),
     ("mean_stddev_normalization", lambda: (tensor(), {"epsilon": -1}), ["epsilon"]),
     ("max_pool2d", lambda: (tensor(), 3), [A, (3, 3)]),

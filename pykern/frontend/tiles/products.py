@@ -25,7 +25,7 @@ from pykern.ir.tile_nodes import (
     TileDot,
 )
 from pykern.ir.tile_views import folded
-from pykern.ir.types import int32, promote
+from pykern.ir.types import promote, uint8
 from pykern.language import tile as language
 
 
@@ -51,7 +51,7 @@ def _product(tracer: Tracer, left: Tile, right: Tile, acc: Value, input_precisio
     if not isinstance(input_precision, str) or input_precision not in ("ieee", "tf32"):
         raise CompileError(f"{describe(input_precision)} is not an input precision", "Use 'ieee' or 'tf32'.")
     sizes, type = (*left.sizes[:-1], right.sizes[-1]), promote(left.element.type, right.element.type)
-    type = int32 if type.is_bool else type
+    type = uint8 if type.is_bool else type
     addend = build.constant(0, type) if acc is None else typed(tracer, element_of(tracer, acc))
     total = build.variable("product", promote(summed_type(tracer, type), addend.type))
     operands = (

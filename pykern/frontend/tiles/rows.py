@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from pykern.errors import CompileError
-from pykern.frontend import calls
+from pykern.frontend import calls, integers
 from pykern.frontend.conversions import common_type, convert
 from pykern.frontend.tiles.values import (
     Tile,
@@ -58,9 +58,18 @@ def _reduce_plainly(
     require_tile(tile, name)
     rows = _rows_along(tile, axis)
     type = tile.element.type
-    total = build.variable(name, summed_type(tracer, type) if name == "sum" or type.is_bool else type)
-    tracer.emit(TileReduce((build.cast(rows.element, total.type),), total, folded(rows.sizes), name))
-    result = total if name == "sum" else build.cast(total, type)
+
+    def reduced(element: Expression) -> Expression:
+        total = build.variable(name, element.type)
+        tracer.emit(TileReduce((element,), total, folded(rows.sizes), name))
+        return total
+
+    if name != "sum":
+        result = build.cast(reduced(build.cast(rows.element, int32 if type.is_bool else type)), type)
+    elif type.is_float:
+        result = reduced(build.cast(rows.element, summed_type(tracer, type)))
+    else:
+        result = integers.total(tracer, rows.element, rows.sizes[-1], reduced)
     return _reduced_like(tile, axis, keep_dims, result)
 
 

@@ -6,7 +6,7 @@ import math
 
 from pykern.errors import CompileError
 from pykern.frontend import maths
-from pykern.frontend.conversions import convert
+from pykern.frontend.conversions import convert, fit
 from pykern.frontend.tiles.values import (
     Sizes,
     Tile,
@@ -48,7 +48,7 @@ def _full(tracer: Tracer, shape: Value, value: Value, dtype: Value) -> Value:
     require_group(tracer)
     require_sides(sizes := tuple(constant_integer(side, "a tile's side") for side in sides))
     value = fitted("the value", value, sizes)
-    return shaped(convert(element_of(tracer, value), scalar_type(tracer, dtype)), sizes)
+    return shaped(fit(tracer, element_of(tracer, value), scalar_type(tracer, dtype)), sizes)
 
 
 @implements(language.zeros)

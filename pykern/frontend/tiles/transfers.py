@@ -7,7 +7,7 @@ from functools import partial
 
 from pykern.errors import CompileError
 from pykern.frontend.arrays import ArrayView, check_atomic
-from pykern.frontend.conversions import convert, integer
+from pykern.frontend.conversions import convert, fit, integer
 from pykern.frontend.tensors import Address, TensorView, coordinates_of
 from pykern.frontend.tiles.values import (
     Sizes,
@@ -89,7 +89,7 @@ def _load(tracer: Tracer, source: Value, indices: Value, mask: Value = None, oth
     read, holds, sizes = _access(tracer, source, indices, mask)
     other = fitted("other", other, sizes)
     loaded = build.variable("tile", read.type.scalar)
-    tracer.emit(TileLoad((read, holds, convert(element_of(tracer, other), loaded.type)), loaded))
+    tracer.emit(TileLoad((read, holds, fit(tracer, element_of(tracer, other), loaded.type)), loaded))
     return shaped(loaded, sizes)
 
 
@@ -98,7 +98,7 @@ def _load(tracer: Tracer, source: Value, indices: Value, mask: Value = None, oth
 def _store(tracer: Tracer, destination: Value, indices: Value, value: Value, mask: Value = None) -> None:
     read, holds, sizes = _access(tracer, destination, indices, mask)
     value = fitted("the value", value, sizes)
-    element = convert(element_of(tracer, value), read.type.scalar)
+    element = fit(tracer, element_of(tracer, value), read.type.scalar)
     if isinstance(read, Load):
         destination.element(tracer, tuple(build.variable("index", tracer.index) for _ in destination.shape))
         tracer.emit(TileStore((*read.operands, holds, element), read.buffer))
@@ -126,7 +126,7 @@ def _atomic(
     # Lowering sees only the axes along which something changes, and here equal elements each count.
     position = positions(math.prod(sizes), int32).reshaped(sizes).element
     holds = build.apply("and", holds, build.apply("ge", position, 0))
-    tracer.emit(TileAtomic((*read.operands, holds, convert(element, read.type)), read.buffer, name=name))
+    tracer.emit(TileAtomic((*read.operands, holds, fit(tracer, element, read.type)), read.buffer, name=name))
 
 
 for _name in ("add", "min", "max", "and", "or", "xor"):

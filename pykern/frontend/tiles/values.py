@@ -9,7 +9,7 @@ from functools import cache
 from itertools import chain
 
 from pykern.errors import CompileError
-from pykern.frontend import maths, operators, sequences
+from pykern.frontend import integers, maths, operators, sequences
 from pykern.frontend.arrays import ArrayView, Slice
 from pykern.frontend.conversions import convert, integer, require_number, resolve_type, typed
 from pykern.frontend.elementwise import Elementwise, elementwise_in
@@ -21,6 +21,7 @@ from pykern.frontend.values import (
     Value,
     constant_integer,
     describe,
+    is_literal,
     known,
     parts,
     with_parts,
@@ -36,7 +37,7 @@ from pykern.ir.tile_nodes import (
     Transposed,
 )
 from pykern.ir.tile_views import View, axes_of, extent_of, folded
-from pykern.ir.types import Type, int32, promote
+from pykern.ir.types import Type, int64, promote, wraps
 from pykern.language import tile as language
 
 Sizes = tuple[int, ...]
@@ -254,6 +255,16 @@ def _elementwise(tracer: Tracer, name: str, elements: list[Value]) -> Value:
         return build.apply("not", first) if is_mask else operators.unary(tracer, name, first)
     if name in ("floor", "ceil", "trunc", "rint") and not first.type.is_float:
         return first
+    if name in ("div", "pow") and integers.are_integers(*elements) and not is_literal(known(elements[1])):
+        if name == "pow":
+            raise CompileError(
+                "a tile of integers takes only a constant power", "Convert the base with float()."
+            )
+        # This remainder is 0, or the fault that a zero divisor is.
+        divisor = operators.binary(
+            tracer, "add", elements[1], operators.binary(tracer, "mod", 0, elements[1])
+        )
+        return operators.on_floats(tracer, name, first, divisor)
     if name in _OPERATORS:
         return operators.binary(tracer, name, *elements)
     return maths.float_function(name, tracer, *elements)
@@ -330,7 +341,7 @@ def _cast(tracer: Tracer, value: Tile, dtype: Value) -> Tile:
 def summed_type(tracer: Tracer, type: Type) -> Type:
     if type.is_float:
         return tracer.precision.accum if type.is_half else type
-    return promote(type, int32) if type.bits < 32 else type
+    return type if wraps(type) else int64
 
 
 def _accumulated_product(tracer: Tracer, *terms: Value) -> Tile | None:

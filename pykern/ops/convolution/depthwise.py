@@ -63,7 +63,7 @@ def read_repeated(src: pk.Tensor, x: int, y: int, s: int, b: int, multiplier: in
     return pk.flt4(first, second, third, fourth)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def depthwise_general(
     src: pk.Tensor,
     weights: pk.Array,
@@ -93,7 +93,7 @@ def footprint(axis: Axis, outputs: int) -> tuple[tuple[int, tuple[tuple[int, int
     return tuple((offset, tuple(uses[offset])) for offset in sorted(uses))
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def depthwise_blocked(
     src: pk.Tensor,
     weights: pk.Array,
@@ -124,7 +124,7 @@ def depthwise_blocked(
             dst.Write(totals[i, j], x + j, y + i, s, b=b)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def depthwise_rows(
     src: pk.Tensor,
     weights: pk.Array,

@@ -113,7 +113,7 @@ def in_whole_slices(problem: Problem) -> Problem:
     return problem._replace(src=widened(problem.src), dst=widened(problem.dst))
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def regroup(src: pk.Tensor, dst: pk.Tensor, groups: pk.Const) -> None:
     """Pads each group of channels with zeros, or cuts it short, to the length that it has in `dst`."""
     x, y, s = pk.global_id(0), pk.global_id(1), pk.global_id(2)

@@ -280,4 +280,4 @@ def find_place(dst: pk.Tensor, tile_x: int, tile_y: int, position: int, p: Param
 
 
 # A kernel's SIMD width is fixed when it is declared.
-KERNELS = {width: pk.kernel(simd=width)(convolution) for width in (8, 16, 32)}
+KERNELS = {width: pk.kernel(simd=width, checked="arithmetic")(convolution) for width in (8, 16, 32)}

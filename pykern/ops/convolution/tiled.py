@@ -18,7 +18,7 @@ from pykern.ops.tiling import Tiling, candidate_tilings, choose_tiling, has_matr
 from pykern.targets.description import DeviceDescription
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def convolve_tiles(
     src: pk.Tensor, weights: pk.Array, bias: pk.Array, dst: pk.Tensor, window: pk.Const, tile: pk.Const
 ) -> None:

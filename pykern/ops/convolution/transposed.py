@@ -37,7 +37,7 @@ class TransposedParameters:
     block: tuple[int, int] = (1, 1)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def transposed_convolution(
     src: pk.Tensor, weights: pk.Array, bias: pk.Array, dst: pk.Tensor, window: pk.Const, block: pk.Const
 ) -> None:

@@ -87,7 +87,7 @@ def tiles_across(src: pk.Tensor, window: Window) -> int:
     return max(1, (src.Width() + window.x.before + window.x.after + 1) // 4)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def winograd_input_tile(src: pk.Tensor, dst: pk.Tensor, window: pk.Const) -> None:
     """One work item makes all 36 values of a tile."""
     tile, b, x, y = find_window(dst, tiles_across(src, window))
@@ -100,7 +100,7 @@ def winograd_input_tile(src: pk.Tensor, dst: pk.Tensor, window: pk.Const) -> Non
             dst.Write(combine(INPUT[j], row), tile, 6 * i + j, s, b=b)
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def winograd_input_row(src: pk.Tensor, dst: pk.Tensor, window: pk.Const) -> None:
     """One work item makes a row of 6 values."""
     tile, b, x, y = find_window(dst, tiles_across(src, window))
@@ -170,7 +170,7 @@ def convolve_at(image: pk.Tensor, taps: pk.Array, window: Window, x: int, y: int
     return total
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def winograd_output_tile(
     src: pk.Tensor, image: pk.Tensor, taps: pk.Array, factors: pk.Array, dst: pk.Tensor, window: pk.Const
 ) -> None:
@@ -178,7 +178,7 @@ def winograd_output_tile(
     write_rows(src, image, taps, factors, dst, window, 0, 4, lambda i, column: combine(OUTPUT[i], column))
 
 
-@pk.kernel
+@pk.kernel(checked="arithmetic")
 def winograd_output_row(
     src: pk.Tensor, image: pk.Tensor, taps: pk.Array, factors: pk.Array, dst: pk.Tensor, window: pk.Const
 ) -> None:

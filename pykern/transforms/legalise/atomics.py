@@ -137,7 +137,7 @@ class _Legaliser(walk.Rewriter):
         is_separable = (
             type.is_integer and name in ("add", "and", "or", "xor") and self.names[buffer] == {name}
         )
-        if not is_separable or atomic.target in self.used:
+        if not is_separable or (atomic.target in self.used and not atomic.may_tear):
             raise CompileError(
                 f"{self.target.device.name} has no 64-bit atomics, and work items may share this element of "
                 f"{buffer.name!r}, which holds {type}",
@@ -155,7 +155,16 @@ class _Legaliser(walk.Rewriter):
             high = build.apply("add", high, build.cast(carries, uint32))
         high = kept(block, high)
         upper = Atomic((index, high), old_high, name, buffer, 2 * atomic.lane + 1)
-        return [*block, If((build.apply("ne", high, -1 if name == "and" else 0),), [upper], [])]
+        changes = build.apply("ne", high, -1 if name == "and" else 0)
+        if atomic.target not in self.used:
+            return [*block, If((changes,), [upper], [])]
+        # A sum overflows where that of its upper halves does, so never where they are left alone.
+        halves = build.apply("shl", build.cast(old_high, bits.type), 32), build.cast(old_low, bits.type)
+        return [
+            *block,
+            If((changes,), [upper], [Assign((build.constant(0, uint32),), old_high)]),
+            Assign((build.cast(build.apply("or", *halves), type),), atomic.target),
+        ]
 
 
 def kept(block: Block, value: Expression) -> Expression:

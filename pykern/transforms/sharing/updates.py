@@ -11,6 +11,7 @@ from pykern.ir.nodes import (
     Assign,
     Atomic,
     Block,
+    Bounded,
     Buffer,
     Constant,
     Expression,
@@ -27,7 +28,7 @@ from pykern.ir.nodes import (
     WorkItem,
 )
 from pykern.ir.tile_nodes import TileAtomic
-from pykern.ir.types import Type, holds
+from pykern.ir.types import Type, holds, uint32, uint64, wraps
 from pykern.transforms.legalise.atomics import kept, swap_loop
 
 
@@ -120,7 +121,7 @@ class _Resolver(walk.Rewriter):
         else:
             # A share of 0 changes nothing, but its index may be where the kernel asks for an id.
             shared = [
-                Assign((index,), build.variable("index", index.type)) for index in statement.operands[:-1]
+                Assign((index,), build.variable("index", index.type)) for index in _bounded_indices(statement)
             ]
         for inner in walk.statements(shared):
             inner.span = statement.span
@@ -144,6 +145,14 @@ class _Resolver(walk.Rewriter):
         later = walk.copied(load)
         load.operands = (build.constant(0, old.type),)
         return later
+
+
+def _bounded_indices(update: Update) -> Iterable[Expression]:
+    buffer = update.buffer
+    for axis, (index, size) in enumerate(zip(update.operands, buffer.shape)):
+        lanes = update.operands[-1].type.lanes if axis == len(buffer.shape) - 1 else 1
+        what, width = f"axis {axis} of {buffer.name!r}", max(lanes // buffer.element.lanes, 1)
+        yield Bounded(index.type, (index, size), what, True, width)
 
 
 def _are_plainly_apart(one: Store | Atomic, other: Store | Atomic) -> bool:
@@ -176,6 +185,8 @@ def _as_atomics(update: Update, result: Operation) -> Block:
     indices, share = update.operands[:-1], result.operands[1]
     # Truncating a float sum, or testing an integer one for truth, does not distribute over the shares.
     is_direct = type.is_float or (result.type.is_bool if type.is_bool else not result.type.is_float)
+    if is_direct and type.is_integer and not (wraps(type) and result.type is type):
+        return _as_exact_atomics(update, result)
     if is_direct:
         # A float share stays wide if it has to, so that only the sum is rounded, as in `a[k] = a[k] + v`.
         is_wide = type.is_float and result.type.bits > type.bits and not _fits(share, type.scalar)
@@ -190,7 +201,28 @@ def _as_atomics(update: Update, result: Operation) -> Block:
         *place, part = atomic.operands
 
         def change(old: Expression, part: Expression = part) -> Expression:
-            return build.cast(build.apply(name, build.cast(old, part.type), part), old.type)
+            return build.exact_cast(build.apply(name, build.cast(old, part.type), part), old.type)
 
         block += swap_loop(buffer, tuple(place), atomic.lane, atomic.target, change)
+    return block
+
+
+def _as_exact_atomics(update: Update, result: Operation) -> Block:
+    """For integers, where the result is a fault if the element does not hold it."""
+    buffer, name, type = update.buffer, update.name, update.operands[-1].type
+    block: Block = []
+    indices, share = tuple([kept(block, index) for index in update.operands[:-1]]), result.operands[1]
+    # Using an atomic's old value costs time on a GPU. With bits, the share alone mostly decides.
+    if name in ("or", "xor"):
+        share = kept(block, build.exact_cast(share, type))
+        return [*block, *build.atomics(name, buffer, (*indices, share))]
+    share = kept(block, share)
+    bits = build.cast(share, type.with_scalar(uint64 if type.bits == 64 else uint32))
+    addend = build.cast(build.apply("neg", bits) if name == "sub" else share, type)
+    atomics = build.atomics("add" if name == "sub" else name, buffer, (*indices, addend))
+    for atomic, lane in zip(atomics, build.lanes_of(share)):
+        block.append(atomic)
+        atomic.may_tear = True
+        if name != "and" or (type.is_signed and not _fits(lane, type.scalar)):
+            block.append(build.checked_update(atomic, name, lane))
     return block

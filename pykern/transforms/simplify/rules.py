@@ -69,8 +69,7 @@ def no_overflow(bounds: Bounds, node: Operation, *operands: Expression) -> Expre
 
 @rule("from_end")
 def index_from_start(bounds: Bounds, node: Operation, index: Expression, _: Expression) -> Expression | None:
-    """An index that is negative only by overflowing is out of range, which is undefined."""
-    return index if bounds.interval(index).low >= 0 or _is_at_least(bounds, index, 0) else None
+    return index if _is_at_least(bounds, index, 0) else None
 
 
 @rule("lshift", "rshift")

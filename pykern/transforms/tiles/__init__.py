@@ -14,7 +14,7 @@ from pykern.ir.tile_nodes import TileReduce
 from pykern.targets.description import Target
 from pykern.transforms.tiles.analysis import Tiles
 from pykern.transforms.tiles.lowering import Lowering
-from pykern.transforms.tiles.operands import choose_operand_types
+from pykern.transforms.tiles.operands import choose_operand_types, narrow_byte_products
 from pykern.transforms.tiles.pipelining import memories
 from pykern.transforms.tiles.placement import Placement
 
@@ -25,6 +25,8 @@ _COLLECTIVE_BYTES = 512
 
 def lower_tiles(kernel: Kernel, target: Target) -> None:
     choose_operand_types(kernel, target)
+    if target.matrices != "mma":
+        narrow_byte_products(kernel)
     tiles, device = Tiles(kernel), target.device
     arrays = [item for item in memories(kernel.body) if isinstance(item, Buffer) and item.space == "local"]
     budget = device.local_memory - sum(-(-array.length * array.element.size // 16) * 16 for array in arrays)

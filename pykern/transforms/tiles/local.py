@@ -102,7 +102,9 @@ class Arena:
             if first + length > taken.start:
                 first = taken.stop
         claims.append(range(first, first + length))
-        empty = Buffer(f"tiles_{type}", type, "local", (build.constant(0, int32),), aligned=True)
+        empty = Buffer(
+            f"tiles_{type}", type, "local", (build.constant(0, int32),), aligned=True, trusted=True
+        )
         buffer = self._buffers.setdefault(type, empty)
         if first + length > buffer.length:
             buffer.shape, buffer.span = (build.constant(first + length, int32),), span

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pykern.ir import build, walk
-from pykern.ir.nodes import Expression, Kernel, Operation
+from pykern.ir.nodes import Assign, Expression, Kernel, Operation
 from pykern.ir.tile_nodes import TileDot
 from pykern.ir.types import Type, float16, float32, holds, int32, int64
 from pykern.targets.description import Target
@@ -26,6 +26,19 @@ def choose_operand_types(kernel: Kernel, target: Target) -> None:
         elif all(_is_byte(_unwidened(factor).type) for factor in factors):
             factors = list(map(_unwidened, factors))
         dot.operands = (*factors, addend)
+
+
+def narrow_byte_products(kernel: Kernel) -> None:
+    """Without a matrix unit: sums each product of bytes in 32 bits, where that holds it, and adds it on in 64."""
+    for block in walk.blocks(kernel.body):
+        for dot in walk.only(block, TileDot):
+            left, right, addend = dot.operands
+            are_bytes = _is_byte(left.type) and _is_byte(right.type)
+            if are_bytes and dot.target.type is int64 and dot.depth <= _MOST_BYTE_PRODUCTS:
+                total, dot.target = dot.target, build.variable("product", int32)
+                dot.operands = left, right, build.constant(0, int32)
+                added = build.apply("add", addend, build.cast(dot.target, int64))
+                block.insert(block.index(dot) + 1, Assign((added,), total, span=dot.span))
 
 
 def _is_byte(type: Type) -> bool:

@@ -8,7 +8,18 @@ from dataclasses import replace
 from pykern.errors import CompileError
 from pykern.ir import build, walk
 from pykern.ir.matrix_nodes import AsyncCopy
-from pykern.ir.nodes import Buffer, Constant, Expression, If, Load, Operation, Store, Tensor, TensorRead
+from pykern.ir.nodes import (
+    Bounded,
+    Buffer,
+    Constant,
+    Expression,
+    If,
+    Load,
+    Operation,
+    Store,
+    Tensor,
+    TensorRead,
+)
 from pykern.ir.operations import RANDOM
 from pykern.ir.tile_nodes import TileAtomic, TileLoad, TileStore, TileWrite
 from pykern.transforms.tiles import layouts
@@ -34,7 +45,11 @@ def _locate(
         build.apply("lt", build.cast(index, index.type.unsigned), build.cast(size, index.type.unsigned))
         for index, size in zip(indices, sizes)
     ]
-    return indices, _both(*tests)
+    trusted: list[Expression] = [
+        Bounded(index.type, (index, build.cast(size, index.type)), "a tile's axis", trusted=True)
+        for index, size in zip(indices, sizes)
+    ]
+    return trusted, _both(*tests)
 
 
 def _both(*tests: Expression) -> Expression:
@@ -175,7 +190,8 @@ def store(emitter: Emitter, statement: TileStore | TileWrite) -> None:
             mask = emitter.element(access.mask, layout, start)
             with emitter.when(_both(inside, mask, emitter.is_first_holder(layout))):
                 if isinstance(statement, TileAtomic):
-                    emitter.emit(*build.atomics(statement.name, statement.buffer, (*indices, lanes)))
+                    for step in build.checked_atomics(statement.name, statement.buffer, (*indices, lanes)):
+                        emitter.emit(step)
                 elif isinstance(statement, TileStore):
                     emitter.emit(Store((*indices, lanes), statement.buffer))
                 else:

@@ -183,6 +183,7 @@ def test_narrow_integers_on_a_target_without_them(dtype, monkeypatch, tmp_path):
         reals.clip(limits.min, limits.max).astype(dtype),
         (np.arange(256) * 1001).astype(dtype),
     )
+    a, b = a.astype(np.int64), b.astype(np.int64)
     np.testing.assert_array_equal(
         out, [(a * b - b) // 3, ~a << 3 >> 1, np.minimum(-a, b), saturated, wrapped]
     )

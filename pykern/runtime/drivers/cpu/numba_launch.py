@@ -133,7 +133,9 @@ def _new_caller(kernel: _Subject, arguments: tuple[Any, ...]) -> tuple[Launch, C
     declared = [(repr(parameter.name), parameter.kind is Const) for parameter in kernel.definition.parameters]
     declared += [("an extra argument", False)] * len(arguments)
     samples = [sample(type, *parameter) for type, parameter in zip(arguments, declared)]
-    launch = prepare(kernel.definition, 0, kernel.definition.match(samples, {}), device="cpu")
+    launch = prepare(
+        kernel.definition, 0, kernel.definition.match(samples, {}), device="cpu", for_any_sizes=True
+    )
     program, group = launch.program, launch.interface.group or (1, 1, 1)
     assert isinstance(program, CpuProgram)
     if any(isinstance(value, np.ndarray) for value in launch.values[len(arguments) :]):

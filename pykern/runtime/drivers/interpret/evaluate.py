@@ -15,8 +15,7 @@ from pykern.ir.walk import variables_in
 from pykern.runtime.drivers.interpret.items import Fault, Frame, first, row
 from pykern.runtime.drivers.interpret.memory import Clock
 
-_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%"}
-_CAN_FAULT = {*_SYMBOLS, "neg", "abs"}
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%", "lshift": "<<", "rshift": ">>"}
 _WIDER_PRECISION = {
     Precision.F16: "Use precision='f32_f16', which stores halves and sums in float32.",
     Precision.F32_F16: "Even 'f32_f16' stores halves: compute in pk.accum, scale down, or use 'f32'.",
@@ -107,7 +106,7 @@ class Evaluator:
         result = operations.evaluate(name, operation.type, *operands)
         if self._overflowed:
             self.check_halves(frame, result, *operands)
-        if name in _CAN_FAULT and operation.type.is_integer and not operation.exact:
+        if operations.can_fault(name, operation.type, operation.exact):
             faulty = operations.faults(name, result, *operands)
             if faulty is not None and faulty.any():
                 raise _arithmetic_fault(operation, frame, faulty, operands)
@@ -210,13 +209,19 @@ def _arithmetic_fault(
     operation: nodes.Operation, frame: Frame, faulty: np.ndarray, operands: list[np.ndarray]
 ) -> Fault:
     position, lane = np.argwhere(faulty)[0]
+    name, item, scalar = operation.name, frame.items[position], operation.type.scalar
     values = [row(operand, position)[lane] for operand in operands]
-    if operation.name in _SYMBOLS:
-        text = f"{values[0]} {_SYMBOLS[operation.name]} {values[1]}"
+    if name == "cast":
+        remedy = f"Use a wider type, or convert with pk.{scalar}() to wrap an integer or saturate a float."
+        return Fault(item, f"has a value that does not fit in {scalar}: {values[0]}", remedy)
+    if name in _SYMBOLS:
+        text = f"{values[0]} {_SYMBOLS[name]} {values[1]}"
     else:
-        text = f"{'-' if operation.name == 'neg' else operation.name}({values[0]})"
-    if operation.name in ("floordiv", "mod") and values[1] == 0:
-        return Fault(frame.items[position], f"divides by zero: {text}", "Other devices give 0.")
-    scalar = operation.type.scalar
-    remedy = f"Other devices wrap. Convert to a wider type, or to pk.{scalar.unsigned} if wrapping is meant."
-    return Fault(frame.items[position], f"overflows {scalar}: {text}", remedy)
+        text = f"{'-' if name == 'neg' else name}({values[0]})"
+    if name in ("floordiv", "mod") and values[1] == 0:
+        return Fault(item, f"divides by zero: {text}")
+    if name in ("lshift", "rshift") and values[1] < 0:
+        return Fault(item, f"shifts by a negative count: {text}")
+    return Fault(
+        item, f"overflows {scalar}: {text}", "Compute in floats, or in pk.uint64 if wrapping is meant."
+    )

@@ -242,7 +242,7 @@ def test_signed_overflow_and_zero_divisors():
         i = pk.global_id(0)
         a[i] = i * scale // (divisor - i)
 
-    assert fault(arithmetic, 4, zeros(4), 10**9, 9).message == "work item 3 overflows int32: 3 * 1000000000"
+    assert fault(arithmetic, 4, zeros(4), 2**62, 9).message == f"work item 2 overflows int64: 2 * {2**62}"
     assert fault(arithmetic, 4, zeros(4), 5, 2).message == "work item 2 divides by zero: 10 // 0"
 
 
