@@ -47,16 +47,18 @@ def test_the_kernel_suite_compiles(file):
 )
 def test_a_slice_moves_in_one_access(precision, access):
     tensor = pk.TensorDescriptor((1, 8, 8, 8), precision)
-    accesses = re.findall(r"(?:ld|st)\.global\S*", ptx(add_position.source("cuda", tensor, tensor)))
+    accesses = re.findall(
+        r"(?:ld|st)\.global\S*", ptx(add_position.source("cuda", tensor, tensor, grid=tensor.grid))
+    )
     assert len(accesses) == 2 and all(re.search(access, found) for found in accesses)
 
 
 @pytest.mark.parametrize("generation", [75, 86, 90, 120])
 def test_halves_compile_for_each_generation(generation):
     tensor = pk.TensorDescriptor((1, 8, 8, 8), "f16")
-    assert compiled(str(add_position.source("cuda", tensor, tensor)), "kernel", generation).startswith(
-        b"\x7fELF"
-    )
+    assert compiled(
+        str(add_position.source("cuda", tensor, tensor, grid=tensor.grid)), "kernel", generation
+    ).startswith(b"\x7fELF")
 
 
 def test_local_memory_beyond_48_kilobytes_is_dynamic_and_has_the_gpus_limit():

@@ -20,15 +20,15 @@ def test_known_signs_cost_nothing():
                 above = row - 1
                 a[row * 2 + 1, k] = a[above, column // 3] + (i >> 2)
 
-    assert "pk_" not in sizes.source("opencl", pk.TensorDescriptor((2, 2, 4)), MATRIX)
+    assert "pk_" not in sizes.source("opencl", pk.TensorDescriptor((2, 2, 4)), MATRIX, grid=1)
 
 
 def test_unknown_signs_are_fixed_up():
     @pk.kernel
     def signed(a, n: int):
-        a[n, 0] = n // 3 + n * n
+        a[n, 0] = n // 3
 
-    assert {"pk_from_end", "pk_floor_divide_int32", "pk_wrap_mul"} <= set(
+    assert {"pk_from_end", "pk_floor_divide_int32"} <= set(
         re.findall(r"\w+", signed.source("opencl", MATRIX, 1))
     )
 

@@ -213,7 +213,11 @@ SHARED = [
 
 def is_atomic(body, group=None):
     text = kernel_of(body, group).source("opencl", np.zeros((4, 4), np.int32), np.zeros(4, np.int32))
-    return "atomic" in text.replace("atomic_cmpxchg(faults", "")
+    return updates_atomically(text)
+
+
+def updates_atomically(text):
+    return any("atomic" in line and "faults" not in line for line in text.splitlines())
 
 
 @pytest.mark.parametrize("body", OWN)
@@ -237,7 +241,7 @@ def test_an_element_that_may_be_shared_gets_one(body):
 def test_a_test_of_the_launch_spares_the_atomic(index):
     text = kernel_of(f"o[{index}] += 1").source("opencl", np.zeros(4, np.int32), 0)
     plain, shared = text.split("} else {")
-    assert "atomic" not in plain and "atomic_add" in shared
+    assert not updates_atomically(plain) and "atomic_add" in shared
 
 
 def test_a_private_array_hides_no_difference_among_items(device):

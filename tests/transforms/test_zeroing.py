@@ -47,7 +47,9 @@ UNFILLED = [
 
 @pytest.mark.parametrize("body", FILLED + UNFILLED)
 def test_zeroing_is_kept_only_where_it_shows(body):
-    head = "@pk.kernel(group=16)\ndef subject(a, n):\n i, t = pk.global_id(0), pk.local_id(0)\n"
+    head = (
+        "@pk.kernel(group=16, checked=False)\ndef subject(a, n):\n i, t = pk.global_id(0), pk.local_id(0)\n"
+    )
     kernel, a = pk.from_source(head + textwrap.indent(body, " ")), np.arange(1, 17, dtype=np.int32) % 16
     text = kernel.source("opencl", a, 3)
     assert ("element" in text) == (body in UNFILLED)

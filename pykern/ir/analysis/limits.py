@@ -265,7 +265,7 @@ class Limits:
         effort, self._effort = self._effort, self._effort if self._open else 2 * _EFFORT
         self._open.add(key)
         try:
-            found = self._by_induction(merge, sign) or anything
+            found = (sign > 0 and self._if_natural(merge)) or self._by_induction(merge, sign, []) or anything
         finally:
             self._open.remove(key)
         if self._open:
@@ -274,12 +274,21 @@ class Limits:
             self._floors[key], self._provisional, self._effort = found, {}, effort
         return found
 
-    def _by_induction(self, merge: Expression, sign: int) -> list[Affine] | None:
+    def _if_natural(self, merge: Expression) -> list[Affine] | None:
+        """As for a stride that doubles or halves, which stays natural only because it was."""
+        if reach(self._roughly(self.paths.of(self.paths.carried[merge][1]))).low < 0:
+            return None
+        found = self._by_induction(merge, 1, [Fact(self.paths.of(merge))])
+        return found if found and all(reach(self._roughly(floor)).low >= 0 for floor in found) else None
+
+    def _by_induction(self, merge: Expression, sign: int, supposed: list[Fact]) -> list[Affine] | None:
         """Each trip leaves the merge no lower, or at a value that has a bound, or lower by a bounded step."""
         loop, first, feeds = self.paths.carried[merge]
         own, floors, step = self.paths.of(merge) * sign, [self.paths.of(first) * sign], ZERO
         for value, path in feeds:
-            for form, facts in self._leaves(self.paths.of(value) * sign, self.paths.facts(path), merge):
+            for form, facts in self._leaves(
+                self.paths.of(value) * sign, [*self.paths.facts(path), *supposed], merge
+            ):
                 change = self._least(form - own, facts)
                 if reach(change).low >= 0:
                     continue

@@ -18,6 +18,7 @@ _MARKED = frozenset({"add", "sub", "mul", "neg", "abs"})
 # The result of any other fits wherever the operands do.
 _GROWING = _MARKED | {"lshift", "floordiv"}
 _SHIFTS = {"shl": "lshift", "shr": "rshift"}
+_UNSIGNED = at_most(uint32.maximum, is_gain=True)
 _OVERFLOWS = {
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
@@ -48,6 +49,10 @@ def rewritten(writer: Writer, node: Operation, operands: Operands) -> Expression
     if narrow and (not may_grow or writer.fits_32_bits(node, before_wrapping=True)):
         type = node.type if name in _COMPARISONS else node.type.with_scalar(int32)
         return build.operation(_SHIFTS.get(name, name), type, narrow, name in _MARKED)
+    if name != node.name and all(writer.plainly(side, _UNSIGNED) for side in node.operands):
+        # As for a hash modulo a table's size. A 64-bit division takes several times as long.
+        sides = tuple([build.cast(operand, node.type.with_scalar(uint32)) for operand in operands])
+        return build.cast(build.apply(name, *sides), node.type)
     wide = as_traced(node.operands, operands)
     is_doubtful = writer.is_checked and may_grow and name != "shl"
     if is_doubtful and not writer.holds(node, *within(int64), before_wrapping=True):

@@ -57,7 +57,7 @@ def survives(body):
     """Whether the store of 77, which each body guards, is still in the emitted code."""
     lines = "".join(f"\n    {line}" for line in ["i = pk.global_id(0)", *body.splitlines()])
     array = np.zeros(8, np.int32)
-    return "77" in pk.from_source(f"def guarded(a, b, n: int):{lines}").source(
+    return "77" in pk.from_source(f"@pk.kernel(checked=False)\ndef guarded(a, b, n: int):{lines}").source(
         "opencl", array, array.copy(), 3
     )
 

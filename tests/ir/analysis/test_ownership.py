@@ -214,6 +214,7 @@ def test_a_launch_is_refused_only_for_a_real_race():
         grid = grid if 1 in drawing.axes else (grid[0], 1)
         arguments = [np.zeros((LENGTH, LENGTH), np.int32), *scalars]
         definition = pk.from_source(text).definition
+        definition.checked = False
         try:
             compile_launch(definition, grid, arguments, "ir", DeviceDescription(), group=drawing.group)
         except pk.CheckError:
