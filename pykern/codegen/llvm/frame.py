@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from pykern.codegen.llvm.access import SINK, ZEROS
 from pykern.codegen.llvm.builder import Builder, literal, phi_text, spell
 from pykern.codegen.llvm.gang import Value
-from pykern.codegen.llvm.polling import SPENT, WATCH
+from pykern.codegen.llvm.polling import SPENT, WATCH, loop_lengths, shortened
 from pykern.codegen.llvm.tallies import Tally, unobserved_sums
 from pykern.errors import CompileError
 from pykern.ir import build, walk
@@ -195,6 +195,14 @@ class Frame:
                 )
         return self._addresses[key]
 
+    def _loop_lengths(self) -> list[str]:
+        """In the entry point, as i64s."""
+        lengths, found = loop_lengths(self.kernel.body), []
+        for parameter in filter(lengths.__contains__, self.scalars):
+            type, text = self._arguments[int(self.scalars[parameter].text.removeprefix("%p"))]
+            found.append(text if type == "i64" else self._entry.pure(f"sext {type} {text} to i64"))
+        return found
+
     def functions(self, name: str, run: int) -> str:
         """The finished code, and an entry point called `name` that gives it `run` units at a time."""
         self.builder.blocks[0].lines[:0] = self._setup
@@ -210,11 +218,13 @@ class Frame:
             refused.terminator = "ret i32 1"
             entry.enter(granted)
         arguments = "".join(f", {type} {text}" for type, text in self._arguments)
+        units = shortened(entry, run, self._loop_lengths())
+        self.builder.declarations |= entry.declarations
         piece, ask, done = (entry.new_block(purpose) for purpose in ("piece", "ask", "done"))
         before = entry.jump(piece)
         entry.enter(piece)
         entry.do(f"%from = {phi_text('i64', ('%first', before), ('%to', ask))}")
-        entry.do(f"%full = add i64 %from, {run}")
+        entry.do(f"%full = add i64 %from, {units}")
         entry.do("%more = icmp slt i64 %full, %stop")
         entry.do("%to = select i1 %more, i64 %full, i64 %stop")
         ran = entry.fresh(f"call i32 @units(i64 %from, i64 %to, ptr {WATCH}, ptr {heap}{arguments})")

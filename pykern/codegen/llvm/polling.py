@@ -7,11 +7,23 @@ behind a rough count of the work done.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from pykern.codegen.llvm.builder import Builder
 from pykern.ir import build, walk
 from pykern.ir.analysis.definitions import Definitions
-from pykern.ir.nodes import Block, Constant, For, If, Kernel, Operation, Parameter, Statement, While
+from pykern.ir.nodes import (
+    Block,
+    Constant,
+    Expression,
+    For,
+    If,
+    Kernel,
+    Operation,
+    Parameter,
+    Statement,
+    While,
+)
 
 # An i64 in memory, and a function `i32 ()` that gives a status to stop with, or 0.
 SPENT, WATCH = "%spent", "%watch"
@@ -21,6 +33,8 @@ _UNKNOWN_TRIPS = 256
 _SHORT_TRIP = 64
 # A loop of unknown length may be a window's three rows, and then a poll costs as much as a unit.
 _FEWEST_GUESSED_UNITS = 16
+# Past this length of a loop, the guess gives way to the launch's own numbers.
+_LONG_PASS = 4096
 
 
 @dataclass(eq=False, slots=True)
@@ -64,6 +78,32 @@ def units_between_polls(kernel: Kernel, items: int) -> int:
     return max((_BETWEEN_POLLS >> 5) // work, _FEWEST_GUESSED_UNITS)
 
 
+def shortened(builder: Builder, units: int, lengths: list[str]) -> str:
+    """Fewer `units` between polls, where one of the i64 `lengths` shows that each runs for long."""
+    if not lengths:
+        return str(units)
+    longest = reduce(partial(builder.intrinsic, "smax", "i64"), lengths, str(_LONG_PASS))
+    return builder.intrinsic("smax", "i64", builder.pure(f"udiv i64 {units * _LONG_PASS}, {longest}"), "1")
+
+
+def loop_lengths(body: Block) -> set[Parameter]:
+    """What the launch passes that may set how long a loop runs."""
+    loops = [loop for loop in _loops(body) if isinstance(loop, For) and not (_trips(loop) or _chunk(loop))]
+    return (
+        {part for part in walk.only(_behind(loops, body), Parameter) if part.type.is_signed}
+        if loops
+        else set()
+    )
+
+
+def _behind(loops: list[For], body: Block) -> list[Expression]:
+    """All that the bounds of the `loops` are computed from."""
+    definitions = Definitions(body)
+    variables = definitions.behind(variable for loop in loops for variable in walk.read_by(loop))
+    setters = (statement for variable in variables for statement, _ in definitions.of[variable])
+    return [part for statement in (*loops, *setters) for part in walk.parts(statement)]
+
+
 def _loops(block: Block) -> list[For | While]:
     return walk.only(walk.statements(block), For, While)
 
@@ -105,13 +145,9 @@ def _may_run_long(loop: For | While, body: Block) -> bool:
         return True
     if loop.target.type.bits <= 32 and cost(loop.body) < _SHORT_TRIP:
         return False
-    definitions = Definitions(body)
-    variables = definitions.behind(walk.read_by(loop))
-    sources = [loop, *(statement for variable in variables for statement, _ in definitions.of[variable])]
     return any(
         isinstance(part, walk.READS) or (isinstance(part, Parameter) and part.source.field == "value")
-        for statement in sources
-        for part in walk.parts(statement)
+        for part in _behind([loop], body)
     )
 
 

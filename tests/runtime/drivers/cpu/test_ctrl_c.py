@@ -1,7 +1,9 @@
 """A signal's handler runs while a kernel does, and stops it by raising."""
 
 import contextlib
+import ctypes
 import signal
+import struct
 import threading
 
 import numpy as np
@@ -69,6 +71,23 @@ def test_a_pass_over_an_axis_has_no_poll():
 def test_nor_has_a_short_chunk_of_such_passes():
     kernel = subject("for y in range(i, min(i + 2, len(out))):\n  for k in range(len(a)):\n   out[y] = a[k]")
     assert kernel.source("llvm", np.ones(4), np.ones(4), 0).count("call i32 %watch") == 1
+
+
+@pytest.mark.parametrize("length", [3, 1 << 17])
+def test_only_long_passes_are_polled_after_each_gang(monkeypatch, length):
+    polls, kernel = [], subject("for k in range(len(a)):\n  out[i] = out[i] * 0.5 + a[k]")
+    watch = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: polls.append(None) or 0)
+    signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, type(watch))
+
+    def run(job):
+        entry, units = struct.unpack_from("=2q", job)
+        status = signature(entry)(job, 0, units, watch)
+        assert (len(polls) == units - 1) if length > 3 else (len(polls) <= units // 16)
+        return status
+
+    monkeypatch.setattr(pk.device("cpu").pool, "run", run)
+    kernel[512](np.ones(length, np.float32), out := np.zeros(512, np.float32), 0, device="cpu")
+    assert (out == 2 - 2 * 0.5**length).all()
 
 
 def test_the_users_handler_decides():
