@@ -79,7 +79,7 @@ def lower(kernel: Kernel, target: Target, signature: Signature, doubts: Collecti
     # What is refused does not depend on the device, so these come before anything is optimised.
     run(Stage.TRACED, split_aggregates)
     run(Stage.INLINED, inline, check_asserts, check_uniformity)
-    run(Stage.INLINED, resolve_updates, check_repeats)
+    run(Stage.INLINED, check_repeats, resolve_updates)
     usage = find_usage(kernel)
     # The interpreter finds races as it runs.
     kernel.suspects = [] if target.checked else find_suspects(kernel)

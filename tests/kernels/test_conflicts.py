@@ -59,6 +59,12 @@ def test_however_the_reduced_value_travels(body):
         kernel_of(body, 64)[64](np.zeros(2, np.float32), np.ones(64, np.float32), device="interpret")
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.uint8, np.bool_])
+def test_whatever_the_element_holds(dtype):
+    with pytest.raises(pk.CompileError, match="reduced together"):
+        kernel_of("o[0] += pk.group_sum(a[i])", 64)[64](np.zeros(2, dtype), np.ones(64), device="interpret")
+
+
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
