@@ -9,11 +9,11 @@ from pykern.errors import CompileError
 from pykern.frontend import integers, operators, sequences
 from pykern.frontend.conversions import fit, integer
 from pykern.frontend.tracer import Tracer
-from pykern.frontend.values import Method, Record, Special, Value, describe, is_number
+from pykern.frontend.values import Method, Record, Special, Value, describe, is_number, known
 from pykern.ir import build, nodes
 from pykern.ir.nodes import Expression, Parameter, Source
 from pykern.ir.signature import TensorType
-from pykern.ir.types import holds, int32
+from pykern.ir.types import Type, holds, int32
 from pykern.language import sampling
 
 _SIZES = {"Width": "x", "Height": "y", "Slices": "s", "Batch": "b", "Depth": "z", "Channels": "c"}
@@ -138,6 +138,7 @@ def _read(
     type = tensor.type.element.with_lanes(4)
     if type.is_integer and isinstance(fill, float) and abs(fill) == float("inf"):
         fill = type.maximum if fill > 0 else type.minimum
+    refuse_fraction("fill", fill, type)
     padding = tracer.cheap("fill", fit(tracer, fill, type))
     return nodes.TensorRead(type, (*coordinates, padding), tensor, border, omitted, span=tracer.span)
 
@@ -199,3 +200,16 @@ _METHODS: dict[str, Value] = {
     "GetAddress": _get_address,
     "SliceStride": _slice_stride,
 }
+
+
+def refuse_fraction(what: str, value: Value, type: Type) -> None:
+    """For what a read gives where there is no element, which has the elements' `type`."""
+    value = known(value)
+    is_float = (
+        value.type.is_float if isinstance(value, Expression) else isinstance(value, float) and value % 1 > 0
+    )
+    if is_float and not type.is_float:
+        raise CompileError(
+            f"{what} is {describe(value)}, and stands in for elements of {type.scalar}",
+            "Give an integer, or convert what was read and use pk.where.",
+        )

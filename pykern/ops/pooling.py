@@ -158,7 +158,9 @@ def max_unpool(src: pk.Tensor, indices: pk.Tensor, dst: pk.Tensor, window: pk.Co
             column = (x + across.before) // across.stride - back_x
             ky, kx = y - down.source(row, 0), x - across.source(column, 0)
             if 0 <= row < src.Height() and 0 <= column < src.Width() and ky < down.size and kx < across.size:
-                is_here = pk.int4(indices.Read(column, row, s)) == ky * across.size + kx
+                taps = indices.Read(column, row, s)
+                assert all((taps >= 0) & (taps < down.size * across.size)), "an index lies outside its window"
+                is_here = pk.int4(taps) == ky * across.size + kx
                 value = pk.where(is_here, src.Read(column, row, s), value)
     dst.Write(value, x, y, s)
 

@@ -172,3 +172,23 @@ def test_other_dtypes_and_in_place_updates(device, dtype):
     invert[tensor.grid](tensor, tensor)
     assert tensor.dtype == dtype
     assert_close(tensor, ~data)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "src.Read(0, 0, 0, fill={})[3]",
+        "pk.tile.sum(pk.tile.load(src, (0, 0, pk.tile.arange(9, 10)), other={}))",
+    ],
+)
+def test_what_stands_in_for_integers_is_an_integer(read):
+    def run(value):
+        text = f"@pk.kernel(group=1)\ndef subject(src: pk.Tensor, out, x):\n out[0] = {read.format(value)}"
+        src = pk.tensor(np.ones((1, 1, 1), np.int32), device="interpret")
+        pk.from_source(text)[1](src, out := np.zeros(1, np.float32), 0.5)
+        return out[0]
+
+    assert run(-2.0) == -2
+    for value in (0.5, "x"):
+        with pytest.raises(pk.CompileError, match="stands in for elements of int32"):
+            run(value)

@@ -280,3 +280,9 @@ def test_totals_of_integers_widen_where_they_must(device, op, exact, fitting, to
         total = op(x=row(values, device, np.int64), axis=-1)
         equal(total.numpy().ravel(), np.ravel(exact(values)))
         assert total.dtype == dtype
+
+
+@pytest.mark.parametrize("index", [-1, 4])
+def test_unpooling_to_no_place_in_the_window(device, index):
+    with pytest.raises(pk.CheckError, match="outside its window"):
+        ops.max_unpool2d(pk.tensor(np.ones((1, 1, 1))), pk.tensor(np.int32([[[index]]])), 2).numpy()

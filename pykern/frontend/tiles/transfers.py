@@ -8,7 +8,7 @@ from functools import partial
 from pykern.errors import CompileError
 from pykern.frontend.arrays import ArrayView, check_atomic
 from pykern.frontend.conversions import convert, fit, integer
-from pykern.frontend.tensors import Address, TensorView, coordinates_of
+from pykern.frontend.tensors import Address, TensorView, coordinates_of, refuse_fraction
 from pykern.frontend.tiles.values import (
     Sizes,
     broadcast_sizes,
@@ -89,7 +89,8 @@ def _load(tracer: Tracer, source: Value, indices: Value, mask: Value = None, oth
     read, holds, sizes = _access(tracer, source, indices, mask)
     other = fitted("other", other, sizes)
     loaded = build.variable("tile", read.type.scalar)
-    tracer.emit(TileLoad((read, holds, fit(tracer, element_of(tracer, other), loaded.type)), loaded))
+    refuse_fraction("other", other := element_of(tracer, other), loaded.type)
+    tracer.emit(TileLoad((read, holds, fit(tracer, other, loaded.type)), loaded))
     return shaped(loaded, sizes)
 
 
