@@ -28,6 +28,8 @@ TILE = 16
 REDUCTION_GROUP = 256
 REDUCTION_RUN = 16
 MANDELBROT_STEPS = 256
+SOFTENING = np.float32(0.01)
+BODY = np.dtype([(name, np.float32) for name in ("x", "y", "z", "vx", "vy", "vz", "mass")])
 peer = numba.njit(parallel=True, fastmath=True)
 
 
@@ -174,6 +176,33 @@ def numba_matmul(a, b, out):
             out[top : top + TILE, left : left + TILE] = totals
 
 
+@pk.kernel
+def nbody(bodies, dt, out):
+    i = pk.global_id(0)
+    me = bodies[i]
+    ax, ay, az = 0.0, 0.0, 0.0
+    for other in bodies:
+        dx, dy, dz = other.x - me.x, other.y - me.y, other.z - me.z
+        square = dx * dx + dy * dy + dz * dz + SOFTENING
+        pull = other.mass / (square * math.sqrt(square))
+        ax, ay, az = ax + pull * dx, ay + pull * dy, az + pull * dz
+    out[i, 0], out[i, 1], out[i, 2] = me.vx + dt * ax, me.vy + dt * ay, me.vz + dt * az
+
+
+@peer
+def numba_nbody(bodies, dt, out):
+    for i in numba.prange(len(bodies)):
+        me = bodies[i]
+        ax, ay, az = np.float32(0), np.float32(0), np.float32(0)
+        for j in range(len(bodies)):
+            other = bodies[j]
+            dx, dy, dz = other.x - me.x, other.y - me.y, other.z - me.z
+            square = dx * dx + dy * dy + dz * dz + SOFTENING
+            pull = other.mass / (square * math.sqrt(square))
+            ax, ay, az = ax + pull * dx, ay + pull * dy, az + pull * dz
+        out[i, 0], out[i, 1], out[i, 2] = me.vx + dt * ax, me.vy + dt * ay, me.vz + dt * az
+
+
 class Work(NamedTuple):
     size: str
     kernel: Any
@@ -232,13 +261,27 @@ def make_work(name: str) -> Work:
         x = noise(1 << 22)
         arguments, right = (x, np.zeros(1, np.float32)), close_to(x.sum(dtype=float), 1e-4)
         return Work("4M", reduction, numba_reduction, (len(x) // REDUCTION_RUN,), arguments, right)
+    if name == "nbody":
+        table = noise(4096, 7)
+        gaps = table[None, :, :3].astype(float) - table[:, None, :3]
+        pulls = table[:, 6] / (np.einsum("ijk,ijk->ij", gaps, gaps) + float(SOFTENING)) ** 1.5
+        velocities = table[:, 3:6] + 1e-3 * np.einsum("ij,ijk->ik", pulls, gaps)
+        arguments = (table.view(BODY)[:, 0], np.float32(1e-3), np.zeros((len(table), 3), np.float32))
+        return Work(
+            "4096 records",
+            nbody,
+            numba_nbody,
+            (len(table),),
+            arguments,
+            lambda out: np.allclose(out, velocities, rtol=0, atol=1e-4),
+        )
     a, b = noise(512, 512), noise(512, 512)
     return Work(
         "512 cubed", matmul, numba_matmul, (512, 512), (a, b, np.zeros_like(a)), close_to(a.astype(float) @ b)
     )
 
 
-NAMES = ("saxpy", "softmax", "blur", "mandelbrot", "reduction", "matmul")
+NAMES = ("saxpy", "softmax", "blur", "mandelbrot", "reduction", "matmul", "nbody")
 
 
 def best_seconds(run: Callable[[], object], calls: int = 1) -> float:

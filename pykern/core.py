@@ -102,7 +102,21 @@ from pykern.language.maths import (
     where,
 )
 from pykern.language.random import rand, randint, randn
-from pykern.language.types import Const, accum, accum4, float2, float4, flt, flt4, half2, half4, int2, int4
+from pykern.language.types import (
+    Const,
+    accum,
+    accum4,
+    complex64,
+    complex128,
+    float2,
+    float4,
+    flt,
+    flt4,
+    half2,
+    half4,
+    int2,
+    int4,
+)
 from pykern.runtime.devices import device, devices
 from pykern.runtime.kernel import Kernel, from_source, kernel
 from pykern.runtime.memory import Array, Tensor, array, empty, empty_like, tensor
@@ -145,6 +159,8 @@ __all__ = [
     "cbrt",
     "ceil",
     "clamp",
+    "complex128",
+    "complex64",
     "copysign",
     "cos",
     "cosh",

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
+import sys
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,9 +14,18 @@ from pykern.errors import LaunchError
 from pykern.ir.signature import ArrayType
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ir.types import BY_DTYPE, Type, int32, int64, uint64
+from pykern.language.types import Const
 
 Triple = tuple[int, int, int]
 Group = int | Sequence[int] | None
+COMPLEX_KINDS = (complex, np.complex64, np.complex128)
+
+
+class TupleKind(NamedTuple):
+    """What a tuple's annotation asks for: the kind of each item, or with `repeats` the one kind of them all."""
+
+    kinds: tuple[Any, ...]
+    repeats: bool
 
 
 class MemoryArgument:
@@ -45,11 +56,49 @@ class ArrayArgument(MemoryArgument):
     def ndim(self) -> int:
         return len(self.shape)
 
+    def as_pairs(self) -> ArrayArgument:
+        """A complex array as floats, with a further axis of length 2."""
+        return ArrayArgument((*self.shape, 2), np.finfo(self.dtype).dtype, self.space)
+
     def array_type(self, static_shape: bool) -> ArrayType:
         element, shape = BY_DTYPE[self.dtype], self.shape if static_shape else None
         aligned = self.ndim < 2 or self.shape[-1] % 4 == 0
         wide = element.is_half and self.ndim > 1 and self.shape[-1] % 8 == 0
         return ArrayType(element, self.ndim, "contiguous", aligned, self.space, shape, wide)
+
+
+def has_leaves(kind: Any, value: Any) -> bool:
+    """Whether an argument is compound, for a parameter of that kind. `flattening.py` takes those apart."""
+    if kind is Const:
+        return False
+    if value is None or isinstance(kind, TupleKind) or any(kind is each for each in COMPLEX_KINDS):
+        return True
+    if kind is None and (isinstance(value, (tuple, *COMPLEX_KINDS)) or is_dataclass(value)):
+        return True
+    return (kind is None or kind is ArrayArgument) and (is_record_array(value) or is_complex_array(value))
+
+
+def is_dataclass(value: Any) -> bool:
+    """One that is neither a class nor a kind of array."""
+    is_memory = isinstance(value, TensorDescriptor) or hasattr(type(value), "__dlpack__")
+    return dataclasses.is_dataclass(type(value)) and not is_memory
+
+
+def is_record_array(value: Any) -> bool:
+    is_array = isinstance(value, np.ndarray | np.void | ArrayArgument) and not _is_masked(value)
+    return is_array and value.dtype.names is not None
+
+
+def is_complex_array(value: Any) -> bool:
+    if isinstance(value, np.ndarray | ArrayArgument):
+        return value.dtype.type in COMPLEX_KINDS and not _is_masked(value)
+    torch = sys.modules.get("torch")
+    return bool(torch and isinstance(value, torch.Tensor) and value.dtype in (torch.cfloat, torch.cdouble))
+
+
+def _is_masked(value: Any) -> bool:
+    # Naming np.ma imports it, which takes as long as compiling a kernel.
+    return "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray)
 
 
 def descriptor_of(value: TensorArgument | TensorDescriptor) -> TensorDescriptor:

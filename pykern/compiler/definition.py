@@ -22,10 +22,13 @@ class Declared(NamedTuple):
     """A parameter of a kernel."""
 
     name: str
-    # TensorArgument, ArrayArgument, Const, int, float, bool, a scalar type, or None for whatever is passed.
+    # TensorArgument, ArrayArgument, Const, int, float, bool, a scalar or complex type, a TupleKind, or None for
+    # whatever is passed.
     kind: Any
     default: Any = MISSING
     keyword_only: bool = False
+    # `*args`, whose value is a tuple.
+    variadic: bool = False
 
 
 class Definition(ABC):
@@ -45,9 +48,11 @@ class Definition(ABC):
         self.compiled: dict[Hashable, Any] = {}
         # The same, shared among copies of it that each have globals of their own.
         self.relatives: dict[Hashable, Any] | None = None
+        # What it becomes for each form of compound arguments.
+        self.flat: dict[Hashable, Definition] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"compiled": {}, "relatives": None}
+        return vars(self) | {"compiled": {}, "relatives": None, "flat": {}}
 
     @property
     @abstractmethod
@@ -68,9 +73,23 @@ class Definition(ABC):
         """What to compile for a launch of which this much is known."""
         return launch
 
+    def flattening(self, values: Sequence[Any]) -> Any:
+        """The `Flattening` of a value for each parameter, or None if they are passed as they are."""
+        return None
+
+    def flattened(self, values: Sequence[Any]) -> tuple[Definition, Sequence[Any]]:
+        """The same launch on plain arguments: numbers, tensors, arrays and constants."""
+        flattening = self.flattening(values)
+        return (flattening.definition, flattening.values) if flattening else (self, values)
+
     def match(self, values: Sequence[Any], keywords: dict[str, Any]) -> list[Any]:
         """A value for each parameter, in order."""
         positional = [parameter.name for parameter in self.parameters if not parameter.keyword_only]
+        if positional and self.parameters[last := len(positional) - 1].variadic:
+            if positional[last] in keywords:
+                raise LaunchError(f"{self.name} takes *{positional[last]} only by position")
+            if len(values) > last:
+                values = *values[:last], tuple(values[last:])
         if len(values) > len(positional):
             raise LaunchError(
                 f"{self.name} takes {len(positional)} arguments, not {len(values)}",

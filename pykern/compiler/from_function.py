@@ -7,18 +7,15 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
-import numpy as np
-
-from pykern.compiler.arguments import ArrayArgument, Group, TensorArgument
-from pykern.compiler.definition import MISSING, Declared, Definition
+from pykern.compiler.annotations import UNKNOWN, kind_of
+from pykern.compiler.arguments import Group, TupleKind, has_leaves
+from pykern.compiler.definition import Declared, Definition
 from pykern.errors import CompileError
 from pykern.frontend import source
 from pykern.frontend.dependencies import Dependencies
 from pykern.ir import nodes
-from pykern.ir.precision import Precision
 from pykern.ir.signature import Checked, Signature
-from pykern.ir.types import BY_DTYPE, Type
-from pykern.language.types import Const, PrecisionType
+from pykern.language.types import Const
 from pykern.locks import cached_property
 
 
@@ -47,15 +44,12 @@ class FunctionDefinition(Definition):
 
         return trace(self.function, signature, constants, dependencies)
 
+    def flattening(self, values: Sequence[Any]) -> Any:
+        if not any(has_leaves(parameter.kind, value) for parameter, value in zip(self.parameters, values)):
+            return None
+        from pykern.compiler.flattening import Flattening
 
-def plain_kind(kind: Any) -> Any:
-    """A parameter's kind, with `pk.Tensor` and `pk.Array` as the compiler knows them."""
-    if isinstance(kind, type(Const)) and kind == Const:  # a pickle makes another
-        return Const
-    bases = (
-        base for base in (TensorArgument, ArrayArgument) if isinstance(kind, type) and issubclass(kind, base)
-    )
-    return next(bases, kind)
+        return Flattening(self, self.function, values)
 
 
 def _declared_parameters(function: FunctionType) -> list[Declared]:
@@ -63,12 +57,15 @@ def _declared_parameters(function: FunctionType) -> list[Declared]:
     for position, parameter in enumerate(
         inspect.signature(function, follow_wrapped=False).parameters.values()
     ):
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+        if parameter.kind is parameter.VAR_KEYWORD:
             raise CompileError(f"the kernel {function.__name__!r} takes {parameter}", "Name each parameter.")
         kind = Const if position == 0 and parameter.name == "self" else _kind(function, parameter)
-        declared.append(
-            Declared(parameter.name, kind, parameter.default, parameter.kind is parameter.KEYWORD_ONLY)
-        )
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            kind = Const if kind is Const else TupleKind((kind,), True)
+            declared.append(Declared(parameter.name, kind, (), variadic=True))
+        else:
+            is_named = parameter.kind is parameter.KEYWORD_ONLY
+            declared.append(Declared(parameter.name, kind, parameter.default, is_named))
     return declared
 
 
@@ -82,21 +79,10 @@ def _kind(function: FunctionType, parameter: inspect.Parameter) -> Any:
             raise CompileError(
                 f"{where} cannot be evaluated: {error}", "Import its names in the module."
             ) from None
-    if annotation is MISSING or annotation is Any:
-        return None
-    if annotation is np.ndarray or getattr(annotation, "__origin__", None) is np.ndarray:
-        return ArrayArgument
-    annotation = plain_kind(annotation)
-    if any(annotation is kind for kind in (TensorArgument, ArrayArgument, Const, int, float, bool)):
-        return annotation
-    if isinstance(annotation, np.dtype) or (
-        isinstance(annotation, type) and issubclass(annotation, np.generic)
-    ):
-        annotation = BY_DTYPE.get(np.dtype(annotation))
-    resolved = annotation.resolve(Precision.F32) if isinstance(annotation, PrecisionType) else annotation
-    if not isinstance(resolved, Type) or resolved.lanes > 1:
+    if (kind := kind_of(annotation)) is UNKNOWN:
         raise CompileError(
             f"{where} is not one that a kernel takes",
-            "Use pk.Tensor, pk.Array, pk.Const, int, float, bool or a scalar dtype.",
+            "Use pk.Tensor, pk.Array, pk.Const, int, float, complex, bool, a scalar dtype, a tuple of those, "
+            "a named tuple or a dataclass.",
         )
-    return annotation
+    return kind

@@ -15,6 +15,7 @@ from pykern.compiler.arguments import (
     TensorArgument,
     Triple,
     descriptor_of,
+    has_leaves,
     integer_type,
     is_same_memory,
     is_usable_in_place,
@@ -128,6 +129,12 @@ def _check(parameter: Declared, value: Any) -> None:
                 f"{name} is a pk.Const, so it cannot be a {given}", "Pass a hashable value, such as a tuple."
             )
         return
+    if has_leaves(kind, value):
+        raise LaunchError(
+            f"{name} is a tuple, a record, complex or None, which only a Python function's kernel takes, "
+            "launched from Python",
+            "Pass its real numbers and arrays one by one.",
+        )
     is_tensor, is_array = isinstance(value, _TENSORS), isinstance(value, _ARRAYS)
     is_scalar = isinstance(value, int | float) or (isinstance(value, np.generic) and value.dtype in BY_DTYPE)
     if kind is TensorArgument and not is_tensor:
@@ -143,7 +150,7 @@ def _check(parameter: Declared, value: Any) -> None:
     if not (is_tensor or is_array or is_scalar):
         raise LaunchError(
             f"{name} is a {given}, which a kernel cannot take at run time",
-            "Pass a tensor, an array or a number, or annotate it as pk.Const.",
+            "Pass a tensor, an array, a number or a tuple of those, or annotate it as pk.Const.",
         )
     # Naming np.ma imports it, which takes as long as compiling a kernel.
     if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
@@ -152,7 +159,8 @@ def _check(parameter: Declared, value: Any) -> None:
         )
     if isinstance(value, np.ndarray) and value.dtype.newbyteorder("=") not in BY_DTYPE:
         raise LaunchError(
-            f"{name} has the dtype {value.dtype}", "Use bools, integers, or floats of up to 64 bits."
+            f"{name} has the dtype {value.dtype}",
+            "Use bools, integers, floats of up to 64 bits, complex numbers or records.",
         )
     if isinstance(value, int) and integer_type(value) is None:
         raise LaunchError(f"{name} needs more than 64 bits", "Pass it as a float.")

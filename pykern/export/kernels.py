@@ -9,8 +9,10 @@ from typing import Any
 
 from pykern.compiler.arguments import Group
 from pykern.compiler.cache import write_atomically
+from pykern.compiler.flattening import FlatDefinition
 from pykern.compiler.specialisation import specialise
 from pykern.errors import LaunchError, entry_point
+from pykern.export.leaves import describe_leaves, identifiers
 from pykern.export.manifest import Manifest
 from pykern.ir.precision import Precision
 from pykern.runtime import devices, foreign
@@ -48,13 +50,14 @@ def export(
         )
     if language not in (None, *SUFFIXES):
         raise LaunchError(f"{language!r} is not a language that can be exported", "Use 'opencl' or 'msl'.")
+    kernel, given = kernel.flattened(kernel.definition.match(given, keywords))
     # A host's arrays are in C order, whatever the strides of these examples.
     matched = [
         value.numpy() if isinstance(value, BorrowedArray) else value
-        for value in foreign.adopt(kernel.parameters, kernel.definition.match(given, keywords), None)[0]
+        for value in foreign.adopt(kernel.parameters, given, None)[0]
     ]
     signature = specialise(kernel.definition, matched, group=group, precision=precision).signature
-    names = [parameter.name for parameter in kernel.parameters]
+    names = identifiers([parameter.name for parameter in kernel.parameters])
     # Everything is compiled before anything is written.
     files: dict[str, str] = {}
     for chosen in [language] if language else SUFFIXES:
@@ -66,6 +69,8 @@ def export(
         code = kernel.code(chosen, matched, group, precision, description)
         file = (kernel.__name__ if kernel.__name__.isidentifier() else code.interface.name) + SUFFIXES[chosen]
         manifest = Manifest(chosen, description, names, signature, code.interface).document(file)
+        if isinstance(kernel.definition, FlatDefinition):
+            describe_leaves(manifest, kernel.definition.arrangement)
         files |= {file: code.text, f"{file}.json": _spelled(manifest)}
     try:
         Path(folder).mkdir(parents=True, exist_ok=True)

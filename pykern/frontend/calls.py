@@ -23,9 +23,11 @@ from pykern.frontend.dependencies import is_plain
 from pykern.frontend.source import Definition, definition_of
 from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax, takes_views
 from pykern.frontend.values import (
+    ArrayLike,
     Method,
     Special,
     Table,
+    Undecided,
     Unusable,
     Value,
     describe,
@@ -36,6 +38,7 @@ from pykern.frontend.values import (
     leaves,
     map_expressions,
 )
+from pykern.ir import build
 from pykern.ir.aggregate_nodes import Field
 from pykern.ir.nodes import Expression, Leave, Operation, Region, Variable
 from pykern.ir.types import Type
@@ -102,9 +105,9 @@ def _nested_function(tracer: Tracer, node: ast.FunctionDef) -> None:
 
 @syntax(ast.Constant)
 def _constant(tracer: Tracer, node: ast.Constant) -> Value:
-    if isinstance(node.value, (complex, bytes)):
-        raise CompileError(f"a kernel has no {type(node.value).__name__} values")
-    return node.value
+    if isinstance(node.value, bytes):
+        raise CompileError("a kernel has no bytes values")
+    return imported(node.value) if node.value.__class__ is complex else node.value
 
 
 @syntax(ast.Name)
@@ -146,13 +149,17 @@ def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
             )
         return _read_attribute(tracer, owner, name)
     if isinstance(owner, Special):
-        if name in _ARRAY_METHODS and isinstance(owner, ArrayView):
-            return _method(getattr(np, name), owner)
+        if name in _ARRAY_METHODS and _holds_numbers(owner):
+            return method(getattr(np, name), owner)
         return owner.attribute(tracer, name)
     if name in _ARRAY_METHODS and _is_vector(owner):
-        return _method(getattr(np, name), owner)
+        return method(getattr(np, name), owner)
     if name in NUMBER_METHODS and is_number(owner) and not (is_literal(owner) and name in _PURE_METHODS):
-        return _method(NUMBER_METHODS[name], owner)
+        return method(NUMBER_METHODS[name], owner)
+    if isinstance(owner, Expression) and name in ("real", "imag", "conjugate") and owner.type.lanes == 1:
+        if name == "conjugate":
+            return Method(lambda _, value: value, owner)
+        return owner if name == "real" else build.constant(0, owner.type)
     if isinstance(owner, Expression) or (is_literal(owner) and name in ("dtype", "astype")):
         value = typed(tracer, owner)
         if name in ("dtype", "astype"):
@@ -169,7 +176,7 @@ def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
     return _read_attribute(tracer, owner, name)
 
 
-def _method(function: Any, owner: Value) -> Value:
+def method(function: Any, owner: Value) -> Value:
     return Method(_call_method, (function, owner))
 
 
@@ -258,6 +265,8 @@ def _looped(tracer: Tracer, callee: Value, node: Any) -> Value:
 
 def _is_argument(value: Value) -> bool:
     """A view whose length is not the kernel's own constant, whether or not the launch's shapes are compiled in."""
+    if isinstance(value, ArrayLike):
+        return isinstance(value, Undecided) or bool(value.shape)
     if not isinstance(value, ArrayView) or value.vector_type or not value.shape:
         return False
     return bool(value.buffer.source) or not is_literal(known(value.shape[0]))
@@ -278,6 +287,11 @@ def _operands(tracer: Tracer, node: ast.Call, callee: Value) -> Iterator[Value]:
 
 def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
     callee, read = _resolved(tracer, callee), tracer.dependencies.read
+    for choice in arguments:
+        if isinstance(choice, Undecided) and _needs_one_array(callee):
+            return choice.each(
+                tracer, functools.partial(_call_with, tracer, callee, arguments, keywords, choice)
+            )
     if callee.__class__ is FunctionType and (handler := FUNCTIONS.get(callee)):
         return tracer.invoke(handler, arguments, keywords)
     if isinstance(callee, Special):
@@ -342,6 +356,26 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
     )
 
 
+def _needs_one_array(callee: Value) -> bool:
+    """Helpers and iterators can pass on a run-time choice of arrays. The language's own functions cannot."""
+    if isinstance(callee, FunctionType | BuiltinFunctionType):
+        return callee in FUNCTIONS
+    return isinstance(callee, Type | np.ufunc | type(np.sum))
+
+
+def _call_with(
+    tracer: Tracer,
+    callee: Value,
+    arguments: list[Value],
+    keywords: dict[str, Value],
+    choice: Value,
+    option: Value,
+) -> Value:
+    return call(
+        tracer, callee, [option if argument is choice else argument for argument in arguments], keywords
+    )
+
+
 def _reduce_view(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
     from pykern.language.reductions import PYTHONS
 
@@ -362,8 +396,8 @@ def _numpy_helper(callee: Value, arguments: list[Value]) -> Any:
     if callee not in NUMPYS:
         return UFUNCS.get(callee)
     first = arguments[0] if arguments else None
-    if isinstance(first, ArrayView):
-        ranks = {len(argument.shape) for argument in arguments if isinstance(argument, ArrayView)}
+    if _holds_numbers(first):
+        ranks = {len(argument.shape) for argument in arguments if _holds_numbers(argument)}
         if callee in (np.dot, np.searchsorted) and ranks != {1}:
             raise CompileError(
                 f"np.{callee.__name__} takes arrays with one axis in a kernel",
@@ -377,6 +411,10 @@ def _numpy_helper(callee: Value, arguments: list[Value]) -> Any:
             "Pass an array or a view, or loop over the values. For a tile use pk.tile.",
         )
     return OF_NUMBERS[callee]
+
+
+def _holds_numbers(value: Value) -> bool:
+    return isinstance(value, ArrayView) or (isinstance(value, ArrayLike) and value.holds_numbers)
 
 
 def _is_vector(value: Value) -> bool:
@@ -553,6 +591,12 @@ def _result(tracer: Tracer, name: str, frame: Frame, region: Region) -> Value:
         edge.block.append(Leave((), region))
     tracer.emit(region)
     return result
+
+
+@takes_views
+@implements(operator.call)
+def _call_operator(tracer: Tracer, callee: Value, /, *arguments: Value, **keywords: Value) -> Value:
+    return call(tracer, callee, list(arguments), keywords)
 
 
 @implements(map)

@@ -24,7 +24,7 @@ Step = tuple[str, int, str]
 _NAMED = (type, BuiltinFunctionType, ModuleType, np.ufunc, type(np.where))
 _MUTABLE = (list, dict, set, np.ndarray)
 # Their attributes are not checked again at each launch.
-_SETTLED_MODULES = ("pykern", "math", "numpy", "itertools", "functools", "operator")
+_SETTLED_MODULES = ("pykern", "math", "cmath", "numpy", "itertools", "functools", "operator")
 
 
 class Dependencies:

@@ -14,7 +14,7 @@ from pykern.frontend.conversions import fit, typed
 from pykern.frontend.sequences import Range, Zipped
 from pykern.frontend.statements import assign
 from pykern.frontend.tracer import Edge, Exits, Tracer, syntax
-from pykern.frontend.values import Unusable, Value, identical, is_literal, map_expressions
+from pykern.frontend.values import ArrayLike, Unusable, Value, identical, is_literal, map_expressions
 from pykern.ir import build, walk
 from pykern.ir.nodes import (
     Block,
@@ -69,7 +69,7 @@ def _for(tracer: Tracer, node: ast.For) -> bool:
         _counted(tracer, node, Range(sequence.start, sequence.stop, sequence.step), always_runs=True)
     elif isinstance(sequence, Range):
         _counted(tracer, node, sequence, always_runs=False)
-    elif isinstance(sequence, ArrayView | Zipped):
+    elif isinstance(sequence, ArrayView | ArrayLike | Zipped):
         view = map_expressions(sequence, partial(tracer.temporary, "row"))
         length = view.length(tracer)
         _counted(tracer, node, Range(0, length, 1), isinstance(length, int), partial(view.get_item, tracer))

@@ -18,6 +18,7 @@ from pykern.frontend.values import (
     imported,
     is_number,
     leaves,
+    made_alike,
     map_expressions,
     parts,
     with_parts,
@@ -129,6 +130,7 @@ def join(tracer: Tracer, name: str, values: Sequence[Value], path: Path = (), fo
         except CompileError:
             return _conflict(tracer, name, values)
         return variable_for(tracer, name, path, met, is_undecided(tracer, values, met))
+    first, *_ = values = made_alike(values)
     rows = [parts(value) for value in values]
     if any(row is None or len(row) != len(rows[0] or ()) for row in rows) or len(set(map(type, values))) > 1:
         return first if all(identical(first, value) for value in values) else _conflict(tracer, name, values)
@@ -168,7 +170,7 @@ def conform(tracer: Tracer, joined: Value, value: Value) -> None:
         return
     if isinstance(joined, Variable):
         return tracer.emit(Assign((convert(value, joined.type),), joined))
-    for target, field in zip(parts(joined) or (), parts(value) or ()):
+    for target, field in zip(parts(joined) or (), parts(made_alike((joined, value))[1]) or ()):
         conform(tracer, target, field)
 
 
@@ -219,7 +221,7 @@ def _packed(value: Value, joined: Value, differing: set[Variable]) -> Expression
     """The parts of `value` that are `differing` variables in `joined`: an aggregate, if it has parts."""
     if isinstance(joined, Variable):
         return convert(value, joined.type)
-    pairs = enumerate(zip(parts(value) or (), parts(joined) or ()))
+    pairs = enumerate(zip(parts(made_alike((joined, value))[1]) or (), parts(joined) or ()))
     return aggregate_nodes.construct(
         {
             str(at): _packed(part, shape, differing)

@@ -22,11 +22,12 @@ from pykern.frontend.conversions import (
     typed,
 )
 from pykern.frontend.dependencies import is_plain
-from pykern.frontend.tracer import Edge, Tracer, syntax
+from pykern.frontend.tracer import FUNCTIONS, Edge, Tracer, syntax
 from pykern.frontend.values import (
     LITERALS,
     MAX_SEQUENCE,
     NUMBERS,
+    Bundle,
     KnownInt,
     Special,
     Table,
@@ -283,7 +284,11 @@ def _unary_operator(tracer: Tracer, node: ast.UnaryOp) -> Value:
         return negation(condition(tracer, node.operand))
     value = tracer.visit(node.operand)
     if isinstance(node.op, ast.UAdd):
-        return binary(tracer, "mul", value, 1)
+        return (
+            value.operate(tracer, "pos", (value,))
+            if isinstance(value, Bundle)
+            else binary(tracer, "mul", value, 1)
+        )
     if isinstance(node.op, ast.USub) and is_literal(value):
         return integers.derived(-value, [value])
     return unary(tracer, "neg" if isinstance(node.op, ast.USub) else "not", value)
@@ -351,7 +356,8 @@ def _test(tracer: Tracer, node: ast.expr) -> Value:
     if isinstance(node, ast.BoolOp):
         operands = (condition(tracer, operand) for operand in node.values)
         return truth(short_circuit(tracer, operands, stop_at=isinstance(node.op, ast.Or)))
-    return truth(tracer.visit(node))
+    value = tracer.visit(node)
+    return FUNCTIONS[bool](tracer, value) if isinstance(value, Bundle) else truth(value)
 
 
 def short_circuit(tracer: Tracer, values: Iterator[Value], stop_at: bool, empty: Value = _END) -> Value:

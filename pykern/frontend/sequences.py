@@ -16,8 +16,11 @@ from pykern.frontend.bindings import bindings_in
 from pykern.frontend.conversions import choose, chosen_type, convert, integer
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.keys import key_of
+from pykern.frontend.tensors import TensorView
 from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax, takes_views
 from pykern.frontend.values import (
+    ArrayLike,
+    Bundle,
     KnownInt,
     Record,
     Special,
@@ -25,12 +28,16 @@ from pykern.frontend.values import (
     Value,
     constant_integer,
     describe,
+    identical,
     imported,
     is_literal,
     is_number,
     known,
+    made_alike,
     map_expressions,
+    parts,
     refuse_overloads,
+    with_parts,
 )
 from pykern.ir import build
 from pykern.ir.nodes import Bounded, Buffer, Constant, Expression
@@ -139,7 +146,7 @@ class Zipped(Record):
 
 def _has_run_time_length(tracer: Tracer, value: Value) -> bool:
     return isinstance(value, Zipped) or (
-        isinstance(value, ArrayView) and not is_literal(value.length(tracer))
+        isinstance(value, ArrayView | ArrayLike) and not is_literal(value.length(tracer))
     )
 
 
@@ -343,7 +350,7 @@ def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
     refuse_overloads(container, "getitem", "iter")
     elements = items(tracer, container)
     table = _table(tracer, elements)
-    return ArrayView(table, ()).get_item(tracer, position) if table else _select(tracer, elements, position)
+    return table.get_item(tracer, position) if table else _select(tracer, elements, position)
 
 
 def pick_lanes(vector: Expression, lanes: list[int]) -> Expression:
@@ -372,27 +379,47 @@ def _select(tracer: Tracer, elements: tuple[Value, ...], index: Expression) -> V
     position = run_time_position(tracer, index, len(elements), "a tuple or vector")
 
     def among(options: tuple[Value, ...]) -> Value:
-        if all(isinstance(option, tuple) and len(option) == len(options[0]) for option in options):
-            return tuple(among(tuple(map(imported, column))) for column in zip(*options))
+        first, *others = options = tuple(made_alike(options))
+        is_one_kind = all(type(option) is type(first) for option in others)
+        if all(isinstance(option, tuple) and len(option) == len(first) for option in options):
+            fields = [among(tuple(map(imported, column))) for column in zip(*options)]
+            return with_parts(first, fields) if is_one_kind and hasattr(first, "_fields") else tuple(fields)
+        if is_one_kind and isinstance(first, Bundle):
+            return with_parts(first, [among(column) for column in zip(*map(parts, options))])
         if not all(map(is_number, options)):
-            raise CompileError(
-                "a run-time index needs a tuple of numbers, or of tuples of one length", "Use pk.unroll."
-            )
-        type = chosen_type(tracer, options)
+            if all(identical(first, option) for option in others):
+                return first
+            if not all(isinstance(option, ArrayView | ArrayLike | TensorView) for option in options):
+                raise CompileError(
+                    "a run-time index needs a tuple of numbers, of arrays, or of tuples of one length",
+                    "Use pk.unroll.",
+                )
+            from pykern.frontend.choices import Choice
+
+            return Choice(position, options)
+        common = chosen_type(tracer, options)
         result = options[-1]
         for number in reversed(range(len(options) - 1)):
-            result = choose(build.apply("eq", position, number), options[number], result, type)
-        return convert(result, type)
+            result = choose(build.apply("eq", position, number), options[number], result, common)
+        return convert(result, common)
 
     return among(elements)
 
 
-def _table(tracer: Tracer, elements: tuple[Value, ...]) -> Buffer | None:
+def _table(tracer: Tracer, elements: tuple[Value, ...]) -> Special | None:
     """Memory that holds `elements`, if they are a rectangular nest of scalar constants."""
     shape, flat = [len(elements)], list(elements)
     while flat and all(isinstance(row, tuple) and len(row) == len(flat[0]) for row in flat):
         shape.append(len(flat[0]))
         flat = [imported(item) for row in flat for item in row]
+    if is_complex := any(isinstance(item, Bundle) for item in flat):
+        from pykern.frontend.complex_arrays import ComplexView
+        from pykern.frontend.complex_numbers import Complex
+
+        numbers = made_alike(flat)
+        if not all(isinstance(number, Complex) for number in numbers):
+            return None
+        shape, flat = [*shape, 2], [part for number in numbers for part in (number.real, number.imag)]
     if not flat or not all(is_literal(known(item)) for item in flat):
         return None
     type = chosen_type(tracer, flat)
@@ -402,4 +429,5 @@ def _table(tracer: Tracer, elements: tuple[Value, ...]) -> Buffer | None:
         sizes = tuple(build.constant(size, tracer.index) for size in shape)
         rounded = tuple(build.constant(value, type).value for value in values)
         tracer.tables[key] = Buffer("table", type, "table", sizes, values=rounded, span=tracer.span)
-    return tracer.tables[key]
+    view = ArrayView(tracer.tables[key], ())
+    return ComplexView(view) if is_complex else view

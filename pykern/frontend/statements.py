@@ -11,8 +11,19 @@ from pykern.frontend.arrays import ArrayView
 from pykern.frontend.bindings import bindings_in
 from pykern.frontend.conversions import common_type, convert, fit, integer, typed
 from pykern.frontend.tracer import Tracer, syntax
-from pykern.frontend.values import Special, Table, Value, as_vector, describe, known, map_expressions
+from pykern.frontend.values import (
+    ArrayLike,
+    Special,
+    Table,
+    Value,
+    as_vector,
+    describe,
+    is_number,
+    known,
+    map_expressions,
+)
 from pykern.ir import build
+from pykern.ir.analysis.effects import effects_of
 from pykern.ir.nodes import Assert, Expression, If, Return, Store, Update
 
 
@@ -63,7 +74,7 @@ def _assign(tracer: Tracer, target: ast.expr, value: Value) -> None:
         names.bind(tracer, target.id, value)
     elif isinstance(target, (ast.Tuple, ast.List)):
         value = names.detach(tracer, sequences.items(tracer, value), bindings_in(target).changed)
-        if _has_subscript(target):
+        if _may_store(target):
             value = map_expressions(value, tracer.loaded)
         for inner, item in sequences.unpack(tracer, target.elts, value):
             assign(tracer, inner, item)
@@ -73,8 +84,8 @@ def _assign(tracer: Tracer, target: ast.expr, value: Value) -> None:
 
 
 @lru_cache(maxsize=1024)
-def _has_subscript(target: ast.expr) -> bool:
-    return any(isinstance(node, ast.Subscript) for node in ast.walk(target))
+def _may_store(target: ast.expr) -> bool:
+    return any(isinstance(node, ast.Subscript | ast.Attribute) for node in ast.walk(target))
 
 
 class _Place:
@@ -110,7 +121,8 @@ class _Place:
 
     def store(self, value: Value) -> None:
         tracer, container, key = self.tracer, self.containers[-1], self.keys[-1]
-        if isinstance(container, Special) and isinstance(self.steps[-1], ast.Subscript):
+        is_keyed = isinstance(self.steps[-1], ast.Subscript) or isinstance(container, ArrayLike)
+        if isinstance(container, Special) and is_keyed:
             container.set_item(tracer, key, value)
             return
         container = as_vector(container)
@@ -166,14 +178,12 @@ class _Place:
 @syntax(ast.AugAssign)
 def _augmented_assignment(tracer: Tracer, node: ast.AugAssign) -> None:
     place = None if isinstance(node.target, ast.Name) else _Place(tracer, node.target, reads=True)
+    if place and isinstance(place.containers[-1], ArrayLike):
+        return _update_part(tracer, node, place.containers[-1].part(tracer, place.keys[-1]))
     operands = tracer.pair(place.load() if place else tracer.visit(node.target), node.value)
     name, (old, value) = operators.BINARY[type(node.op)][0], operands
-    if isinstance(old, ArrayView):
-        if old.vector_type:
-            _update(tracer, name, old, value)
-        else:
-            old.for_each(tracer, value, partial(_update, tracer, name))
-        return
+    if isinstance(old, ArrayView | ArrayLike):
+        return _update_view(tracer, name, old, value)
     result = operators.binary(tracer, name, *operands)
     if place:
         before = len(tracer.block)
@@ -187,6 +197,32 @@ def _augmented_assignment(tracer: Tracer, node: ast.AugAssign) -> None:
     elif isinstance(old, tuple) and isinstance(node.target, ast.Name):
         aliases.refuse_shared_list(tracer, node, node.target.id)
     assign(tracer, node.target, result)
+
+
+def _update_part(tracer: Tracer, node: ast.AugAssign, view: Value) -> None:
+    """The element is read after the right side, where Python reads it before, so that must leave it alone."""
+    before = len(tracer.block)
+    view, value = tracer.pair(view, node.value)
+    if written := effects_of(tracer.block[before:]).writes.keys():
+        with tracer.nested() as trial:
+            _update_view(tracer, operators.BINARY[type(node.op)][0], view, value)
+        if written & effects_of(trial).writes.keys():
+            raise CompileError(
+                "the right side may change this element in the middle of the update",
+                "Give the right side a name, on a line before this one.",
+            )
+    _update_view(tracer, operators.BINARY[type(node.op)][0], view, value)
+
+
+def _update_view(tracer: Tracer, name: str, view: Value, value: Value) -> None:
+    if isinstance(view, ArrayLike):
+        view.update(tracer, name, value, _update_view)
+    elif not isinstance(view, ArrayView):
+        raise CompileError(f"{describe(view)} cannot be changed in place")
+    elif view.vector_type or (not view.shape and is_number(value)):
+        _update(tracer, name, view, value)
+    else:
+        view.for_each(tracer, value, partial(_update, tracer, name))
 
 
 def _update(tracer: Tracer, name: str, view: ArrayView, value: Value) -> None:

@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
 from typing import Any
 
-from pykern.frontend import arrays, calls, groups, loops, printing, sums, tensors, tiles  # noqa: F401 (they register handlers)
+from pykern.frontend import (  # noqa: F401 (they register handlers)
+    arrays,
+    calls,
+    complex_hooks,
+    groups,
+    loops,
+    printing,
+    sums,
+    tensors,
+    tiles,
+)
 from pykern.frontend.dependencies import Dependencies
 from pykern.frontend.floats import needs_abstract_floats
 from pykern.frontend.retracing import with_views
 from pykern.frontend.tracer import Frame, Tracer
 from pykern.frontend.values import Value, imported
+from pykern.ir.forms import Arrangement
 from pykern.ir.nodes import Block, Kernel, Parameter, Source
 from pykern.ir.precision import Precision
 from pykern.ir.signature import Alias, ArrayType, Signature, TensorType
@@ -21,15 +32,23 @@ from pykern.ir.types import Type, abstract_float, fixed, float32, float64
 
 
 def trace(
-    function: FunctionType, signature: Signature, constants: Sequence[Any], dependencies: Dependencies
+    function: FunctionType,
+    signature: Signature,
+    constants: Sequence[Any],
+    dependencies: Dependencies,
+    arrangement: Arrangement | None = None,
 ) -> Kernel:
-    """The IR of `function`. `constants` are the values of the signature's `ConstType` arguments, in order."""
+    """The IR of `function`. `constants` are the values of the signature's `ConstType` arguments, in order.
+
+    With an `arrangement`, the signature is that of its leaves.
+    """
+    once = partial(_trace_once, function=function, constants=constants, arrangement=arrangement)
     # The arguments nearly always tell, which spares a second trace.
     expected = any(getattr(type, "element", type) is float64 for type in signature.arguments)
-    kernel = _trace_as(abstract_float if expected else float32, function, signature, constants, dependencies)
+    kernel = _trace_as(abstract_float if expected else float32, once, signature, dependencies)
     if needs_abstract_floats(kernel.body) == expected:
         return kernel
-    return _trace_as(float32 if expected else abstract_float, function, signature, constants, dependencies)
+    return _trace_as(float32 if expected else abstract_float, once, signature, dependencies)
 
 
 def trace_call(function: Any, arguments: list[Value], kernel: Kernel) -> tuple[Block, Value]:
@@ -43,17 +62,13 @@ def trace_call(function: Any, arguments: list[Value], kernel: Kernel) -> tuple[B
 
 
 def _trace_as(
-    real: Type,
-    function: FunctionType,
-    signature: Signature,
-    constants: Sequence[Any],
-    dependencies: Dependencies,
+    real: Type, once: Callable[[Tracer], Kernel], signature: Signature, dependencies: Dependencies
 ) -> Kernel:
     widened: set[Any] = set()
 
     def run(tracer: Tracer) -> Kernel:
         tracer.real = real
-        return _trace_once(tracer, function, constants)
+        return once(tracer)
 
     while True:
         tracer, kernel = with_views(partial(Tracer, signature, dependencies, widened), run)
@@ -68,29 +83,36 @@ def _trace_as(
         widened |= narrow
 
 
-def _trace_once(tracer: Tracer, function: FunctionType, constants: Sequence[Any]) -> Kernel:
+def _trace_once(
+    tracer: Tracer, function: FunctionType, constants: Sequence[Any], arrangement: Arrangement | None
+) -> Kernel:
     node = tracer.node = calls.definition(tracer, function)
     frame = tracer.frame = calls.new_frame(function, node)
     tracer.stack.append(frame)
     signature, span = tracer.signature, tracer.span
-    parameters = [
-        parameter.arg for parameter in (*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs)
-    ]
-    remaining = iter(constants)
-    for position, (name, type) in enumerate(zip(parameters, signature.arguments)):
+    spec = node.args
+    parameters = [item.arg for item in (*spec.posonlyargs, *spec.args, spec.vararg, *spec.kwonlyargs) if item]
+    remaining, values = iter(constants), list[Value]()
+    names = arrangement.names if arrangement else parameters
+    for position, (name, type) in enumerate(zip(names, signature.arguments)):
         value: Value
         if isinstance(type, TensorType):
             value = tensors.tensor_argument(tracer, name, position, type)
         elif isinstance(type, ArrayType):
             value = arrays.array_argument(tracer, name, position, type)
         elif isinstance(type, Alias):
-            value = frame.names[parameters[type.argument]]
+            value = values[type.argument]
         elif isinstance(type, Type):
             held = tracer.real if type is abstract_float else fixed(type, tracer.index)
             value = Parameter(held, (), name, Source(position, "value"))
         else:
             value = imported(next(remaining))
-        frame.names[name] = value
+        values.append(value)
+    if arrangement:
+        from pykern.frontend.compounds import assemble
+
+        values = assemble(tracer, parameters, arrangement.forms, values)
+    frame.names.update(zip(parameters, values))
     body: Any = (
         node.body if isinstance(node.body, list) else [ast.copy_location(ast.Return(node.body), node.body)]
     )

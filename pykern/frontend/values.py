@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import enum
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any
@@ -51,6 +51,10 @@ class Special:
     def get_item(self, tracer: Tracer, index: Value) -> Value:
         raise CompileError(f"{self.description} cannot be indexed")
 
+    def part(self, tracer: Tracer, index: Value) -> Value:
+        """A view of what `index` selects, even if that is one element."""
+        raise CompileError(f"{self.description} cannot be indexed")
+
     def set_item(self, tracer: Tracer, index: Value, value: Value) -> None:
         raise CompileError(f"{self.description} cannot be assigned by index")
 
@@ -73,6 +77,40 @@ class Special:
 @dataclass(eq=False)
 class Record(Special):
     """A `Special` made of values. Like a tuple, it is assigned and merged field by field."""
+
+    def alike(self, other: Value) -> Value:
+        """`other` as one of its own kind, if it can stand for one where paths meet."""
+        return other
+
+
+@dataclass(eq=False)
+class Bundle(Record):
+    """A `Record` that is only its fields, so a run-time index chooses among several field by field."""
+
+
+@dataclass(eq=False)
+class ArrayLike(Record):
+    """Indexed, measured and looped over as an array is. Assigning an attribute is assigning that key."""
+
+    # Whether it has the methods of an array of numbers, such as `sum`.
+    holds_numbers = False
+
+    @property
+    def shape(self) -> tuple[Expression, ...]:
+        raise NotImplementedError
+
+    def update(self, tracer: Tracer, name: str, value: Value, update: Callable[..., None]) -> None:
+        """An augmented assignment to all of it. `update(tracer, name, view, value)` makes one to any view."""
+        raise NotImplementedError
+
+
+@dataclass(eq=False)
+class Undecided(ArrayLike):
+    """One of several arrays or tensors. Which one is known only at run time."""
+
+    def each(self, tracer: Tracer, action: Callable[[Value], Value]) -> Value:
+        """What `action` does and gives for the one that this turns out to be."""
+        raise NotImplementedError
 
 
 @dataclass(eq=False)
@@ -112,12 +150,16 @@ class Table(tuple[Any, ...]):
 COMPOUNDS = (tuple, Record)
 # The commonest values that `imported` leaves alone.
 _AS_THEY_ARE = frozenset({int, float, bool, str, tuple, FunctionType, ModuleType, Variable, Operation})
+# What numbers of other types become, such as complex ones.
+IMPORTERS: dict[type, Callable[[Any], Value]] = {}
 
 
 def imported(value: Any) -> Value:
     """A Python object as the kernel sees it."""
     if type(value) in _AS_THEY_ARE:
         return value
+    if type(value) in IMPORTERS:
+        return IMPORTERS[type(value)](value)
     if isinstance(value, np.ndarray):
         if value.size > MAX_SEQUENCE:
             raise CompileError(
@@ -190,8 +232,14 @@ def parts(value: Value) -> tuple[Value, ...] | None:
 def with_parts(value: Value, fields: list[Value]) -> Value:
     if all(map(operator.is_, fields, parts(value) or ())):
         return value
-    is_sequence = isinstance(value, tuple) and not hasattr(value, "_fields")
-    return type(value)(fields) if is_sequence else type(value)(*fields)
+    # A named tuple's own constructor may do anything with its fields.
+    return tuple.__new__(type(value), fields) if isinstance(value, tuple) else type(value)(*fields)
+
+
+def made_alike(values: Sequence[Value]) -> Sequence[Value]:
+    """`values` as they meet: beside a complex number, a real one is complex too."""
+    model = next((value for value in values if isinstance(value, Record)), None)
+    return [*map(model.alike, values)] if model else values
 
 
 def map_expressions(value: Value, rule: Callable[[Expression], Value]) -> Value:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Annotated, Any
 
+import numpy as np
+
 from pykern.errors import CompileError
 from pykern.ir.precision import Precision
 from pykern.ir.types import Type, float16, float32, int32
@@ -11,6 +13,8 @@ from pykern.ir.types import Type, float16, float32, int32
 half2, half4 = float16.with_lanes(2), float16.with_lanes(4)
 float2, float4 = float32.with_lanes(2), float32.with_lanes(4)
 int2, int4 = int32.with_lanes(2), int32.with_lanes(4)
+# In a kernel each is a pair of floats, so NumPy's own classes serve to name them.
+complex64, complex128 = np.complex64, np.complex128
 
 # Annotates a parameter whose value is known at compile time.
 Const = Annotated[Any, "pykern.Const"]

@@ -120,24 +120,12 @@ def select(device: DeviceDescription, condition: Operand, if_true: Operand, if_f
 
 
 @pk.kernel(checked="arithmetic")
-def add_tensors(
-    dst: pk.Tensor,
-    widths: pk.Const,
-    src0: pk.Tensor,
-    src1: pk.Tensor,
-    src2: pk.Tensor,
-    src3: pk.Tensor,
-    src4: pk.Tensor,
-    src5: pk.Tensor,
-    src6: pk.Tensor,
-    src7: pk.Tensor,
-    spread: pk.Const,
-) -> None:
-    """`widths` has an entry for each source in use: "one" channel, "fewer" slices than `dst`, or "all"."""
+def add_tensors(dst: pk.Tensor, widths: pk.Const, *sources: pk.Tensor, spread: pk.Const) -> None:
+    """`widths` has an entry for each source: "one" channel, "fewer" slices than `dst`, or "all"."""
 
     def texel(x: Any, y: Any, s: Any, b: Any) -> Any:
         total = pk.accum4(0) if texel_type(dst).is_float else texel_type(dst)(0)
-        for src, width in zip((src0, src1, src2, src3, src4, src5, src6, src7), widths):
+        for src, width in zip(sources, widths):
             if width == "one":
                 total += src.Read(x, y, 0, b=b).xxxx
             elif width == "all" or s < src.Slices():
@@ -161,8 +149,7 @@ def add_n(device: DeviceDescription, tensors: Sequence[Value]) -> Plan:
         # What one launch hands to the next is a partial sum, which half might not hold.
         dst = result(device, like, shape, **{"precision": "f32"} if terms and like.precision else {})
         widths = tuple(_width(x.descriptor, dst.descriptor) for x in part)
-        sources = part + part[-1:] * (_TERMS - len(part))
-        plans.append(elementwise(device, add_tensors, dst, dst, widths, *sources, precision=like.precision))
+        plans.append(elementwise(device, add_tensors, dst, dst, widths, *part, precision=like.precision))
         if terms:
             terms.insert(0, dst)
     return chained(*plans)

@@ -36,22 +36,7 @@ _PARTS = 8
 
 
 @pk.kernel(checked="arithmetic")
-def join(
-    dst: pk.Tensor,
-    walk: pk.Const,
-    axis: pk.Const,
-    count: pk.Const,
-    src0: pk.Tensor,
-    src1: pk.Tensor,
-    src2: pk.Tensor,
-    src3: pk.Tensor,
-    src4: pk.Tensor,
-    src5: pk.Tensor,
-    src6: pk.Tensor,
-    src7: pk.Tensor,
-) -> None:
-    sources = (src0, src1, src2, src3, src4, src5, src6, src7)[:count]
-
+def join(dst: pk.Tensor, walk: pk.Const, axis: pk.Const, *sources: pk.Tensor) -> None:
     def element(place: Place) -> Any:
         index = place[axis]
         for src in sources[:-1]:
@@ -64,24 +49,12 @@ def join(
 
 
 @pk.kernel(checked="arithmetic")
-def join_shifted(
-    dst: pk.Tensor,
-    spread: pk.Const,
-    shifts: pk.Const,
-    src0: pk.Tensor,
-    src1: pk.Tensor,
-    src2: pk.Tensor,
-    src3: pk.Tensor,
-    src4: pk.Tensor,
-    src5: pk.Tensor,
-    src6: pk.Tensor,
-    src7: pk.Tensor,
-) -> None:
+def join_shifted(dst: pk.Tensor, spread: pk.Const, shifts: pk.Const, *sources: pk.Tensor) -> None:
     """Joins channels, where each source starts `shifts[i]` lanes into a slice. `spread` is over adjacent slices."""
     positions = spread.positions(dst)
     x, y, first, b = positions[0]
     values, start = [texel_type(dst)(0) for _ in range(spread.texels)], 0
-    for src, shift in zip((src0, src1, src2, src3, src4, src5, src6, src7), shifts):
+    for src, shift in zip(sources, shifts):
         s = first - start // 4
         if s + spread.texels > 0 and 4 * s < shift + src.Channels():
             # Lanes past this source's end are overwritten by the next source, or are padding.
@@ -132,15 +105,14 @@ def _length(parts: list[Any], axis: int) -> int:
 
 def _joined(device: DeviceDescription, like: TensorDescriptor, parts: list[Any], axis: int) -> Plan:
     dst = result(device, like, replaced(bhwc(like.shape), axis, _length(parts, axis))[-len(like.shape) :])
-    sources = *parts, *parts[-1:] * (_PARTS - len(parts))
     shifts = tuple(_length(parts[:count], axis) % 4 for count in range(len(parts)))
     if axis != CHANNELS or not any(shifts):
-        return walked(device, join, dst, axis, len(parts), *sources, whole=True)
+        return walked(device, join, dst, axis, *parts, whole=True)
     # A slice of a source goes into two of the result, so a work item that makes two reads less.
     spread = choose_spread(device, dst.descriptor, 1)
     if not spread.is_dense:
         spread = spread_along(dst.descriptor, SLICES, min(2, spare_texels(device, dst.descriptor)))
-    return Plan((Step(join_shifted, spread.grid(dst.descriptor), (dst, spread, shifts, *sources)),), (dst,))
+    return Plan((Step(join_shifted, spread.grid(dst.descriptor), (dst, spread, shifts, *parts)),), (dst,))
 
 
 @tuple_op

@@ -51,6 +51,15 @@ class Step:
     # a grid and a last argument that are faster for a launch of its own.
     coarse: tuple[tuple[int, ...], Any] | None = None
 
+    def __post_init__(self) -> None:
+        """A kernel with `*args` gives way to one with a parameter for each of the arguments."""
+        parameters, values = self.kernel.parameters, self.arguments
+        for at, parameter in enumerate(parameters):
+            if parameter.variadic:
+                end = at + len(values) - len(parameters) + 1
+                flat, _ = self.kernel.flattened([*values[:at], values[at:end], *values[end:]])
+                object.__setattr__(self, "kernel", flat)
+
     def as_launch(self) -> Step:
         if self.coarse is None:
             return self

@@ -156,7 +156,8 @@ def may_overlap_text(values: Sequence[Any], first: int, second: int, scope: dict
     if len(own) == 2:
         return f"a{first}.memory is a{second}.memory"
     if not any(map(is_borrowed_on_gpu, pair)):
-        test = f"{'may_share' if all(on_host) else 'overlap'}({names})"
+        # The fields of a structured array lie among each other, and are apart.
+        test = f"may_share({names}) and " * all(on_host) + f"overlap({names})"
         return f"a{own[0]}.memory.is_lent and {test}" if own else test
     if any(on_host):
         return "False"

@@ -136,7 +136,12 @@ def replayer(
 
     def replay(*given: Any) -> bool:
         *current, verify = (*given, True)[: len(parameters) + 1]
-        adopted, chosen = adopt(parameters, current, device)
+        try:
+            adopted, chosen = adopt(parameters, current, device)
+        except LaunchError:
+            if verify:  # a complex tensor has the key of a real one, and is for another replay
+                return False
+            raise
         if [chosen, *(argument_key(adopted[at]) for at in at_foreign)] == expected:
             return inner(*adopted, verify)
         # A first launch must not decline, and a library may describe one array in another way each time.

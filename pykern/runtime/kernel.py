@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from types import FunctionType, MethodType
 from typing import Any, overload
 
+from pykern.compiler.annotations import plain_kind
 from pykern.compiler.arguments import Group, Triple
 from pykern.compiler.compilation import Code
 from pykern.compiler.definition import Declared, Definition
-from pykern.compiler.from_function import FunctionDefinition, plain_kind
+from pykern.compiler.from_function import FunctionDefinition
 from pykern.compiler.launch import compile_source
 from pykern.errors import CompileError, Error, LaunchError, entry_point, hide_internals
 from pykern.frontend import source
@@ -166,19 +167,26 @@ class Kernel:
         device: Any,
         grid: Any = None,
     ) -> Code:
-        values = foreign.adopt(self.parameters, values, None)[0]
+        definition, values = self.definition.flattened(values)
+        values = foreign.adopt(definition.parameters, values, None)[0]
         in_use = [getattr(value, "device", None) for value in values]
         description = devices.describe_for(language, device, in_use)
         return compile_source(
-            self.definition, values, language, description, grid=grid, group=group, precision=precision
+            definition, values, language, description, grid=grid, group=group, precision=precision
         )
 
     @cached_property
     def _binder(self) -> Callable[..., None]:
         return launcher.binder(self.definition, self._record)
 
-    def _record(self, placeholder: Placeholder, *launch: Any) -> None:
-        placeholder.record_launch(self, *launch)
+    def flattened(self, values: Sequence[Any]) -> tuple[Kernel, Sequence[Any]]:
+        """The same launch on plain arguments, from a value for each parameter."""
+        definition, values = self.definition.flattened(values)
+        return self if definition is self.definition else Kernel(definition), values
+
+    def _record(self, placeholder: Placeholder, grid: Any, values: Sequence[Any], *options: Any) -> None:
+        kernel, values = self.flattened(values)
+        placeholder.record_launch(kernel, grid, values, *options)
 
 
 class _Method:

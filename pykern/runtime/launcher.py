@@ -58,6 +58,11 @@ def bind(
     static_shapes: bool,
 ) -> Callable[[], None]:
     """A function that repeats one launch, with the values that the globals have each time."""
+    if definition.flattening(values):
+        from pykern.runtime import forwarding
+
+        options = {"group": group, "precision": precision, "device": device, "static_shapes": static_shapes}
+        return forwarding.bound(definition, values, functools.partial(bind, grid=grid, **options))
     first = prepare(definition, grid, values, group, precision, device, static_shapes)
     # The caller may change a list, or the default device.
     grid, group, device = first.plan.grid, first.compiled.signature.group, first.device
@@ -98,13 +103,23 @@ def binder(definition: Definition, record: Callable[..., None]) -> Callable[...,
     """
     parameters = definition.parameters
     prepared: dict[Hashable, tuple[Callable[..., bool], ...]] = {}
+    flat_binder = functools.lru_cache(functools.partial(binder, record=record))
 
     def first_launch(key: tuple[Any, ...], values: tuple[Any, ...]) -> None:
         grid, group, precision, device = key[:4]
-        for value in values:
+        flattening = definition.flattening(values)
+        for value in flattening.values if flattening else values:
             if isinstance(value, Placeholder):
                 return record(value, grid, values, group, precision)
-        replay = foreign.replayer(parameters, values, device, functools.partial(_replayer, definition, key))
+        if flattening:
+            from pykern.runtime import forwarding
+
+            replay = forwarding.forwarder(
+                flattening, len(values), flat_binder(flattening.definition), key[:4]
+            )
+        else:
+            prepare_replay = functools.partial(_replayer, definition, key)
+            replay = foreign.replayer(parameters, values, device, prepare_replay)
         if not isinstance(grid, list) and not isinstance(group, list):
             cache.keep(prepared, key, (replay, *prepared.get(key, ()))[:_KEPT_PER_KEY])
         replay(*values, False)
@@ -121,8 +136,11 @@ def binder(definition: Definition, record: Callable[..., None]) -> Callable[...,
         )
     values = "".join(f"a{at}, " for at in range(len(keys)))
     count = -1 if any(parameter.keyword_only for parameter in parameters) else len(keys)
+    unusual, usual = f"len(values) != {count}", "values"
+    if any(parameter.variadic for parameter in parameters):
+        unusual, usual = f"not 0 < {count} <= len(values)", f"(*values[:{count - 1}], values[{count - 1}:])"
     lines = [
-        f"({values}) = match(values, keywords) if keywords or len(values) != {count} else values",
+        f"({values}) = match(values, keywords) if keywords or {unusual} else {usual}",
         f"try: key = (grid, group, precision, device, {', '.join(keys)})",
         # Some of PyTorch's tensors have no shape, and borrowing them says so clearly.
         "except RuntimeError:",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import numbers
 import operator
@@ -11,7 +12,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from pykern.compiler.arguments import ArrayArgument, MemoryArgument, TensorArgument, integer_type
+from pykern.compiler.arguments import (
+    COMPLEX_KINDS,
+    ArrayArgument,
+    MemoryArgument,
+    TensorArgument,
+    integer_type,
+)
 from pykern.errors import LaunchError, entry_point
 from pykern.interop.dlpack import NotShareable
 from pykern.ir.precision import Precision
@@ -64,7 +71,7 @@ class _Resident(MemoryArgument):
             isinstance(other, Sequence) or hasattr(other, "__array__") or hasattr(other, "__dlpack__")
         ):
             return NotImplemented
-        return compare(self.numpy(), host_array(other, "what it is compared with"))
+        return compare(self.numpy(), host_array(other, "what it is compared with", is_real=False))
 
 
 class Tensor(_Resident, TensorArgument, TensorAccessors):
@@ -152,6 +159,10 @@ class Array(_Resident, ArrayArgument):
             self.device.download(self.memory, result)
         return result
 
+    def as_pairs(self) -> Array:
+        pairs = super().as_pairs()
+        return Array(pairs.shape, pairs.dtype, self.device, self.memory, self.space)
+
     def __dlpack__(self, **options: Any) -> object:
         return lending.lend(self.device, self.memory, self.shape, self.dtype, **options)
 
@@ -163,6 +174,32 @@ class Array(_Resident, ArrayArgument):
 
     def __repr__(self) -> str:
         return f"<Array {self.shape} {self.dtype} on {self.device.name}>"
+
+
+class RecordArray(Array):
+    """A structured array on a device. Each field is an array of its own, so neighbours' fields are neighbours."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], fields: dict[str, Array]) -> None:
+        first = next(iter(fields.values()))
+        self.shape, self.dtype, self.device, self.space = shape, dtype, first.device, first.space
+        self.fields = fields
+        self.launch_key = f"{id(self.device)}{shape}{dtype}{self.space}"
+
+    def __getitem__(self, index: Any) -> Any:
+        if not isinstance(index, str):
+            return super().__getitem__(index)
+        if index not in self.fields:
+            raise LaunchError(f"this array has no field {index!r}", f"It has {', '.join(self.fields)}.")
+        return self.fields[index]
+
+    def numpy(self) -> np.ndarray:
+        result = np.zeros(self.shape, self.dtype)
+        for name, field in self.fields.items():
+            result[name] = field.numpy()
+        return result
+
+    def __dlpack__(self, **options: Any) -> object:
+        raise NotShareable("DLPack has no structured arrays", "Share one field, as in a['x'].")
 
 
 class Placeholder(ABC):
@@ -201,15 +238,16 @@ def argument_key(value: Any) -> object:
     return value.launch_key if isinstance(value, _Resident) else type(value)
 
 
-def host_array(data: Any, what: str) -> np.ndarray:
-    """`data` as a NumPy array of numbers in the machine's byte order."""
+def host_array(data: Any, what: str, is_real: bool = True) -> np.ndarray:
+    """`data` as a NumPy array in the machine's byte order. Unless `is_real`, it may be complex or structured."""
     if isinstance(data, np.ndarray) and hasattr(data, "mask"):
         raise LaunchError(f"{what} is a masked array, and its mask would be lost", "Pass .filled(...).")
     try:
         array = data.numpy() if isinstance(data, Tensor | Array) else np.asarray(data)
     except (TypeError, ValueError, RuntimeError) as error:
         raise LaunchError(f"{what} is not an array: {error}") from None
-    if array.dtype.newbyteorder("=") not in BY_DTYPE:
+    is_compound = array.dtype.type in COMPLEX_KINDS or array.dtype.names
+    if array.dtype.newbyteorder("=") not in BY_DTYPE and (is_real or not is_compound):
         raise LaunchError(
             f"{what} has the dtype {array.dtype}", "Use bools, integers, or floats of up to 64 bits."
         )
@@ -279,10 +317,25 @@ def _fill(tensor: Tensor, data: np.ndarray) -> None:
 @entry_point
 def array(array: Any, device: Device | str | None = None, memory: str = "global") -> Array:
     """Copies an array to a device. With `memory="constant"`, kernels read it from constant memory."""
-    data, place = host_array(array, "the data for pk.array"), devices.device(device)
+    data, place = host_array(array, "the data for pk.array", is_real=False), devices.device(device)
     if memory not in ("global", "constant"):
         raise LaunchError(f"{memory!r} is not a kind of memory", "Use 'global' or 'constant'.")
-    return Array(data.shape, data.dtype, place, uploaded(data, place, memory), memory)
+    return _copied(data, place, memory)
+
+
+def _copied(data: np.ndarray, device: Device, space: str) -> Array:
+    dtype = data.dtype
+    if not dtype.names:
+        return Array(data.shape, dtype, device, uploaded(data, device, space), space)
+    spans = sorted((dtype.fields[name][1], dtype[name].itemsize) for name in dtype.names)  # type: ignore[index]
+    if any(start + size > following for (start, size), (following, _) in itertools.pairwise(spans)):
+        raise LaunchError(
+            f"the fields of {dtype} overlap", "Pass only those that do not, as in a[['x', 'y']]."
+        )
+    fields = {name: host_array(data[name], f"the field {name!r}", is_real=False) for name in dtype.names}
+    return RecordArray(
+        data.shape, dtype, {name: _copied(part, device, space) for name, part in fields.items()}
+    )
 
 
 def uploaded(data: np.ndarray, device: Device, space: str = "global") -> Memory:

@@ -16,7 +16,7 @@ import numpy as np
 from pykern import locks
 from pykern.compiler import cache
 from pykern.compiler.arguments import is_same_memory, triple
-from pykern.compiler.definition import MISSING
+from pykern.compiler.definition import MISSING, Definition
 from pykern.errors import CheckError, CompileError, LaunchError, entry_point
 from pykern.frontend.dependencies import Dependencies
 from pykern.frontend.keys import key_of
@@ -137,8 +137,9 @@ def measure(device: Device, trial: Trial, give_up: float = math.inf) -> float:
 
 
 class _Request(NamedTuple):
-    """A launch whose choice is yet to be made."""
+    """A launch whose choice is yet to be made, on plain arguments."""
 
+    definition: Definition
     values: list[Any]
     group: Any
     precision: Any
@@ -211,7 +212,8 @@ class TunedKernel:
         """The choice for a launch, and its grid of work items."""
         definition = self.kernel.definition
         named = blocks.named_arguments(definition, values, keywords)
-        given = {*(parameter.name for parameter in definition.parameters[: len(values)]), *keywords}
+        positional = [parameter for parameter in definition.parameters if not parameter.keyword_only]
+        given = {*(parameter.name for parameter in positional[: len(values)]), *keywords}
         free = tuple([name for name in self._names if name not in given or name not in named])
         choices = self._choices.get(free) or self._choices.setdefault(free, self._combinations(free))
         group, precision = keywords.get("group"), keywords.get("precision")
@@ -222,21 +224,24 @@ class TunedKernel:
                 blocks.work_items(definition, sizes, choice.get("group", group)) if counts_groups else sizes
             )
 
-        if any(isinstance(value, memory.Placeholder) for value in named.values()):
+        flat, matched = definition.flattened(
+            [named.get(item.name, MISSING) for item in definition.parameters]
+        )
+        if any(isinstance(value, memory.Placeholder) for value in matched):
             return choices[0], grid_of(choices[0])  # a graph has neither a device nor data to time on
-        matched = [named.get(parameter.name, MISSING) for parameter in definition.parameters]
-        matched, asked = foreign.adopt(definition.parameters, matched, keywords.get("device"))
-        device = launcher.device_for(definition, matched, asked)
+        matched, asked = foreign.adopt(flat.parameters, matched, keywords.get("device"))
+        device = launcher.device_for(flat, matched, asked)
         # Equal arguments may come with another grid, which the last choice need not even fit.
-        first_grid, own_key = grid_of(choices[0]), self._own_key(named, matched)
+        first_grid, own_key = grid_of(choices[0]), self._own_key(named, flat, matched)
         exact = (
             key_of((first_grid, group, precision)),
             own_key,
             device,
             free,
+            flat,
             *(
                 key_of(value) if parameter.kind is Const else memory.argument_key(value)
-                for parameter, value in zip(definition.parameters, matched)
+                for parameter, value in zip(flat.parameters, matched)
             ),
         )
         if (choice := self._chosen.get(exact)) is None:
@@ -245,7 +250,7 @@ class TunedKernel:
             )
             with self._lock:
                 choice = self._shared_choice(
-                    _Request(matched, group, precision, device, grid_of), choices, sizes
+                    _Request(flat, matched, group, precision, device, grid_of), choices, sizes
                 )
             cache.keep(self._chosen, exact, choice)
         return choice, grid_of(choice)
@@ -258,14 +263,15 @@ class TunedKernel:
             found[key_of(choice)] = choice
         return list(found.values())
 
-    def _own_key(self, named: dict[str, Any], values: Sequence[Any]) -> Hashable:
+    def _own_key(self, named: dict[str, Any], flat: Definition, values: Sequence[Any]) -> Hashable:
         """What `key=` says that a search is for."""
         if self._key is None:
             return None
         if callable(self._key):
             return key_of(self._key(dict(named)), _outline)
-        parameters = self.kernel.parameters
-        return key_of([value for item, value in zip(parameters, values) if item.name in self._key], _outline)
+        # A leaf's name starts with that of the argument which holds it.
+        owners = [re.split(r"[.[]", parameter.name)[0] for parameter in flat.parameters]
+        return key_of([value for name, value in zip(owners, values) if name in self._key], _outline)
 
     def _shared_choice(self, request: _Request, choices: list[Choice], sizes: Hashable) -> Choice:
         """The winner of a search for launches like this, among the same candidates as this one can take.
@@ -274,9 +280,9 @@ class TunedKernel:
         """
         kinds = [
             key_of(value, _outline) if parameter.kind is Const else _kind(value, self._key is None)
-            for parameter, value in zip(self.kernel.parameters, request.values)
+            for parameter, value in zip(request.definition.parameters, request.values)
         ]
-        roots = Dependencies(self.kernel.definition.roots).root_key
+        roots = Dependencies(request.definition.roots).root_key
         work = roots, kinds, sizes, request.group, request.precision, choices
 
         def fits(index: int) -> bool:
@@ -300,12 +306,11 @@ class TunedKernel:
 
     def _prepared(self, request: _Request, values: Sequence[Any], choice: Choice) -> Launch:
         filled = [
-            choice.get(parameter.name, value) for parameter, value in zip(self.kernel.parameters, values)
+            choice.get(parameter.name, value)
+            for parameter, value in zip(request.definition.parameters, values)
         ]
         group, grid = choice.get("group", request.group), request.grid_of(choice)
-        return launcher.prepare(
-            self.kernel.definition, grid, filled, group, request.precision, request.device
-        )
+        return launcher.prepare(request.definition, grid, filled, group, request.precision, request.device)
 
     def _search(self, request: _Request, choices: list[Choice]) -> list[int]:
         """The index of the fastest choice, then those of the ones that compile but do not fit this launch."""

@@ -143,3 +143,23 @@ def test_the_manifest_lets_a_host_refuse_what_the_kernel_was_not_compiled_for(tm
     with pytest.raises(subprocess.CalledProcessError) as caught:
         run_host(manifest, (2, 2, 1), src=src, dst=src.copy(), weights=np.zeros((2, 1)), scale=1.0)
     assert caught.value.stderr == "failed: args.src.channels % 4 == 0\n"
+
+
+def test_compound_arguments_are_passed_as_their_leaves(tmp_path):
+    @pk.kernel
+    def rotate(points, turn, points_mass):
+        point = points[pk.global_id(0)]
+        point.z = point.z * turn[0] + point.mass[1] * turn[1] + points_mass
+
+    like = np.zeros(1, [("mass", "f4", (3,)), ("z", "c8")])
+    manifest = pk.export(rotate, tmp_path, like, (1j, 1.0), 1.0, language="opencl")[1]
+    paths = [argument.get("path") for argument in json.loads(manifest.read_text())["arguments"]]
+    assert paths == ["points.mass", "points.z", "turn[0].real", "turn[0].imag", "turn[1]", None]
+    mass, z = np.arange(15.0).reshape(5, 3), np.arange(10.0).reshape(5, 2)
+    expected = z.view(complex)[:, 0] * (2 + 3j) + mass[:, 1] * 0.5 + 4
+    numbers = {"turn_0_real": 2.0, "turn_0_imag": 3.0, "turn_1": 0.5, "points_mass": 4.0}
+    run_host(manifest, (5, 1, 1), points_mass_=mass, points_z=z, **numbers)
+    np.testing.assert_array_equal(z.view(complex)[:, 0], expected)
+    with pytest.raises(subprocess.CalledProcessError) as caught:
+        run_host(manifest, (4, 1, 1), points_mass_=mass, points_z=z[:4], **numbers)
+    assert caught.value.stderr == "failed: args.points_z.shape[0] == args.points_mass_.shape[0]\n"

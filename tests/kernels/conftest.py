@@ -34,3 +34,9 @@ def matches_python(device):
             np.testing.assert_array_equal(out, expected.astype(dtype))
 
     return check
+
+
+@pytest.fixture
+def in_python():
+    """`in_python(kernel, count, arguments)` runs a kernel in CPython."""
+    return _in_python

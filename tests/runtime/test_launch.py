@@ -37,7 +37,7 @@ WRONG = {
     "got two values for 'src'": lambda out: scale[8](ones(), out, src=out),
     "'src' takes a NumPy array or a pk.Array, not list": lambda out: scale[8]([1.0] * 8, out),
     "'src' takes a NumPy array or a pk.Array, not Tensor": lambda out: scale[8](pk.empty((1, 1, 4)), out),
-    "'src' has the dtype complex128": lambda out: scale[8](np.ones(8, complex), out),
+    "'src' has the dtype <U1": lambda out: scale[8](np.ones(8, str), out),
     "'src' is a masked array": lambda out: scale[8](np.ma.ones(8), out),
     "'factor' takes a number, not str": lambda out: scale[8](ones(), out, "2"),
     "'offset' takes an integer, not 1.5": lambda out: scale[8](ones(), out, offset=1.5),
