@@ -1,24 +1,19 @@
 """The language's numbers, restated in plain Python so that CPython can run a kernel's own text.
 
-Nothing here comes from pykern. A device may fuse or widen float arithmetic, so each float carries `slack`,
+Nothing here comes from pykern. An integer of any width is Python's own, of type "int", unless it is one of the two that
+wrap. A bare Python integer is a literal. A device may fuse or widen float arithmetic, so each float carries `slack`,
 a bound on how far any device may differ. A program whose course depends on that is `Undecided`.
 """
 
-import contextvars
+import functools
 import itertools
 import math
 import operator
+from fractions import Fraction
 
 import numpy as np
 
-# The signed overflows and zero divisors of the current run, which "interpret" must report.
-faults = contextvars.ContextVar("faults")
-# What `int` means in the current run.
-int_type = contextvars.ContextVar("int_type")
-
-
-class Undecided(Exception):
-    """Devices may rightly disagree on this program."""
+from tests.fuzz.history import Undecided, history
 
 
 def bits(type):
@@ -32,24 +27,26 @@ def limits(type):
 
 LIMITS = {f"{sign}int{width}": limits(f"{sign}int{width}") for sign in ("", "u") for width in (8, 16, 32, 64)}
 FLOATS = {name: np.finfo(name) for name in ("float16", "float32", "float64")}
-
-
-def _promoted(left, right):
-    result = np.promote_types(left, right).name
-    if result == "float64" and "float64" not in (left, right):
-        return "float32" if left in FLOATS or right in FLOATS else None
-    return result
-
-
+WRAPPING = ("uint32", "uint64")
 TYPES = ("bool", *LIMITS, *FLOATS)
-PROMOTED = {pair: _promoted(*pair) for pair in itertools.product(TYPES, TYPES)}
+_RANKS = {type: rank for rank, type in enumerate(("bool", "int", *WRAPPING, *FLOATS))}
+_LARGEST = LIMITS["int64"][1]
 
 
-def integer(value, type, checked=False):
+def exact(value):
+    size = ~value if value < 0 else value
+    if size > history.peak or size > _LARGEST:
+        history.peak = max(size, history.peak)
+        if size.bit_length() > 200:
+            raise Undecided
+        if size > _LARGEST:
+            history.doubt("overflow")
+    return Number("int", value)
+
+
+def wrapped(value, type):
     lowest, highest = LIMITS[type]
-    if checked and lowest and not lowest <= value <= highest:
-        faults.get().append("overflows")
-    return Number(type, (value - lowest) % (highest - lowest + 1) + lowest)
+    return Number(type if type in WRAPPING else "int", (value - lowest) % (highest - lowest + 1) + lowest)
 
 
 def real(value, type, slack=0.0, inexact=False):
@@ -68,8 +65,9 @@ def real(value, type, slack=0.0, inexact=False):
 
 
 def convert(number, type):
+    """A conversion that is asked for."""
     if not isinstance(number, Number):
-        number = Number("float64" if isinstance(number, float) else "int64", number)
+        number = Number("float64" if isinstance(number, float) else "int", number)
     if isinstance(number, PythonFloat):
         number = number.wide if type == "float64" else Number("float32", number.value, number.slack)
     value = number.value
@@ -80,22 +78,37 @@ def convert(number, type):
     if type in FLOATS:
         return real(float(value), type, number.slack, inexact=math.isfinite(value) and float(value) != value)
     if number.type not in FLOATS:
-        return integer(int(value), type)
+        return Number(type, int(value)) if type == "int" else wrapped(int(value), type)
     lowest, highest = LIMITS[type]
-    return Number(type, decide(lambda x: 0 if math.isnan(x) else int(min(max(x, lowest), highest)), number))
+    return wrapped(decide(lambda x: 0 if math.isnan(x) else int(min(max(x, lowest), highest)), number), type)
+
+
+def stored(number, type):
+    """A conversion that nobody asked for."""
+    if type in LIMITS:
+        whole = truncated(number).value
+        if not LIMITS[type][0] <= whole <= LIMITS[type][1]:
+            history.fault("a value that does not fit")
+        return wrapped(whole, type)
+    return convert(number, type)
+
+
+def truncated(number):
+    if not isinstance(number, Number) or number.type not in FLOATS:
+        return Number("int", int(getattr(number, "value", number)))
+    if math.isfinite(number.value):
+        return exact(decide(int, number))
+    history.fault("a float that no int holds")
+    return Number("int", 0)
 
 
 def unify(*values):
-    """`values` in their common type. Literals take that of their neighbours."""
+    """`values` in their common type. Python's own numbers take that of their neighbours."""
     values = [Number("bool", value) if isinstance(value, bool) else value for value in values]
-    type = "bool"
-    for value in values:
-        if isinstance(value, Number):
-            type = PROMOTED[type, value.type]
+    types = (value.type if isinstance(value, Number) else "int" for value in values)
+    type = max(types, key=_RANKS.get)
     if type not in FLOATS and any(isinstance(value, float) for value in values):
         type = "float32"
-    if type == "bool" and any(isinstance(value, int) for value in values):
-        type = int_type.get()
     return [convert(value, type) for value in values]
 
 
@@ -143,30 +156,21 @@ def smooth(function, *numbers, ulps=0):
                 raise Undecided
     if math.isfinite(result):
         slack += ulps * float(FLOATS[type].eps) * abs(result)
-    # Python's own float hides whether a float64 was rounded, but a short mantissa shows that it was not.
-    inexact = any(n.slack for n in numbers) or (math.frexp(result)[0] * 2**40) % 1 > 0
-    return real(result, type, slack, inexact)
-
-
-def _arithmetic(function):
-    def apply(left, right):
-        if left.type in FLOATS:
-            return smooth(function, left, right)
-        return integer(function(left.value, right.value), left.type, checked=True)
-
-    return apply
+    # Python's own float hides whether a float64 was rounded, which a device that fuses would not do.
+    is_rounded = (
+        type == "float64"
+        and not ulps
+        and all(map(math.isfinite, (result, *(number.value for number in numbers))))
+        and function(*(Fraction(number.value) for number in numbers)) != result
+    )
+    return real(result, type, slack, is_rounded or any(number.slack for number in numbers))
 
 
 def _flooring(function):
     def apply(left, right):
-        if left.type in FLOATS:
-            if left.slack or right.slack or abs(left.value) > 1000 * abs(right.value) > 0:
-                raise Undecided
-            return smooth(function, left, right)
-        if right.value == 0:
-            faults.get().append("divides by zero")
-            return Number(left.type, 0)
-        return integer(function(left.value, right.value), left.type, checked=True)
+        if left.slack or right.slack or abs(left.value) > 1000 * abs(right.value) > 0:
+            raise Undecided
+        return smooth(function, left, right)
 
     return apply
 
@@ -177,39 +181,61 @@ def _divide(left, right):
     return smooth(operator.truediv, left, right, ulps=3)
 
 
-def _shift(function):
-    def apply(left, right):
-        count = right.value if 0 <= right.value < bits(left.type) else bits(left.type)
-        return integer(function(left.value, count), left.type)
-
-    return apply
-
-
-def _bitwise(function):
-    return lambda left, right: Number(left.type, function(left.value, right.value))
-
-
 def _comparison(function):
     return lambda left, right: Number("bool", decide(function, left, right))
 
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
-BINARY = {
-    **{name: _arithmetic(getattr(operator, name)) for name in ("add", "sub", "mul")},
+_BITWISE = ("and", "or", "xor")
+_SHIFTS = ("lshift", "rshift")
+_ON_FLOATS = {
+    **{name: functools.partial(smooth, getattr(operator, name)) for name in ("add", "sub", "mul")},
     **{name: _flooring(getattr(operator, name)) for name in ("floordiv", "mod")},
-    **{name: _shift(getattr(operator, name)) for name in ("lshift", "rshift")},
-    **{name: _bitwise(getattr(operator, f"__{name}__")) for name in ("and", "or", "xor")},
     **{name: _comparison(getattr(operator, name)) for name in COMPARISONS},
     "truediv": _divide,
 }
 
 
+def _on_integers(name, function, left, right):
+    first, second = (getattr(side, "value", side) for side in (left, right))
+    if name in COMPARISONS:
+        return Number("bool", function(first, second))
+    if name in _BITWISE and type(first) is type(second) is bool:
+        return Number("bool", function(first, second))
+    if name in ("floordiv", "mod") and not second:
+        history.fault("a zero divisor")
+        second = 1
+    if name in _SHIFTS:
+        if second < 0:
+            history.fault("a negative shift")
+        second = min(max(second, 0), 256)
+    # A count has no say in whether a shift wraps.
+    types = {side.type for side in (left, right)[: 2 - (name in _SHIFTS)] if isinstance(side, Number)}
+    if types and types.issubset(WRAPPING):
+        return wrapped(function(first, second), max(types))
+    # A hash comes down to an `int` by a mask or a division.
+    comes_down = name == "and" or (name in ("floordiv", "mod") and 0 < second <= _LARGEST)
+    if max(first, second) > _LARGEST and not comes_down:
+        history.doubt("overflow")
+    return exact(int(function(first, second)))
+
+
 def lanewise(function, *values):
-    count = max(len(value.lanes) if isinstance(value, Vector) else 0 for value in values)
-    if not count:
-        return function(*values)
-    columns = [value.lanes if isinstance(value, Vector) else [value] * count for value in values]
-    return Vector([function(*lane) for lane in zip(*columns)])
+    for value in values:
+        if isinstance(value, Tile):
+            operands = (value.elements if isinstance(value, Tile) else _boxed(value) for value in values)
+            return Tile(np.frompyfunc(function, len(values), 1)(*operands))
+        if isinstance(value, Vector):
+            count = len(value.lanes)
+            columns = [value.lanes if isinstance(value, Vector) else [value] * count for value in values]
+            return Vector([function(*lane) for lane in zip(*columns)])
+    return function(*values)
+
+
+def _boxed(value):
+    box = np.empty((), object)
+    box[()] = value
+    return box
 
 
 class Operators:
@@ -223,7 +249,7 @@ class Operators:
         return math.prod([self] * exponent)
 
     def __invert__(self):
-        return lanewise(lambda number: integer(~number.value, number.type), self)
+        return lanewise(lambda number: _signed(operator.invert, number), self)
 
 
 def _signed(function, number):
@@ -231,31 +257,49 @@ def _signed(function, number):
         return as_python_floats(lambda twin: _signed(function, twin), number)
     if number.type in FLOATS:
         return Number(number.type, function(number.value), number.slack)
-    return integer(function(number.value), number.type, checked=True)
+    value = function(number.value)
+    return wrapped(value, number.type) if number.type in WRAPPING else exact(value)
 
 
-def _define(name, function):
-    def unified(left, right):
+def _define(name):
+    function, on_floats = getattr(operator, f"__{name}__"), _ON_FLOATS.get(name)
+
+    def on_scalars(left, right):
         floats = _is_float(left), _is_float(right)
         if name in COMPARISONS and floats[0] != floats[1]:
             # Neither is rounded.
-            return function(
+            return on_floats(
                 *(side if isinstance(side, Number) else Number("", side) for side in (left, right))
             )
         if any(floats):
-            return as_python_floats(function, left, right)
+            return as_python_floats(on_floats, left, right)
         if name != "truediv":
-            return function(*unify(left, right))
-        quotient = as_python_floats(function, left, right)
+            return _on_integers(name, function, left, right)
+        if not right:
+            history.fault("a zero divisor")
+            right = 1
+        quotient = as_python_floats(on_floats, left, right)
         quotient.integers = operator.index(left), operator.index(right)
         return quotient
 
-    setattr(Operators, f"__{name}__", lambda self, other: lanewise(unified, self, other))
-    setattr(Operators, f"__r{name}__", lambda self, other: lanewise(unified, other, self))
+    # Most of a run is spent on two ints, so those that cannot fault take a short way.
+    finish = exact if name in ("add", "sub", "mul") else lambda value: Number("bool", value)
+    is_plain = name in ("add", "sub", "mul", *COMPARISONS)
+
+    def apply(left, right):
+        if is_plain and type(left) is Number and left.type == "int":
+            if type(right) is int:
+                return finish(function(left.value, right))
+            if type(right) is Number and right.type == "int":
+                return finish(function(left.value, right.value))
+        return lanewise(on_scalars, left, right)
+
+    setattr(Operators, f"__{name}__", apply)
+    setattr(Operators, f"__r{name}__", lambda self, other: apply(other, self))
 
 
-for _name, _function in BINARY.items():
-    _define(_name, _function)
+for _name in (*_ON_FLOATS, *_BITWISE, *_SHIFTS):
+    _define(_name)
 
 
 class Number(Operators):
@@ -263,12 +307,13 @@ class Number(Operators):
         self.type, self.value, self.slack = type, value, slack
 
     def __bool__(self):
+        history.step()
         if self.slack >= abs(self.value) and self.slack:
             raise Undecided
         return bool(self.value)
 
     def __index__(self):
-        return operator.index(self.value)
+        return +operator.index(self.value)
 
     def __repr__(self):
         return f"{self.type}({self.value}{f' ± {self.slack:.3g}' if self.slack else ''})"
@@ -293,11 +338,32 @@ class Vector(Operators):
         lanes = [self.lanes["xyzw".index(letter)] for letter in swizzle]
         return Vector(lanes) if len(lanes) > 1 else lanes[0]
 
+    def __iter__(self):
+        return iter(self.lanes)
+
     def __getitem__(self, index):
-        return self.lanes[index]
+        return self.lanes[position(index, len(self.lanes))]
 
     def __setattr__(self, letter, value):
         self["xyzw".index(letter)] = value
 
     def __setitem__(self, index, value):
-        self.lanes[index] = convert(value, self.lanes[0].type)
+        type = self.lanes[0].type
+        value = stored(value, "int32") if type == "int" else convert(value, type)
+        self.lanes[position(index, len(self.lanes))] = value
+
+
+class Tile(Operators):
+    def __init__(self, elements):
+        self.elements = elements
+
+    def __getitem__(self, index):
+        return Tile(self.elements[index])
+
+
+def position(index, length):
+    """Python's `index` of something that is not empty."""
+    if -length <= operator.index(index) < length:
+        return operator.index(index)
+    history.fault("an index out of range")
+    return 0

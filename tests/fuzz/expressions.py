@@ -1,26 +1,60 @@
 """Random expressions of a given type, as source text."""
 
-from tests.fuzz.arithmetic import FLOATS, LIMITS, PROMOTED, TYPES, bits
-from tests.fuzz.oracle import SMOOTH, STEPS, TESTS, VECTORS
+from tests.fuzz.arithmetic import FLOATS, LIMITS, TYPES, WRAPPING, bits
+from tests.fuzz.memory import VECTORS
+from tests.fuzz.oracle import SMOOTH, STEPS, TESTS
 
 # Each input array starts with this many small numbers, and goes on with as many awkward ones.
 SMALL = 16
 IMAGE_SHAPE = (2, 3, 5, 6)
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+EXACT = tuple(type for type in LIMITS if type not in WRAPPING)
+# What may be the other operand, and leave the result's type as it is.
+NARROWER = {
+    **dict.fromkeys(EXACT, (*EXACT, "bool")),
+    "uint32": (),
+    "uint64": ("uint32",),
+    "float16": ("bool",),
+    "float32": (*LIMITS, "float16", "bool"),
+    "float64": TYPES,
+    "bool": (),
+}
 
 
 def scalar_of(type):
     return VECTORS.get(type, (type,))[0]
 
 
-class Expressions:
-    """Each has exactly the type asked for. `wild` programs use extreme numbers and may overflow."""
+class Chooser:
+    def __init__(self, random):
+        self.random = random
 
-    def __init__(self, random, wild, float64, int):
-        self.random, self.wild, self.int = random, wild, int
+    def pick(self, *options):
+        return self.random.choice(options)
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+
+class Expressions(Chooser):
+    """Each has exactly the type asked for, except that the `EXACT` types differ only in their leaves.
+
+    `wild` programs use extreme numbers. `risk` is the chance that what could be a fault is left unguarded.
+    """
+
+    def __init__(self, random, float64):
+        super().__init__(random)
+        self.wild, self.risk = self.chance(0.35), self.pick(0, 0, 0.04, 0.12)
         available = [type for type in TYPES if type != "bool" and (float64 or type != "float64")]
         # A few types at a time, so that variables meet.
-        self.scalars = ["int32", int, int, "float32", *random.sample(available, random.randint(0, 3))]
+        self.int = self.pick("int32", "int32", "int64")
+        self.scalars = [
+            "int32",
+            self.int,
+            self.int,
+            "float32",
+            *random.sample(available, random.randint(0, 3)),
+        ]
         self.vectors = random.sample(list(VECTORS), random.randint(0, 2))
         self.variables = {}
         # Name to (element type, length), for arrays that this item may read and write at will.
@@ -29,11 +63,24 @@ class Expressions:
         self.helpers = []
         self.in_helper = self.row_takes_atomics = False
 
-    def pick(self, *options):
-        return self.random.choice(options)
+    def risks(self):
+        return self.chance(self.risk)
 
-    def chance(self, probability):
-        return self.random.random() < probability
+    def fitted(self, value, type):
+        """`value`, to be stored as `type`."""
+        is_bare = scalar_of(type) not in EXACT or self.risks() or (not self.wild and self.chance(0.5))
+        return value if is_bare else f"pk.{type}({value})"
+
+    def divisor(self, value):
+        return value if self.risks() else f"({value} | 1)"
+
+    def shift_count(self, type, depth):
+        count = self.value(type, depth)
+        longest = 70 if self.wild or type in WRAPPING else 6
+        return self.pick(
+            str(self.random.randrange(self.pick(4, longest))),
+            f"({count} % {longest}{' - 1' * (self.risks() and type not in WRAPPING)})",
+        )
 
     def any_type(self):
         return self.pick(*self.scalars, *self.vectors, "bool")
@@ -63,7 +110,9 @@ class Expressions:
             return self.leaf(type)
         if type == "int32" and self.row_takes_atomics and self.chance(0.04):
             name = self.pick("add", "min", "max", "and", "or", "xor", "exchange", "cas")
-            values = ", ".join(self.value(type, depth - 1) for _ in range(1 + (name == "cas")))
+            values = ", ".join(
+                self.fitted(self.value(type, depth - 1), type) for _ in range(1 + (name == "cas"))
+            )
             return f"pk.atomic_{name}(row, {self.index(4, 0)}, {values})"
         if type in ("float4", "float32") and not self.in_helper and self.chance(0.15):
             return self.texel(type, depth - 1)
@@ -94,8 +143,15 @@ class Expressions:
         return f"{type}s[{index}{offset}]"
 
     def index(self, length, depth):
-        """An integer in [-length, length)."""
+        """An integer in [-length, length), unless it takes a risk."""
         value = self.value(self.int, depth)
+        if self.risks():
+            return self.pick(
+                f"{value} % {length + 1}",
+                f"{value} % -{length + 2}",
+                f"min({value}, {length - 1})",
+                f"i % {length} + (i == {self.random.randrange(SMALL)}) * {self.pick(1, length, 1 << 32)}",
+            )
         return self.pick(
             f"{value} % {length}",
             f"{value} % -{length}",
@@ -111,7 +167,7 @@ class Expressions:
         scalar = scalar_of(type)
         if self.chance(0.35):
             return (first, f"({self.literal(type)})")[:: self.pick(1, 1, 1, -1)]
-        narrower = [other for other in (*self.scalars, "bool") if PROMOTED[scalar, other] == scalar]
+        narrower = [other for other in (*self.scalars, "bool") if other in NARROWER[scalar]]
         other = self.pick(*narrower) if narrower and self.chance(0.3) else type
         return (first, self.value(other, depth))[:: self.pick(1, -1)]
 
@@ -143,30 +199,26 @@ class Expressions:
                 )
             case "cast" if type != "bool":
                 source = self.pick(*self.scalars, "bool")
-                # `int` and `float` keep a wider type.
-                is_plain = type in (self.int, "float32") and source not in (
-                    "uint32",
-                    "int64",
-                    "uint64",
-                    "float64",
-                )
-                spelling = type[:-2] if is_plain and self.chance(0.5) else f"pk.{type}"
-                return f"{spelling}({self.value(source, depth)})"
+                value, spelling = self.value(source, depth), f"pk.{type}"
+                if type == "float32" and source != "float64" and self.chance(0.5):
+                    spelling = "float"
+                if type == self.int and self.chance(0.5):
+                    spelling = "int"
+                return f"{spelling}({value})"
             case "closure":
                 function = f"lambda _x: {self.value(type, depth)} if _x else {self.leaf(type)}"
                 return f"({function})({self.condition(0)})"
             case "slice" if type in VECTORS and not self.in_helper:
-                start = f"({self.leaf('int32')} % 7 * {self.pick(1, 2, 4)})"
+                start = f"({self.leaf('int32')} % {9 if self.risks() else 7} * {self.pick(1, 2, 4)})"
                 return f"pk.{type}({scalar_of(type)}s[{start} : {start} + {VECTORS[type][1]}])"
             case "where" if type != "bool":
-                # A device may skip the value that is not chosen, and with it a fault that CPython meets.
-                choices = self.operands(type, 0 if self.wild else depth)
+                choices = self.operands(type, depth)
                 return f"pk.where({self.value('bool', depth)}, {', '.join(choices)})"
             case "or" if type not in VECTORS:
                 return f"({self.value(type, depth)} {self.pick('and', 'or')} {self.value(type, depth)})"
         if type not in VECTORS and type != "bool" and not self.in_helper and self.chance(0.3):
             index = self.pick(*self.named(self.int), "i")
-            guard = f"{self.pick(0, -SMALL, -2 * SMALL)} <= {index} < {SMALL}"
+            guard = f"{self.pick(0, -SMALL, -2 * SMALL - self.risks())} <= {index} < {SMALL}"
             return f"({type}s[{index}] if {guard} else {self.value(type, depth)})"
         return f"({self.value(type, depth)} if {self.condition(depth)} else {self.value(type, depth)})"
 
@@ -174,11 +226,13 @@ class Expressions:
         x, y, s, b = (self.value(self.int, depth) for _ in range(4))
         batch, height, width, channels = IMAGE_SHAPE
         border = self.pick(None, "zero", "zero", "clamp")
-        place = f"{x}, {y}" if border else f"{x} % {width}, {y} % {height}"
-        b, fill = f"b={b} % {batch}", self.pick(0, 0, -1.5)
+        place = (
+            f"{x}, {y}" if border else f"{x} % {width + self.risks()}, {y} % {height}{' - 1' * self.risks()}"
+        )
+        b, fill = f"b={b} % {batch + self.risks()}", self.pick(0, 0, -1.5)
         if type == "float32" and self.chance(0.5):
             return f"image.ReadPerChannel({place}, {s} % {channels}, {b}, border={border!r})"
-        where = f"{place}, {s} % 2, {b}, border={border!r}"
+        where = f"{place}, {s} % {2 + self.risks()}, {b}, border={border!r}"
         if not border and self.chance(0.5):
             where = f"image.GetAddress({place}, 1, {b}) + {s} % -2 * image.SliceStride()"
         return f"image.Read({where}, fill={fill})" + f".{self.pick(*'xyzw')}" * (type == "float32")
@@ -201,8 +255,9 @@ class Expressions:
         ):
             case "mixed":
                 whole = self.value(self.pick(*(type for type in self.scalars if type in LIMITS)), depth)
-                real = self.pick(self.value(self.float_type(), depth), "2.5", "-0.5", "2147483647.5")
-                return f"({f' {self.pick(*COMPARISONS)} '.join((whole, real)[:: self.pick(1, -1)])})"
+                other = self.value(self.pick(self.float_type(), *self.scalars), depth)
+                other = self.pick(other, other, "2.5", "-0.5", "2147483647.5", "-1")
+                return f"({f' {self.pick(*COMPARISONS)} '.join((whole, other)[:: self.pick(1, -1)])})"
             case "chain":
                 middle, last = self.value(type, depth), self.value(type, depth)
                 return (
@@ -232,22 +287,23 @@ class Expressions:
         return f"{prefix}{self.pick('min', 'max')}({', '.join(self.operands(type, depth))})"
 
     def integer(self, type, depth):
-        match self.pick(*["sum"] * 4, *["divide"] * 4, "bits", "bits", "shift", "unary", "extreme", "round"):
+        kinds = (*["sum"] * 4, *["divide"] * 4, "bits", "bits", "shift", "unary", "extreme", "round", "hash")
+        match self.pick(*kinds):
             case "divide":
-                divisor = self.literal(type) if self.chance(0.6) else self.value(type, depth)
-                divisor = (
-                    divisor
-                    if self.wild
-                    else f"({divisor} | 1)"
-                    if divisor[0] not in "-123456789"
-                    else divisor
-                )
+                divisor = self.literal(type)
+                if divisor == "0" or self.chance(0.4):
+                    divisor = self.divisor(self.value(type, depth))
                 return f"({self.value(type, depth)} {self.pick('//', '%')} {divisor})"
             case "bits":
                 return self.binary(type, depth, *"&|^")
             case "shift":
-                count = self.pick(str(self.random.randrange(self.pick(4, 70))), self.value(type, depth))
-                return f"({self.value(type, depth)} {self.pick('<<', '>>')} {count})"
+                return f"({self.value(type, depth)} {self.pick('<<', '>>')} {self.shift_count(type, depth)})"
+            case "hash" if type in EXACT and not self.in_helper:
+                # What wraps meets an int that is known only at run time.
+                whole = self.pick("i", "count", "negative", "int8s[i]", "int32s[i]")
+                operator = self.pick("+", "-", "*", "&", "^", "%", "//")
+                whole = f"({whole} | 1)" if operator in ("%", "//") else whole
+                return f"({self.value(self.pick(*WRAPPING), depth)} {operator} {whole})"
             case "unary" if self.chance(0.2):
                 return f"({self.value(type, depth)} ** 2)"
             case "unary":
@@ -256,7 +312,7 @@ class Expressions:
                 return self.extreme(type, depth)
             case "round" if type == self.int and self.chance(0.4):
                 name = self.pick("int", "round", "math.floor", "math.ceil")
-                return f"{name}({self.value(type, depth)} / ({self.value(type, depth)} | 1))"
+                return f"{name}({self.value(type, depth)} / {self.divisor(self.value(type, depth))})"
             case "round" if type == self.int:
                 return (
                     f"{self.pick('round', 'math.floor', 'math.ceil')}({self.value(self.float_type(), depth)})"
@@ -318,7 +374,7 @@ class Expressions:
             case "python":
                 return self.python_float(depth + 1)
             case "whole":
-                return f"{self.value('int32', depth)} / {self.value('int32', depth)}"
+                return f"{self.value('int32', depth)} / {self.divisor(self.value('int32', depth))}"
             case "function":
                 name = self.pick(*SMOOTH)
                 arguments = ", ".join(self.value(type, depth) for _ in range(1 + (name == "hypot")))

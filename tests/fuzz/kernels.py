@@ -1,166 +1,179 @@
 """Differential fuzzing: random kernels on each device, against CPython.
 
-python -m tests.fuzz.kernels FIRST_SEED COUNT [--devices interpret,cpu] [--reduce]
+python -m tests.fuzz.kernels FIRST_SEED COUNT [--devices interpret,cpu] [--reduce] [--jobs N] [--log FILE]
 """
 
 import argparse
-import ast
 import collections
-import textwrap
-import traceback
-import warnings
-
-import numpy as np
+import concurrent.futures
+import contextlib
+import functools
+import json
+import math
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from pathlib import Path
 
 import pykern as pk
-from tests.fuzz import cases
-from tests.fuzz.programs import SIMD
+from tests.fuzz import building, seeds
+from tests.fuzz.checking import Problem, Refused, check_launch, kernel_of
+from tests.fuzz.reducing import reduce
 
 DEVICES = ("interpret", "cpu", "opencl", "metal-emu")
-OUTPUTS = ("wholes", "reals", "totals", "rows")
+# Seeds that share a build, and a line of the log.
+BATCH = 20
+# A process is replaced after this many, as drivers keep what they have built.
+_BATCHES_OF_A_PROCESS = 25
+# A batch that takes longer has hung: in CPU seconds, and by the clock, for a GPU.
+_CPU_SECONDS, _SECONDS = 150, 1500
 
 
-def kernel_text(batch):
-    """A lone case is the kernel itself. Several become its helpers, so that they share a compilation."""
-    family = batch[0].family
-    decorator = f"@pk.kernel(group={family.group}, simd={SIMD})" if family.group else "@pk.kernel"
-    text = "\n\n".join(["import math\nimport pykern as pk", *(case.text for case in batch)])
-    if len(batch) == 1:
-        return text.replace(f"def {batch[0].name}(", f"{decorator}\ndef {batch[0].name}(")
-    arguments = family.parameters.removeprefix("case")
-    calls = [f"    {case.name}(case + {position}{arguments})" for position, case in enumerate(batch)]
-    return "\n".join([text, "", decorator, f"def batch({family.parameters}):", *calls])
-
-
-def launch(batch, device):
-    family = batch[0].family
-    outputs = cases.output_arrays(family, len(batch))
-    kernel = pk.from_source(kernel_text(batch))
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        image = pk.tensor(cases.IMAGE, storage=family.storage, device=device)
-        inputs = [image, *cases.input_arrays(family), *cases.scalars(family)]
-        kernel[family.grid](0, *outputs, *inputs, precision=family.precision, device=device)
-    return outputs
-
-
-def difference(case, outputs):
-    for name, output, (expected, slack) in zip(OUTPUTS, outputs, case.expected):
-        found = output.reshape(-1)
-        right = found == expected
-        if found.dtype.kind == "f":
-            with np.errstate(invalid="ignore"):
-                right |= (np.abs(found - expected) <= 2 * slack) | np.isnan(found) & np.isnan(expected)
-        if not right.all():
-            wrong = right.argmin()
-            index = list(map(int, np.unravel_index(wrong, output.shape)))
-            return f"wrong result: {name}{index} is {found[wrong]}, and CPython gives {expected[wrong]}"
-    return None
-
-
-def check_alone(case, device):
-    """What is wrong with `case` on `device`, if anything."""
-    must_report = case.faults if device == "interpret" else []
-    try:
-        outputs = launch([case], device)
-    except Exception as error:
-        if isinstance(error, pk.CheckError) and any(fault in error.message for fault in must_report):
-            return None
-        return f"{type(error).__name__}: {error if isinstance(error, pk.Error) else traceback.format_exc(-4)}"
-    if must_report:
-        return f"missed fault: it {must_report[0]}"
-    return difference(case, [output[0] for output in outputs])
-
-
-def check(batch, device):
-    """The (case, problem) pairs of `batch`."""
-    # The interpreter stops at the first fault, and has no compiler to spare.
-    together = None
-    if device != "interpret" and len(batch) > 1:
-        try:
-            outputs = launch(batch, device)
-        except Exception as error:
-            together = [(batch[0], f"{type(error).__name__}: {error}")]
-        else:
-            found = ((case, difference(case, [part[n] for part in outputs])) for n, case in enumerate(batch))
-            together = [(case, problem) for case, problem in found if problem]
-            if not together:
-                return []
-            batch = [case for case, _ in together]
-    alone = [(case, problem) for case in batch if (problem := check_alone(case, device))]
-    return alone or [(case, f"only in a batch: {problem}") for case, problem in together or ()]
-
-
-def runs_on(batch, device):
-    return pk.device(device).description.float64 or not batch[0].family.float64
-
-
-def _smaller(tree):
-    """Changes `tree` in one way after another. Sending True keeps a change."""
-    for node in ast.walk(tree):
-        for field, value in ast.iter_fields(node):
-            children = value if isinstance(value, list) else [value]
-            for position in reversed(range(len(children))):
-                child = children[position]
-                if isinstance(child, ast.stmt):
-                    options = [
-                        [],
-                        *(getattr(child, name) for name in ("body", "orelse") if hasattr(child, name)),
-                    ]
-                elif isinstance(child, ast.expr) and not isinstance(getattr(child, "ctx", None), ast.Store):
-                    options = [[part] for part in ast.iter_child_nodes(child) if isinstance(part, ast.expr)]
-                else:
+def check_cases(cases, device, optimised):
+    """The problems and the counts. On "cpu", LLVM optimises only one pair of seeds in `optimised`."""
+    problems, counts, builds = {}, collections.Counter(), building.together(device)
+    waiting = [
+        (case, kernel, launch) for case in cases for kernel in [kernel_of(case)] for launch in case.launches
+    ]
+    refused = set()
+    with builds.patch if builds else contextlib.nullcontext():
+        while waiting:
+            ready, waiting = waiting, []
+            for case, kernel, launch in ready:
+                if case.seed in problems or case.seed in refused:
                     continue
-                for option in options:
-                    changed = children[:position] + option + children[position + 1 :]
-                    setattr(node, field, changed if isinstance(value, list) else changed[0])
-                    if (yield):
-                        children = changed
-                        break
-                    setattr(node, field, children if isinstance(value, list) else children[0])
+                is_plain = device.name == "cpu" and hash((case.seed // 2,)) % optimised
+                try:
+                    with building.without_llvm_passes() if is_plain else contextlib.nullcontext():
+                        message = check_launch(kernel, case.options, launch, device)
+                except building.Postponed:
+                    waiting.append((case, kernel, launch))
+                except Refused:
+                    refused.add(case.seed)
+                else:
+                    counts.update({"launches": 1, "faulty": int(bool(launch.faults))})
+                    if message:
+                        problems[case.seed] = Problem(case._replace(launches=[launch]), device.name, message)
+            if waiting:
+                builds.finish()
+    counts.update({"kernels": len(cases) - len(refused), "refused": len(refused), "failed": len(problems)})
+    return list(problems.values()), counts
 
 
-def reduce(case, device, problem):
-    """A shorter case with the same kind of problem."""
-    tree, kind = ast.parse(case.text), problem.partition(":")[0]
-    changes, kept = _smaller(tree), None
-    while True:
+def run_batch(first, count, devices, optimised=1, reduces=False):
+    """The counts for each device, and a report of each problem."""
+    generate, counts, problems = functools.cache(seeds.generate), {}, []
+    for name in devices:
+        device, start = pk.device(name), sum(os.times()[:4])
+        cases = [
+            generate(seed, device.description.float64 or not seeds.uses_float64(seed))
+            for seed in range(first, first + count)
+        ]
+        found, counts[name] = check_cases(cases, device, optimised)
+        counts[name]["CPU ms"] = round(1000 * (sum(os.times()[:4]) - start))
+        problems += found
+    with building.without_llvm_passes() if reduces and optimised > 1 else contextlib.nullcontext():
+        return counts, [str(reduce(problem) if reduces else problem) for problem in problems]
+
+
+def _run_or_die(*arguments):
+    signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
+    signal.alarm(_SECONDS)
+    return run_batch(*arguments)
+
+
+class Worker:
+    """A process that runs batches, so that a crash or a hang is one more problem to report."""
+
+    def __init__(self, options):
+        self._options, self._pool, self._uses = options, None, 0
+
+    def run(self, first, count, devices):
+        if self._uses % _BATCHES_OF_A_PROCESS == 0:
+            self.close()
+            self._pool = concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self._uses += 1
+        options = self._options
         try:
-            changes.send(kept)
-        except StopIteration:
-            return case, problem
-        try:
-            candidate = cases.evaluate(case.seed, ast.unparse(tree))
-        except Exception:
-            kept = False
-            continue
-        found = check_alone(candidate, device)
-        if kept := bool(found) and found.partition(":")[0] == kind:
-            case, problem = candidate, found
+            return self._pool.submit(
+                _run_or_die, first, count, devices, options.optimised, options.reduce
+            ).result()
+        except concurrent.futures.BrokenExecutor:
+            self._uses = 0
+        if devices[1:]:
+            parts = [self.run(first, count, [device]) for device in devices]
+        elif count > 1:
+            parts = [self.run(seed, 1, devices) for seed in range(first, first + count)]
+        else:
+            counts = {devices[0]: collections.Counter(kernels=1, failed=1)}
+            return counts, [f"seed {first} on {devices[0]}: the process crashed or hung\n"]
+        counts, reports = added(counts for counts, _ in parts), [text for _, texts in parts for text in texts]
+        if not reports:
+            counts[devices[0]]["failed"] += 1
+            reports = [
+                f"seeds {first}+{count} on {','.join(devices)}: the process crashed or hung, but not on each alone\n"
+            ]
+        return counts, reports
+
+    def close(self):
+        if self._pool:
+            self._pool.shutdown()
 
 
-def report(case, device, problem):
-    return f"seed {case.seed} on {device}: {problem}\n{textwrap.indent(case.text, '    | ')}\n"
+def added(parts):
+    totals = collections.defaultdict(collections.Counter)
+    for counts in parts:
+        for device, own in counts.items():
+            totals[device].update(own)
+    return totals
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int)
-    parser.add_argument("--devices", default=",".join(DEVICES))
+    parser.add_argument("--devices", default=",".join(DEVICES), type=lambda text: text.split(","))
     parser.add_argument("--reduce", action="store_true", help="shorten each failing kernel")
+    parser.add_argument("--jobs", type=int, default=1, help="processes")
+    parser.add_argument(
+        "--log", type=Path, help="a line of JSON for each batch; those in it count, and are not run again"
+    )
+    parser.add_argument("--seconds", type=float, default=math.inf, help="start no batch after this long")
+    parser.add_argument(
+        "--optimised", type=int, default=1, metavar="N", help='on "cpu", let LLVM optimise one kernel in N'
+    )
     options = parser.parse_args()
-    ran, failures = collections.Counter(), 0
-    for batch in cases.batches(options.first, options.count):
-        for device in options.devices.split(","):
-            if runs_on(batch, device):
-                ran[device] += len(batch)
-                for case, problem in check(batch, device):
-                    failures += 1
-                    if options.reduce:
-                        case, problem = reduce(case, device, problem)
-                    print(report(case, device, problem), flush=True)
-    print(f"seeds {options.first}+{options.count}: ran {dict(ran)}, {failures} failed")
-    return failures > 0
+    # No kernel comes twice, and a process shares the cores with the others.
+    os.environ |= {"PYKERN_CACHE_MB": "0", "CUDA_CACHE_DISABLE": "1", "OPENBLAS_NUM_THREADS": "1"}
+    log, stop, deadline = options.log, options.first + options.count, time.monotonic() + options.seconds
+    records = list(map(json.loads, log.read_text().splitlines())) if log and log.exists() else []
+    done = {(record["first"], device) for record in records for device in record["counts"]}
+    starts, lock = iter(range(options.first, stop, BATCH)), threading.Lock()
+
+    def work():
+        with contextlib.closing(Worker(options)) as worker:
+            for first in starts:
+                devices = [device for device in options.devices if (first, device) not in done]
+                if devices and time.monotonic() < deadline:
+                    counts, reports = worker.run(first, min(BATCH, stop - first), devices)
+                    with lock:
+                        records.append({"first": first, "counts": counts, "reports": reports})
+                        print(*reports, sep="\n", end="\n" * bool(reports), flush=True)
+                        if log:
+                            with log.open("a") as file:
+                                print(json.dumps(records[-1]), file=file)
+
+    with concurrent.futures.ThreadPoolExecutor(options.jobs) as threads:
+        try:
+            for job in [threads.submit(work) for _ in range(options.jobs)]:
+                job.result()
+        finally:
+            deadline = 0
+    for device, counts in added(record["counts"] for record in records).items():
+        print(f"{device}: {', '.join(f'{count:,} {name}' for name, count in counts.items())}")
+    return any(record["reports"] for record in records)
 
 
 if __name__ == "__main__":

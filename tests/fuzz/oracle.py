@@ -1,23 +1,25 @@
-"""Runs a kernel's text in CPython, one thread for each work item where the items meet."""
+"""Runs a kernel's text in CPython, once for each work item. Where items meet, each has a thread and they take turns."""
 
+import ast
 import builtins
+import contextlib
 import functools
+import itertools
 import math
 import operator
+import re
 import threading
 from fractions import Fraction
 from types import SimpleNamespace
 
 import numpy as np
 
-from tests.fuzz import arithmetic
-from tests.fuzz.arithmetic import FLOATS, Number, Undecided, Vector, convert, decide, lanewise, smooth, unify
+from tests.fuzz import arithmetic, memory
+from tests.fuzz.arithmetic import FLOATS, Number, Tile, convert, decide, exact, lanewise, smooth, unify
+from tests.fuzz.history import FILE, Stopped, Undecided, history
+from tests.fuzz.memory import VECTORS, Array, Converter
 
-VECTORS = {
-    f"{name}{lanes}": (scalar, lanes)
-    for name, scalar in (("half", "float16"), ("float", "float32"), ("int", "int32"))
-    for lanes in (2, 4)
-}
+SIMD = 8
 SMOOTH = {
     **{name: getattr(np, name) for name in ("sqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "cbrt")},
     **{name: getattr(np, name) for name in ("sin", "cos", "tanh", "sinh", "asinh", "atan", "hypot")},
@@ -28,152 +30,111 @@ STEPS = {"floor": np.floor, "ceil": np.ceil, "trunc": np.trunc, "round": np.rint
 TESTS = {"isnan": math.isnan, "isinf": math.isinf, "isfinite": math.isfinite}
 
 
-class Converter:
-    """A type, called as in `pk.int32(x)` or `pk.float4(a, b, c, d)`."""
+class Item:
+    def __init__(self, ids, group):
+        self.ids, self.group, self.local = ids, group, ids[0] % group.size
+        self.faults = self.arrays = 0
+        self.turn = threading.Lock()
+        self.turn.acquire()
 
-    def __init__(self, name):
-        self.scalar, self.count = VECTORS.get(name, (name, 1))
-
-    def __call__(self, *values):
-        lanes = [lane for value in values for lane in (value.lanes if isinstance(value, Vector) else [value])]
-        lanes = [convert(lane, self.scalar) for lane in lanes]
-        return Vector(lanes * (self.count // len(lanes))) if self.count > 1 else lanes[0]
-
-
-class Array:
-    def __init__(self, shape, converter):
-        self.converter = converter
-        self.cells = np.empty(shape, object)
-
-    @classmethod
-    def of(cls, values):
-        array = cls(values.shape, Converter(values.dtype.name))
-        for index, value in np.ndenumerate(values):
-            array.cells[index] = Number(values.dtype.name, value.item())
-        return array
-
-    def __getitem__(self, index):
-        if isinstance(index, slice):
-            return Vector(list(self.cells[index]))
-        value = self.cells[_plain(index)]
-        assert value is not None, "read before it was written"
-        if isinstance(value, np.ndarray):
-            row = Array(0, self.converter)
-            row.cells = value
-            return row
-        return value
-
-    def __setitem__(self, index, value):
-        self.cells[_plain(index)] = self.converter(value)
-
-
-class Tensor:
-    """A BHWC array of float32. An address is the vector (x, y, s, b)."""
-
-    def __init__(self, values):
-        self._values = values
-
-    def ReadPerChannel(self, x, y, c, b, border, fill=0):
-        _, height, width, channels = self._values.shape
-        x, y, c, b = _plain((x, y, c, b))
-        nearest = min(max(y, 0), height - 1), min(max(x, 0), width - 1)
-        assert min(c, b) >= 0 and (border or nearest == (y, x))
-        if c >= channels:
-            return Number("float32", float(fill))
-        is_zero = border == "zero" and nearest != (y, x)
-        return Number("float32", 0.0 if is_zero else self._values[b, *nearest, c].item())
-
-    def Read(self, x, y=None, s=None, b=None, border=None, fill=0):
-        x, y, s, b = x.lanes if y is None else (x, y, s, b)
-        first = 4 * operator.index(s)
-        return Vector([self.ReadPerChannel(x, y, first + lane, b, border, fill) for lane in range(4)])
-
-    def GetAddress(self, x, y, s, b):
-        return Vector([x, y, _int(s), b])
-
-    def SliceStride(self):
-        return Vector(list(map(_int, (0, 0, 1, 0))))
+    def wait(self):
+        self.turn.acquire()
+        history.item = self
 
 
 class Group:
-    def __init__(self, size):
-        self.size = size
-        self.barrier = threading.Barrier(size)
-        self.board = [None] * size
-        self.arrays = {}
+    """Its items lie along axis 0."""
+
+    def __init__(self, grid, size):
+        self.grid, self.size = grid, size
+        self.board, self.arrays = {}, {}
+        # Those that have not ended, with the one whose turn it is first.
+        self.waiting = []
+
+    def run_together(self, items, work):
+        def run(item):
+            item.wait()
+            try:
+                work()
+            except Exception as error:
+                errors.append(error)
+            self.waiting.pop(0)
+            if self.waiting:
+                self.waiting[0].turn.release()
+
+        errors, self.waiting = [], list(items)
+        threads = [threading.Thread(target=run, args=(item,)) for item in items]
+        items[0].turn.release()
+        for action in (threading.Thread.start, threading.Thread.join):
+            for thread in threads:
+                action(thread)
+        if errors:
+            raise errors[0]
 
 
-class Item:
-    """What `pk` means to one work item."""
-
-    def __init__(self, number, grid, group, simd, lock):
-        self._number, self._grid, self._group, self._simd, self._lock = number, grid, group, simd, lock
-        self._local = number % group.size
-        self._array_count = 0
-
-    def global_id(self, axis):
-        return _int(self._number)
-
-    def grid_size(self, axis):
-        return _int(self._grid)
-
-    def local_id(self, axis):
-        return _int(self._local)
-
-    def group_id(self, axis):
-        return _int(self._number // self._group.size)
-
-    def simd_lane(self):
-        return _int(self._local % self._simd)
-
-    def barrier(self):
-        self._group.barrier.wait()
-
-    def local_array(self, shape, dtype):
-        self._array_count += 1
-        return self._group.arrays.setdefault(self._array_count, Array(shape, dtype))
-
-    def simd_shuffle(self, value, lane):
-        return self._gather(value, self._simd)[operator.index(lane) % self._simd]
-
-    simd_broadcast = simd_shuffle
-
-    def _gather(self, value, width):
-        self._group.board[self._local] = value
-        self.barrier()
-        start = self._local // width * width
-        values = self._group.board[start : start + width]
-        self.barrier()
-        return values
-
-    def _reduce(self, scope, name, value):
-        values = self._gather(value, self._group.size if scope == "group" else self._simd)
-        return lanewise(functools.partial(_reduction, name), *values)
-
-    def _atomic(self, name, array, index, *values):
-        with self._lock:
-            old, value = array[index], array.converter(values[-1])
-            if name in ("add", "min", "max"):
-                array[index] = _reduction(name, old, value)
-            elif name in ("and", "or", "xor"):
-                array[index] = arithmetic.BINARY[name](old, value)
-            elif name == "exchange" or old == values[0]:
-                array[index] = value
-        return old
-
-    def __getattr__(self, name):
-        family, _, operation = name.partition("_")
-        if family in ("group", "simd"):
-            return functools.partial(self._reduce, family, operation)
-        return functools.partial(self._atomic, operation) if family == "atomic" else _PURE[name]
+def _barrier():
+    item, waiting = history.item, history.item.group.waiting
+    waiting.append(waiting.pop(0))
+    waiting[0].turn.release()
+    item.wait()
 
 
-def _int(value):
-    return Number(arithmetic.int_type.get(), value)
+def _gather(value, width=None):
+    item, group = history.item, history.item.group
+    width = width or group.size
+    group.board[item.local] = value
+    _barrier()
+    start = item.local // width * width
+    values = [group.board.get(local, value) for local in range(start, start + width)]
+    _barrier()
+    group.board.pop(item.local)
+    return values
 
 
-def _to_int(value):
-    return convert(value, arithmetic.int_type.get())
+def _local_array(shape, dtype):
+    item = history.item
+    item.arrays += 1
+    if item.arrays not in item.group.arrays:
+        item.group.arrays[item.arrays] = Array.zeros(shape, dtype)
+    return item.group.arrays[item.arrays]
+
+
+def _shuffle(value, lane):
+    return _gather(value, SIMD)[operator.index(lane) % SIMD]
+
+
+def _reduce(name, width, value):
+    return lanewise(functools.partial(_reduction, name), *_gather(value, width))
+
+
+def _reduction(name, *numbers):
+    type, values = numbers[0].type, [number.value for number in numbers]
+    if name in ("min", "max"):
+        pick = np.fmin if name == "min" else np.fmax
+        value = float(pick.reduce(values)) if type in FLOATS else getattr(builtins, name)(values)
+        return Number(type, value, max(number.slack for number in numbers))
+    if type in arithmetic.WRAPPING:
+        return arithmetic.wrapped(sum(values), type)
+    if type not in FLOATS:
+        # The order is the device's, so any part of the sum may come up on the way.
+        for sign in (1, -1):
+            exact(sum(value for value in values if sign * value > 0))
+        return exact(sum(values))
+    magnitude = arithmetic.real(sum(abs(value) for value in values if math.isfinite(value)), type).value
+    slack = sum(number.slack + magnitude * float(FLOATS[type].eps) for number in numbers)
+    return arithmetic.real(sum(values), type, slack)
+
+
+def _atomic(name, array, index, *values):
+    old = array[index]
+    *expected, value = (array.cells.converter(value, how=arithmetic.stored) for value in values)
+    if name in ("min", "max"):
+        array[index] = _reduction(name, old, value)
+    elif name in ("add", "and", "or", "xor"):
+        array[index] = getattr(operator, f"__{name}__")(old, value)
+    elif name == "exchange" or old == expected[0]:
+        array[index] = value
+    return old
 
 
 def _to_float(value):
@@ -184,29 +145,11 @@ def _to_float(value):
 def _rounding(name, exactly):
     def apply(value):
         if getattr(value, "integers", None):
-            return arithmetic.integer(
-                exactly(Fraction(*value.integers)), arithmetic.int_type.get(), checked=True
-            )
-        return _to_int(_PURE[name](value) if name else value)
+            return exact(exactly(Fraction(*value.integers)))
+        is_float = getattr(value, "type", None) in FLOATS
+        return exact(arithmetic.truncated(_PK[name](value) if name and is_float else value).value)
 
     return apply
-
-
-def _plain(index):
-    return tuple(map(operator.index, index)) if isinstance(index, tuple) else operator.index(index)
-
-
-def _reduction(name, *numbers):
-    type, values = numbers[0].type, [number.value for number in numbers]
-    if name in ("min", "max"):
-        pick = np.fmin if name == "min" else np.fmax
-        value = float(pick.reduce(values)) if type in FLOATS else getattr(builtins, name)(values)
-        return Number(type, value, max(number.slack for number in numbers))
-    if type not in FLOATS:
-        return arithmetic.integer(sum(values), type)
-    magnitude = arithmetic.real(sum(abs(value) for value in values if math.isfinite(value)), type).value
-    slack = sum(number.slack + magnitude * float(FLOATS[type].eps) for number in numbers)
-    return arithmetic.real(sum(values), type, slack)
 
 
 def _extreme(beats):
@@ -238,16 +181,61 @@ def _dot(left, right):
     return _reduction("sum", *(convert(one, "float32") * convert(other, "float32") for one, other in pairs))
 
 
-def _range(*bounds):
-    return map(_int, range(*bounds))
+class _Range:
+    def __init__(self, *bounds):
+        bounds = [exact(operator.index(bound)).value for bound in bounds]
+        if bounds[2:] == [0]:
+            history.fault("a zero step")
+            bounds = [0]
+        self._range = range(*bounds)
+
+    def __iter__(self):
+        return map(_trip, self._range)
+
+    def __reversed__(self):
+        return map(_trip, reversed(self._range))
+
+
+def _trip(counter):
+    history.step()
+    return exact(counter)
+
+
+def _assert(condition):
+    if not condition:
+        history.fault("a failed assertion")
+
+
+def _id(find):
+    return lambda axis=0: Number("int", find(history.item, operator.index(axis)))
 
 
 _minimum, _maximum = _extreme(operator.lt), _extreme(operator.gt)
-_PURE = {
+_PK = {
     **{name: Converter(name) for name in (*arithmetic.TYPES, *VECTORS)},
     **{name: _on_floats(functools.partial(smooth, function, ulps=16)) for name, function in SMOOTH.items()},
     **{name: _step(function) for name, function in STEPS.items()},
     **{name: _test(function) for name, function in TESTS.items()},
+    **{
+        f"{scope}_{name}": functools.partial(_reduce, name, width)
+        for scope, width in (("group", None), ("simd", SIMD))
+        for name in ("sum", "min", "max")
+    },
+    **{
+        f"atomic_{name}": functools.partial(_atomic, name)
+        for name in ("add", "min", "max", "and", "or", "xor", "exchange", "cas")
+    },
+    "global_id": _id(lambda item, axis: item.ids[axis]),
+    "grid_size": _id(lambda item, axis: item.group.grid[axis]),
+    "local_id": _id(lambda item, _: item.local),
+    "group_id": _id(lambda item, _: item.ids[0] // item.group.size),
+    "group_size": _id(lambda item, _: item.group.size),
+    "simd_lane": _id(lambda item, _: item.local % SIMD),
+    "barrier": _barrier,
+    "simd_shuffle": _shuffle,
+    "simd_broadcast": _shuffle,
+    "local_array": _local_array,
+    "private_array": Array.zeros,
     "abs": abs,
     "min": _minimum,
     "max": _maximum,
@@ -255,51 +243,123 @@ _PURE = {
     "fma": lambda left, right, addend: left * right + addend,
     "dot": _dot,
     "where": lambda *values: lanewise(lambda condition, *pair: unify(*pair)[not condition], *values),
-    "private_array": Array,
     "unroll": lambda items: items,
 }
-_BUILTINS = {
-    "range": _range,
+_TILES = {
+    **{name: lambda tile, name=name: _reduction(name, *tile.elements.flat) for name in ("sum", "min", "max")},
+    "arange": lambda start, stop: Tile(np.array([Number("int", at) for at in range(start, stop)], object)),
+    "load": memory.load_tile,
+    "store": memory.store_tile,
+    "atomic_add": functools.partial(memory.store_tile, adds=True),
+}
+_GLOBALS = {
+    "pk": SimpleNamespace(**_PK),
+    "tl": SimpleNamespace(**_TILES),
+    "math": SimpleNamespace(
+        **{name: _PK[name] for name in (*SMOOTH, *TESTS)},
+        floor=_rounding("floor", math.floor),
+        ceil=_rounding("ceil", math.ceil),
+    ),
+    "range": _Range,
+    "sum": functools.partial(sum, start=Number("int", 0)),
+    "enumerate": lambda items: zip(map(exact, itertools.count()), items),
     "min": _minimum,
     "max": _maximum,
     "int": _rounding(None, int),
     "float": _to_float,
-    "len": lambda array: _int(len(array.cells)),
+    "bool": Converter("bool"),
+    "len": lambda array: array.shape[0],
     "round": _rounding("round", round),
-    "math": SimpleNamespace(
-        **{name: _PURE[name] for name in (*SMOOTH, *TESTS)},
-        floor=_rounding("floor", math.floor),
-        ceil=_rounding("ceil", math.ceil),
-    ),
+    "__whole": functools.partial(Number, "int"),
+    "__assert": _assert,
+    "__table": arithmetic.Vector,
 }
 
 
-def run(text, name, arguments, grid, group_size, simd, int_type):
-    """Calls the function `name` in `text` for each work item. Returns the faults that it met."""
-    code = compile(text, "<case>", "exec")
-    lock, faults, errors = threading.Lock(), [], []
+def _is_literal(node):
+    is_negated = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
+    return isinstance(node.operand if is_negated else node, ast.Constant)
 
-    def work(number, group):
-        arithmetic.faults.set(faults)
-        arithmetic.int_type.set(int_type)
-        namespace = {**_BUILTINS, "pk": Item(number, grid, group, simd, lock)}
-        try:
-            exec(code, namespace)
-            namespace[name](*arguments)
-        except Exception as error:
-            errors.append(error)
-            group.barrier.abort()
 
-    for start in range(0, grid, group_size or 1):
-        group = Group(group_size or 1)
-        if group_size:
-            threads = [threading.Thread(target=work, args=(start + n, group)) for n in range(group_size)]
-            for thread in threads:
-                thread.start()
-            for thread in threads:
-                thread.join()
-        else:
-            work(start, group)
-        if errors:
-            raise errors[0]
-    return faults
+class _Watching(ast.NodeTransformer):
+    """Shows which blocks run, assertions, and the arithmetic of whatever starts as an integer literal."""
+
+    blocks = 0
+
+    def _visit_block(self, node):
+        self.generic_visit(node)
+        self.blocks += 1
+        mark = self._call("__reach", ast.copy_location(ast.Constant(self.blocks), node))
+        node.body.insert(0, ast.copy_location(ast.Expr(mark), node))
+        return node
+
+    visit_If = visit_For = visit_While = visit_FunctionDef = _visit_block
+
+    def visit_Assert(self, node):
+        return ast.copy_location(ast.Expr(self._call("__assert", self.visit(node.test))), node)
+
+    def visit_Constant(self, node):
+        return self._call("__whole", node) if type(node.value) is int else node
+
+    def visit_UnaryOp(self, node):
+        if _is_literal(node):
+            return self.visit(ast.copy_location(ast.Constant(-node.operand.value), node))
+        return self.generic_visit(node)
+
+    def visit_Subscript(self, node):
+        self.generic_visit(node)
+        if isinstance(node.value, ast.Tuple):
+            node.value = self._call("__table", node.value)
+        return node
+
+    def visit_BinOp(self, node):
+        node.right = self._operand(node.right)
+        node.left = self.visit(node.left) if _is_literal(node.right) else self._operand(node.left)
+        return node
+
+    def visit_AugAssign(self, node):
+        node.target, node.value = self.visit(node.target), self._operand(node.value)
+        return node
+
+    def _operand(self, node):
+        """An operator's own literal stays one, as it takes the other operand's type."""
+        return node if _is_literal(node) else self.visit(node)
+
+    def _call(self, name, argument):
+        function = ast.copy_location(ast.Name(name, ast.Load()), argument)
+        return ast.copy_location(ast.Call(function, [argument], []), argument)
+
+
+class Reference:
+    """The last function of `text`, whose groups are of `group` items along axis 0."""
+
+    def __init__(self, text, group):
+        tree = ast.parse(text)
+        self.parameters = [parameter.arg for parameter in tree.body[-1].args.args]
+        self._watching, self._reached = _Watching(), set()
+        scope = _GLOBALS | {"__reach": self._reached.add}
+        exec(compile(self._watching.visit(tree), FILE, "exec"), scope)
+        self._function, self._size = scope[tree.body[-1].name], group or 1
+        self._meets = re.search(r"barrier|(group|simd)_(sum|min|max|shuffle|broadcast)", text)
+
+    @property
+    def coverage(self):
+        """The share of its blocks that the runs so far have entered."""
+        return len(self._reached) / self._watching.blocks
+
+    def run(self, grid, arguments):
+        """Leaves the results in `arguments`, and all else in `history`."""
+
+        def work():
+            with contextlib.suppress(Stopped):
+                self._function(*arguments)
+
+        history.clear()
+        for *rest, start in itertools.product(*map(range, grid[1:]), range(0, grid[0], self._size)):
+            group = Group(grid, self._size)
+            items = [Item((start + local, *rest), group) for local in range(self._size)]
+            if self._meets:
+                group.run_together(items, work)
+                continue
+            for history.item in items:
+                work()

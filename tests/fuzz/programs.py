@@ -1,14 +1,14 @@
-"""Random valid kernels, as source text."""
+"""Random kernels that mix all of the language's types and statements, as source text."""
 
 import itertools
 import textwrap
-from typing import NamedTuple
 
-from tests.fuzz.arithmetic import FLOATS, LIMITS, TYPES
+from tests.fuzz.arithmetic import FLOATS, LIMITS
 from tests.fuzz.expressions import Expressions, scalar_of
-from tests.fuzz.oracle import VECTORS
+from tests.fuzz.memory import VECTORS
+from tests.fuzz.oracle import SIMD
 
-ITEMS, SIMD, SLOTS, TOTALS = 16, 8, 12, 4
+ITEMS, SLOTS, TOTALS = 16, 12, 4
 # Names that the targets own, or that the compiler might pick for itself.
 AWKWARD_NAMES = (
     *("kernel", "half", "local", "device", "float4", "größe", "constant", "main", "uint", "thread", "select"),
@@ -16,42 +16,16 @@ AWKWARD_NAMES = (
 )
 
 
-class Family(NamedTuple):
-    """What the cases of one launch have in common."""
-
-    group: int | None
-    float64: bool
-    # What `int` means in the launch.
-    int: str
-    strided: bool
-    # Of the input tensor.
-    storage: str
-    precision: str
-    grid: int
-
-    @property
-    def inputs(self):
-        return [type for type in TYPES[1:] if self.float64 or type != "float64"]
-
-    @property
-    def parameters(self):
-        arrays = ", ".join(f"{type}s" for type in self.inputs)
-        return f"case, wholes, reals, totals, rows, image, {arrays}, count, negative, wide"
-
-
 def indented(lines):
     return ["    " + line for line in lines or ["pass"]]
 
 
 class Program(Expressions):
-    """A function `name` over `Family.parameters`, and its helpers.
+    """Item i owns row i of `wholes`, `reals` and `rows`. All share `totals`, by atomics."""
 
-    Item i of a case owns `[case, i]` of `wholes`, `reals` and `rows`. All share `totals[case]`, by atomics.
-    """
-
-    def __init__(self, random, family, name):
-        super().__init__(random, wild=random.random() < 0.3, float64=family.float64, int=family.int)
-        self.family, self.name = family, name
+    def __init__(self, random, group, float64):
+        super().__init__(random, float64)
+        self.group = group
         self.serials = itertools.count()
         self.spare_names = random.sample(AWKWARD_NAMES, 3)
         self.budget = 0
@@ -61,15 +35,14 @@ class Program(Expressions):
         self.fixed = set()
         self.has_reduced = False
 
-    def text(self):
-        local = [f"pk.local_array(({self.family.group}, 4), pk.int32)[pk.local_id(0)]"] * bool(
-            self.family.group
-        )
-        home = self.pick("pk.private_array(4, pk.int32)", "rows[case, i]", *local)
+    def parts(self):
+        """The helpers' texts, and the kernel's lines."""
+        local = [f"pk.local_array(({self.group}, 4), pk.int32)[pk.local_id(0)]"] * bool(self.group)
+        home = self.pick("pk.private_array(4, pk.int32)", "rows[i]", *local)
         self.row_takes_atomics = "private" not in home
         helpers = [self.helper(number) for number in range(self.pick(0, 0, 1, 1, 2))]
         self.in_helper, self.results, self.variables = False, None, {}
-        self.uniform, self.can_return = bool(self.family.group), not self.family.group
+        self.uniform, self.can_return = bool(self.group), not self.group
         lines = ["i = pk.global_id(0)"]
         self.arrays = {"row": ("int32", 4)}
         lines += [f"row = {home}", "row[0], row[1], row[2], row[3] = i, 1, count, -2"]
@@ -82,13 +55,11 @@ class Program(Expressions):
         names = list(self.variables)
         self.random.shuffle(names)
         lines += [self.output(name, self.variables[name], slot) for slot, name in enumerate(names[:7], 4)]
-        lines.append(f"wholes[case, i, {SLOTS - 1}] = row[0] ^ row[1] ^ row[2] ^ row[3]")
-        return "\n\n".join(
-            [*helpers, "\n".join([f"def {self.name}({self.family.parameters}):", *indented(lines)])]
-        )
+        lines.append(f"wholes[i, {SLOTS - 1}] = row[0] ^ row[1] ^ row[2] ^ row[3]")
+        return helpers, lines
 
     def helper(self, number):
-        name = f"{self.name}_helper{number}"
+        name = f"helper{number}"
         parameters = [self.any_type() for _ in range(self.random.randint(1, 3))]
         self.results = [self.any_type() for _ in range(self.pick(1, 1, 1, 2))]
         self.variables = {f"p{position}": type for position, type in enumerate(parameters)}
@@ -122,7 +93,7 @@ class Program(Expressions):
     def private_array(self):
         name, type, length = self.fresh(), self.pick(*self.scalars, *self.vectors), self.random.randint(1, 6)
         counter = self.define(self.int)
-        fill = self.value(type, 1)
+        fill = self.fitted(self.value(type, 1), type)
         del self.variables[counter]
         self.arrays[name] = (type, length)
         return [
@@ -134,7 +105,9 @@ class Program(Expressions):
     def output(self, value, type, slot):
         if type in VECTORS:
             value = f"{value}.{self.pick(*'xyzw'[: VECTORS[type][1]])}"
-        return f"{'reals' if scalar_of(type) in FLOATS else 'wholes'}[case, i, {slot}] = {value}"
+        if type == "uint64" and not self.risks():
+            value = f"pk.int64({value})"
+        return f"{'reals' if scalar_of(type) in FLOATS else 'wholes'}[i, {slot}] = {value}"
 
     def block(self, depth, *last, **state):
         """Statements whose new variables end with them, under changed `state`."""
@@ -158,20 +131,31 @@ class Program(Expressions):
             )
         if self.uniform:
             kinds += [self.local_exchange] * 2 + [self.collective] * 3 + [self.uniform_flow] * 2 * (depth > 0)
+        if self.risks() or self.chance(0.05):
+            kinds += [self.assertion] * 8
         if self.can_break:
             kinds += [self.branch] * 3 * (depth >= 0)
         return self.pick(*kinds)(depth)
 
+    def assertion(self, depth):
+        return [f"assert {self.condition(1)} or row[0] != {self.random.randrange(2 * ITEMS)}"]
+
     def assignable(self):
         return [name for name in self.variables if name not in self.fixed]
 
-    def update(self, target, type):
+    def update(self, target, type, is_stored=False):
         operators = ("&", "|", "^") if type == "bool" else ("+", "+", "-", "*")
         if scalar_of(type) in LIMITS:
             operators += ("&", "|", "^", ">>", "<<", "//", "%")
         operator = self.pick("", self.pick(*operators))
-        divides = operator in ("//", "%") and not self.wild
-        return [f"{target} {operator}= {self.value(type, self.pick(1, 2, 2, 3))}{' | 1' * divides}"]
+        value = self.value(type, self.pick(1, 2, 2, 3))
+        if operator in ("//", "%"):
+            value = self.divisor(value)
+        if operator in ("<<", ">>"):
+            value = self.shift_count(type, 1)
+        if is_stored and self.wild and operator in ("+", "-", "*", "<<") and not self.risks():
+            return [f"{target} = pk.{type}({target} {operator} {value})"]
+        return [f"{target} {operator}= {self.fitted(value, type) if is_stored else value}"]
 
     def assignment(self, depth):
         if not self.assignable() or self.chance(0.3):
@@ -183,12 +167,12 @@ class Program(Expressions):
         scalar, lanes = VECTORS[type]
         lane = self.pick(f".{self.pick(*'xyzw'[:lanes])}", f"[{self.index(lanes, 1)}]")
         # The copy gives CPython a vector that no other name shares.
-        return [f"{name} = pk.{type}({name})", *self.update(name + lane, scalar)]
+        return [f"{name} = pk.{type}({name})", *self.update(name + lane, scalar, True)]
 
     def element(self, depth):
         name = self.pick(*self.arrays)
         type, length = self.arrays[name]
-        return self.update(f"{name}[{self.index(length, 1)}]", type)
+        return self.update(f"{name}[{self.index(length, 1)}]", type, True)
 
     def unpacking(self, depth):
         if helpers := [helper for helper in self.helpers if len(helper[2]) > 1]:
@@ -204,9 +188,9 @@ class Program(Expressions):
     def store(self, depth):
         slot, type = self.index(4, 1) if self.chance(0.3) else self.random.randrange(4), self.any_type()
         if self.chance(0.4):
-            return [f"reals[case, i, {self.random.randrange(4)}] = {self.rounded(1)}"]
+            return [f"reals[i, {self.random.randrange(4)}] = {self.rounded(1)}"]
         if self.chance(0.3):
-            return [f"wholes[case, i, {slot}] ^= {self.value('int32', 2)}"]
+            return [f"wholes[i, {slot}] ^= {self.value('int32', 2)}"]
         return [self.output(self.value(type, 3), type, slot)]
 
     def atomic(self, depth):
@@ -214,8 +198,10 @@ class Program(Expressions):
         position = self.random.randrange(TOTALS)
         if self.has_reduced and position in (0, 3):
             position = 1  # a group may not repeat a sum of what it has reduced
-        name = ("add", "max", "min", "xor")[position]
-        return [f"pk.atomic_{name}(totals, (case, {position}), {self.value('int32', 2)})"]
+        name, value = ("add", "max", "min", "xor")[position], self.value("int32", 2)
+        # Nor may the order decide whether the sum overflows on the way.
+        value = self.fitted(value, "int32") if position else f"pk.int16({value})"
+        return [f"pk.atomic_{name}(totals, {position}, {value})"]
 
     def jump(self):
         jumps = [lambda: "break", lambda: "continue"] * 2 * self.can_break + [self.leave] * self.can_return
@@ -244,12 +230,12 @@ class Program(Expressions):
     def range_loop(self, depth):
         step = self.pick(
             *([], [], [self.pick("-1", "-2", "2", "3")]),
-            [f"({self.value('int32', 1)} % 6 - 3) | 1"],
+            [self.divisor(f"({self.value('int32', 1)} % 6 - 3)")],
         )
         bounds = [self.bound(), self.bound(), *step] if step or self.chance(0.5) else [self.bound()]
         if self.wild and self.chance(0.3):
             # The step after the last one would overflow.
-            edge, sign = self.pick((LIMITS[self.int][1], "-"), (LIMITS[self.int][0], "+"))
+            edge, sign = self.pick(*zip(LIMITS[self.pick("int32", "int64")], "+-"))
             toward = "-" * (sign == "+")
             stride = self.pick("3", f"({self.value('int32', 0)} % 4 + 1)")
             bounds = [f"{edge} {sign} ({self.value(self.int, 1)} & 7)", str(edge), toward + stride]
@@ -304,8 +290,8 @@ class Program(Expressions):
         return [*lines, f"{self.define(type)} = pk.{type}({name})"]
 
     def local_exchange(self, depth):
-        tile, type, size = self.fresh(), self.pick(*self.scalars, *self.vectors, "bool"), self.family.group
-        index, value = self.index(size, 1), self.value(type, 2)
+        tile, type, size = self.fresh(), self.pick(*self.scalars, *self.vectors, "bool"), self.group
+        index, value = self.index(size, 1), self.fitted(self.value(type, 2), type)
         if depth < 3:
             return ["pk.barrier()"]
         dtype = "bool" if type == "bool" else f"pk.{type}"
@@ -327,8 +313,7 @@ class Program(Expressions):
         call = f"pk.{scope}_{name}({self.value(type, 1)}{lane.get(name, '')})"
         if name == "sum" and scalar_of(type) in FLOATS:
             return [self.output(call, type, self.random.randrange(4))]
-        # Narrow integers are summed as int32.
-        return [f"{self.define(type)} = pk.{type}({call})"]
+        return [f"{self.define(type)} = {call}"]
 
     def uniform_flow(self, depth):
         head = self.pick(
