@@ -3,9 +3,11 @@
 import contextlib
 import copy
 from functools import cache
+from types import SimpleNamespace
 from unittest import mock
 
 from pykern.codegen.joining import can_join, joined
+from pykern.compiler import compilation
 from pykern.errors import CompileError
 
 
@@ -110,10 +112,38 @@ def _parsed(text, processor):
     return module
 
 
-def without_llvm_passes():
-    """They and the choice of instructions are nine tenths of a build for "cpu". No such code may be cached."""
-    from pykern.runtime.drivers.cpu import machine
+@cache
+def _plain_prelude():
+    from pykern.testing.metal_emu import toolchain
 
-    machine._linker()
-    uncached = mock.Mock(remember=lambda _, produce: produce())
-    return mock.patch.multiple(machine, optimise=_parsed, target_machine=_plain_machine, disk=uncached)
+    return cache(toolchain._prelude.__wrapped__)
+
+
+def unoptimised(device):
+    """LLVM's passes are nine tenths of a build for "cpu", and two thirds of one for "metal-emu"."""
+    # Such code must not be taken for the usual.
+    uncached = SimpleNamespace(key=lambda *_: None, remember=lambda _, produce: produce())
+    if device.name == "cpu":
+        from pykern.runtime.drivers.cpu import machine
+
+        machine._linker()
+        return mock.patch.multiple(machine, optimise=_parsed, target_machine=_plain_machine, disk=uncached)
+    if device.name == "metal-emu":
+        from pykern.testing.metal_emu import toolchain
+
+        options = [*toolchain._MSL, "-O0"]
+        return mock.patch.multiple(toolchain, _MSL=options, _prelude=_plain_prelude(), disk=uncached)
+    return contextlib.nullcontext()
+
+
+def compiling_once():
+    """A launch that is refused compiles its kernel again to find the line, as the disk cache has only text."""
+    compile_kernel, known = compilation.compile_kernel, {}
+
+    def remembered(variant, *target):
+        key = variant.definition, variant.signature, variant.doubts, *target
+        if key not in known:
+            known[key] = compile_kernel(variant, *target)
+        return known[key]
+
+    return mock.patch.multiple(compilation, compile_kernel=remembered, _compile_through_disk=remembered)

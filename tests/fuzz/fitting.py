@@ -59,7 +59,7 @@ class Fitter(Chooser):
         # A launch with many faults shows only that one of them is found.
         launches = [pair[1] for pair in found if pair]
         blunt = [launch for launch in launches if len(launch.faults) > 1]
-        return [launch for launch in launches if len(launch.faults) < 2] + blunt[:1]
+        return [launch for launch in launches if len(launch.faults) < 2] + blunt[: self.chance(0.5)]
 
     def setting(self, is_odd=False):
         if self.group:

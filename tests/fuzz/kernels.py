@@ -8,6 +8,7 @@ import collections
 import concurrent.futures
 import contextlib
 import functools
+import gc
 import json
 import math
 import multiprocessing
@@ -27,27 +28,27 @@ DEVICES = ("interpret", "cpu", "opencl", "metal-emu")
 BATCH = 20
 # A process is replaced after this many, as drivers keep what they have built.
 _BATCHES_OF_A_PROCESS = 25
+# With --cheap, LLVM optimises one batch in this many.
+_OPTIMISED = 16
 # A batch that takes longer has hung: in CPU seconds, and by the clock, for a GPU.
 _CPU_SECONDS, _SECONDS = 150, 1500
 
 
-def check_cases(cases, device, optimised):
-    """The problems and the counts. On "cpu", LLVM optimises only one pair of seeds in `optimised`."""
+def check_cases(cases, device):
+    """The problems and the counts."""
     problems, counts, builds = {}, collections.Counter(), building.together(device)
     waiting = [
         (case, kernel, launch) for case in cases for kernel in [kernel_of(case)] for launch in case.launches
     ]
     refused = set()
-    with builds.patch if builds else contextlib.nullcontext():
+    with builds.patch if builds else contextlib.nullcontext(), building.compiling_once():
         while waiting:
             ready, waiting = waiting, []
             for case, kernel, launch in ready:
                 if case.seed in problems or case.seed in refused:
                     continue
-                is_plain = device.name == "cpu" and hash((case.seed // 2,)) % optimised
                 try:
-                    with building.without_llvm_passes() if is_plain else contextlib.nullcontext():
-                        message = check_launch(kernel, case.options, launch, device)
+                    message = check_launch(kernel, case.options, launch, device)
                 except building.Postponed:
                     waiting.append((case, kernel, launch))
                 except Refused:
@@ -62,25 +63,43 @@ def check_cases(cases, device, optimised):
     return list(problems.values()), counts
 
 
-def run_batch(first, count, devices, optimised=1, reduces=False):
+def share_of(case, device):
+    """The first launch, and one of three parts of the rest.
+
+    Most of a launch's cost is in proving and narrowing, which those three devices would only repeat.
+    """
+    if device not in DEVICES[1:]:
+        return case
+    first, *rest = case.launches
+    part = (case.seed + DEVICES.index(device)) % 3
+    return case._replace(launches=[first, *rest[part * len(rest) // 3 : (part + 1) * len(rest) // 3]])
+
+
+def run_batch(first, count, devices, is_cheap=False, reduces=False):
     """The counts for each device, and a report of each problem."""
-    generate, counts, problems = functools.cache(seeds.generate), {}, []
+    generate, counts, reports = functools.cache(seeds.generate), {}, []
     for name in devices:
         device, start = pk.device(name), sum(os.times()[:4])
         cases = [
             generate(seed, device.description.float64 or not seeds.uses_float64(seed))
             for seed in range(first, first + count)
         ]
-        found, counts[name] = check_cases(cases, device, optimised)
-        counts[name]["CPU ms"] = round(1000 * (sum(os.times()[:4]) - start))
-        problems += found
-    with building.without_llvm_passes() if reduces and optimised > 1 else contextlib.nullcontext():
-        return counts, [str(reduce(problem) if reduces else problem) for problem in problems]
+        is_optimised = not is_cheap or first // BATCH % _OPTIMISED == 0
+        with contextlib.nullcontext() if is_optimised else building.unoptimised(device):
+            problems, counts[name] = check_cases(
+                [share_of(case, name) for case in cases] if is_cheap else cases, device
+            )
+            counts[name]["CPU ms"] = round(1000 * (sum(os.times()[:4]) - start))
+            reports += [str(reduce(problem) if reduces else problem) for problem in problems]
+    return counts, reports
 
 
 def _run_or_die(*arguments):
     signal.setitimer(signal.ITIMER_PROF, _CPU_SECONDS)
     signal.alarm(_SECONDS)
+    # Once a batch is often enough.
+    gc.collect()
+    gc.disable()
     return run_batch(*arguments)
 
 
@@ -98,7 +117,7 @@ class Worker:
         options = self._options
         try:
             return self._pool.submit(
-                _run_or_die, first, count, devices, options.optimised, options.reduce
+                _run_or_die, first, count, devices, options.cheap, options.reduce
             ).result()
         except concurrent.futures.BrokenExecutor:
             self._uses = 0
@@ -142,7 +161,9 @@ def main():
     )
     parser.add_argument("--seconds", type=float, default=math.inf, help="start no batch after this long")
     parser.add_argument(
-        "--optimised", type=int, default=1, metavar="N", help='on "cpu", let LLVM optimise one kernel in N'
+        "--cheap",
+        action="store_true",
+        help="share each kernel's launches among the devices, and seldom let LLVM optimise",
     )
     options = parser.parse_args()
     # No kernel comes twice, and a process shares the cores with the others.

@@ -113,7 +113,7 @@ def _reduction(name, *numbers):
         pick = np.fmin if name == "min" else np.fmax
         value = float(pick.reduce(values)) if type in FLOATS else getattr(builtins, name)(values)
         return Number(type, value, max(number.slack for number in numbers))
-    if type in arithmetic.WRAPPING:
+    if type == "uint64":
         return arithmetic.wrapped(sum(values), type)
     if type not in FLOATS:
         # The order is the device's, so any part of the sum may come up on the way.

@@ -313,7 +313,8 @@ class Program(Expressions):
         call = f"pk.{scope}_{name}({self.value(type, 1)}{lane.get(name, '')})"
         if name == "sum" and scalar_of(type) in FLOATS:
             return [self.output(call, type, self.random.randrange(4))]
-        return [f"{self.define(type)} = {call}"]
+        # A sum of uint32 is exact.
+        return [f"{self.define(type)} = {f'pk.uint32({call})' if type == 'uint32' else call}"]
 
     def uniform_flow(self, depth):
         head = self.pick(

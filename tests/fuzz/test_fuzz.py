@@ -141,6 +141,6 @@ def test_a_long_run_goes_on_from_its_log(tmp_path):
             "--log",
             str(log),
         ]
-        output = subprocess.check_output([*command, "--jobs", "2", "--optimised", "10"], cwd=ROOT, text=True)
+        output = subprocess.check_output([*command, "--jobs", "2", "--cheap"], cwd=ROOT, text=True)
     assert sorted(json.loads(line)["first"] for line in log.read_text().splitlines()) == [0, 20, 40]
     assert "60 kernels" in output
