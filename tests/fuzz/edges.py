@@ -438,12 +438,10 @@ class Edges(Chooser):
         with self.scope():
             element = self.fresh(self.wides)
             head = f"{element} in {array}"
-            if self.chance(0.7):
-                items = self.pick(
-                    f"{element}) in enumerate({array})",
-                    f"({element}, _)) in enumerate(zip({array}, {other}))",
-                )
-                head = f"({self.fresh(self.smalls)}, {items}"
+            if self.chance(0.5):
+                head = f"{self.fresh(self.smalls)}, {element} in enumerate({array})"
+            elif self.chance(0.5):
+                head = f"{element}, {self.fresh(self.wides)} in zip({array}, {other})"
             return [f"for {head}:", *self.block(depth, [self.observe(element)], can_break=True)]
 
     def while_loop(self, depth):

@@ -92,7 +92,7 @@ class Fitter(Chooser):
     def attempt(self, setting):
         """The setting and its launch, unless CPython cannot say what that should give."""
         arguments = {
-            "vast": np.empty((0, min(abs(setting.scalars["q"]), 1 << 60) | 1), np.int8),
+            "vast": np.empty((0, min(abs(setting.scalars["q"]), 1 << 59) | 1), np.int8),
             **setting.scalars,
         }
         for name, shape in setting.shapes.items():

@@ -142,20 +142,20 @@ class Tensor:
         """The cells of its channels, or None where it reads as zero."""
         given = [operator.index(coordinate) for coordinate in (b, y, x, s) if coordinate is not None]
         lengths = [*self._places.shape[:-1], self.Slices().value]
-        is_outside = is_border = False
-        for axis, (coordinate, length) in enumerate(zip(given, lengths, strict=True)):
-            if not 0 <= coordinate < length:
-                given[axis] = min(max(coordinate, 0), length - 1)
-                if border and len(given) - axis in (2, 3):
-                    is_border |= border == "zero"
-                elif is_border:
-                    raise Undecided  # a read that gives the border need not look at its slice
-                else:
-                    is_last = axis == len(given) - 1
-                    self.cells.miss(axis, max(coordinate + 1 - length, 0) * (4 if is_last else 1))
-                is_outside |= border != "clamp"
+        outside = [axis for axis, length in enumerate(lengths) if not 0 <= given[axis] < length]
+        # Only y and x have a border.
+        missed = [axis for axis in outside if not (border and len(given) - axis in (2, 3))]
+        if border == "zero" and missed and missed != outside:
+            raise Undecided  # a read that gives the border need not look at its other coordinates
+        for axis in missed:
+            self.cells.miss(
+                axis, max(given[axis] + 1 - lengths[axis], 0) * (4 if axis == len(given) - 1 else 1)
+            )
+        given = [
+            min(max(coordinate, 0), length - 1) for coordinate, length in zip(given, lengths, strict=True)
+        ]
         places = self._places[tuple(given[:-1])][4 * given[-1] :][:4].tolist()
-        return [_NOWHERE] * len(places) if is_outside else places
+        return [_NOWHERE] * len(places) if outside and border != "clamp" else places
 
     def Read(self, x, y=None, s=None, b=None, border=None, fill=0):
         x, y, s, b = x.lanes if y is None else (x, y, s, b)
@@ -170,7 +170,6 @@ class Tensor:
 
     def Write(self, value, x, y, s):
         lanes = value.lanes if isinstance(value, Vector) else [value] * 4
-        lanes = [stored(lane, self.cells.converter.scalar) for lane in lanes]
         for place, lane in zip(self._texel(x, y, s, None), lanes):
             self.cells.write(place, lane, history.item)
 
