@@ -90,13 +90,32 @@ def _operate(tracer: Tracer, name: str, *operands: Value) -> Expression:
         if name == "and":
             return build.exact_cast(build.apply(name, *(wrapped(item, wide) for item in operands)), type)
         if name in ("mod", "floordiv") and _may_pass_int64(operands[0]):
-            return build.exact_cast(build.apply(name, *(fit(tracer, item, wide) for item in operands)), type)
+            return _divide_hash(tracer, name, type, *operands)
         if large := [item for item in operands if is_literal(item) and _may_pass_int64(item)]:
             raise CompileError(
                 f"{large[0]} does not fit in an int, which has 64 bits and a sign",
                 "For arithmetic that wraps, convert the other operand with pk.uint64().",
             )
     return build.operation(name, type, tuple([fit(tracer, operand, type) for operand in operands]))
+
+
+def _divide_hash(tracer: Tracer, name: str, type: Type, dividend: Value, divisor: Value) -> Expression:
+    """`//` or `%` of all 64 bits of a uint64, as the `int` of `type`."""
+    wide = type.with_scalar(uint64)
+    dividend = tracer.cheap("dividend", fit(tracer, dividend, wide))
+    if not _may_be_negative(divisor):
+        return build.exact_cast(build.apply(name, dividend, fit(tracer, divisor, wide)), type)
+    divisor = tracer.cheap("divisor", convert(divisor, type))
+    bits = build.cast(divisor, wide)
+    size = build.apply("neg", bits)
+    if name == "mod":
+        by_negative = build.apply(name, build.cast(build.apply(name, dividend, size), type), divisor)
+    else:
+        # Python rounds down, which makes it the quotient of `dividend - 1`, inverted.
+        below = build.exact_cast(build.apply(name, build.subtract(dividend, 1), size), type)
+        by_negative = build.choose(build.apply("eq", dividend, 0), 0, build.apply("not", below))
+    by_positive = build.exact_cast(build.apply(name, dividend, bits), type)
+    return build.choose(build.apply("lt", divisor, 0), by_negative, by_positive)
 
 
 def wrapped(value: Value, type: Type) -> Expression:

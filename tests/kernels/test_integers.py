@@ -137,6 +137,15 @@ def test_all_64_bits_of_a_hash_are_compared_and_reduced(is_pythons):
     is_pythons(reduce, *pairs(edges(np.uint64), edges(np.int64), (np.uint64, np.int64)), columns=13)
 
 
+def test_a_hash_is_divided_by_a_negative_int(is_pythons):
+    @pk.kernel
+    def divide(out, a, b):
+        n = pk.global_id(0)
+        out[n, 0], out[n, 1], out[n, 2] = a[n] % b[n], a[n] // b[n], a[n] % -3
+
+    is_pythons(divide, *pairs(edges(np.uint64), [-(2**63), -7, -2, 2, 7], (np.uint64, np.int64)), columns=3)
+
+
 def test_the_usual_hashes(device):
     @pk.kernel
     def hashes(out, text, turn):
