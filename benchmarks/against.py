@@ -25,6 +25,8 @@ GROUPS = (
     *("ops", "convolution", "tiles", "models", "loading"),
 )
 _ENOUGH_SECONDS = 12
+_OURS = Path(__file__).parents[1]
+_WAYS = ("proved", "decided at launch", "checked in the kernel")
 
 
 def serve(checkout: Path, group: str, device_name: str | None, driver: Connection) -> None:
@@ -34,7 +36,8 @@ def serve(checkout: Path, group: str, device_name: str | None, driver: Connectio
     from benchmarks import workloads
 
     for work in getattr(workloads, group)(pk.device(device_name)):
-        driver.send((work.name, work.result, work.limit, work.turns))
+        accesses = tuple(work.accesses()) if work.accesses and checkout == _OURS else ()
+        driver.send((work.name, work.result, work.limit, work.turns, accesses))
         while driver.recv():
             driver.send(work.seconds())
     driver.send(None)
@@ -55,7 +58,7 @@ def compare(checkouts: list[Path], group: str, device_name: str | None) -> list[
         return side.recv()
 
     while all(offers := [side.recv() for side in sides]):
-        (name, result, limit, turns), (_, expected, *_) = offers
+        (name, result, limit, turns, accesses), (_, expected, *_) = offers
         if result is not None:
             check(result, expected, limit, name)
         times, start = list[list[float]](), time.perf_counter()
@@ -65,7 +68,7 @@ def compare(checkouts: list[Path], group: str, device_name: str | None) -> list[
             ours, other = map(min, zip(*times))
             if max(ours / other, other / ours) < 1.04 or time.perf_counter() - start > _ENOUGH_SECONDS:
                 break
-        rows.append([name, 1e6 * ours, 1e6 * other, ours / other])
+        rows.append([name, 1e6 * ours, 1e6 * other, ours / other, *accesses])
         for side in sides:
             side.send(False)
     return rows
@@ -80,7 +83,7 @@ def main() -> None:
     parser.add_argument("groups", nargs="*", help=", ".join(GROUPS))
     parser.add_argument("--device")
     options = parser.parse_intermixed_args()
-    checkouts = [Path(__file__).parents[1], options.other.resolve()]
+    checkouts = [_OURS, options.other.resolve()]
     for checkout in checkouts:
         compileall.compile_dir(checkout / "pykern", quiet=1)  # as pip does when it installs
     device = pk.device(options.device)
@@ -88,11 +91,13 @@ def main() -> None:
     summary = []
     for group in options.groups or GROUPS:
         if rows := compare(checkouts, group, device.name):
-            report(group, ["work", "ours, µs", "other, µs", "time"], rows)
-            worst = max(rows, key=lambda row: row[3])
-            summary.append(
-                [group, len(rows), statistics.geometric_mean(row[3] for row in rows), *worst[::-3]]
-            )
+            counts = list(map(sum, zip(*(row[4:] for row in rows))))
+            report(group, ["work", "ours, µs", "other, µs", "time", *_WAYS[: len(counts)]], rows)
+            if counts:
+                shares = (f"{count / sum(counts):.0%} are {way}" for count, way in zip(counts, _WAYS))
+                print(f"Of {sum(counts)} accesses, {', '.join(shares)}.")
+            name, _, _, worst, *_ = max(rows, key=lambda row: row[3])
+            summary.append([group, len(rows), statistics.geometric_mean(row[3] for row in rows), worst, name])
     report("Our time over the other's", ["group", "rows", "geometric mean", "worst", "at"], summary)
 
 

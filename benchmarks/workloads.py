@@ -35,6 +35,8 @@ class Work(NamedTuple):
     result: Any = None
     limit: float = 0
     turns: int = 7
+    # How many accesses are proved, decided at launch and checked in the kernel. Only our checkout can say.
+    accesses: Callable[[], tuple[int, int, int]] | None = None
 
 
 def repeated(launch: Callable[[], object], device: Any) -> Callable[[], float]:
@@ -138,6 +140,12 @@ def kernels(device: Any) -> Iterator[Work]:
             yield Work(name, repeated(launch, device), launch().numpy()[0, :8], limit)
 
 
+def accesses_of(kernel: Any, grid: Any, arguments: list[Any], group: int | None) -> tuple[int, int, int]:
+    from pykern.runtime.launcher import prepare
+
+    return prepare(kernel.definition, grid, arguments, group).interface.accesses
+
+
 def everyday(device: Any) -> Iterator[Work]:
     from benchmarks.everyday import PROBLEMS
 
@@ -147,7 +155,8 @@ def everyday(device: Any) -> Iterator[Work]:
         arguments = [send(item, device=device) if np.ndim(item) else item for item in problem.arguments]
         (launch := partial(kernel[grid], *arguments, group=problem.group))()
         common.check(arguments[problem.output].numpy()[: len(expected)], expected, problem.limit, name)
-        yield Work(name, repeated(launch, device), turns=9)
+        accesses = partial(accesses_of, kernel, grid, arguments, problem.group)
+        yield Work(name, repeated(launch, device), turns=9, accesses=accesses)
 
 
 def storage(device: Any) -> Iterator[Work]:
