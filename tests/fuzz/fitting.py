@@ -13,7 +13,7 @@ from tests.fuzz.expressions import Chooser
 from tests.fuzz.history import Undecided
 
 _RANKS = {"a": 1, "b": 1, "c": 1, "at": 1, "m": 2, "image": 3, "o": 1, "tiled": 1, "counts": 1, "canvas": 3}
-_MOST_ELEMENTS = 600
+_MOST_ELEMENTS = 1200
 
 
 class Setting(NamedTuple):

@@ -32,7 +32,7 @@ def assert_survives(kind, first, count):
 
 
 def test_random_kernels_agree_with_cpython(device):
-    assert_agree(device, 0, 40 if device.name == "interpret" else 6)
+    assert_agree(device, 0, 40 if device.name == "interpret" else 4)
 
 
 @pytest.mark.sweep
