@@ -56,6 +56,13 @@ class Dependencies:
         """The code of each function that was met, in an order that the key decides."""
         return [item.__code__ for item in self._objects if isinstance(item, FunctionType)]
 
+    def arrays(self) -> list[np.ndarray]:
+        """The NumPy arrays whose values are compiled in."""
+        found = [value for value, _ in (*self._roots, *self._seen.values())]
+        for value in found:
+            found += () if isinstance(value, np.ndarray) else contents(value)
+        return [value for value in found if isinstance(value, np.ndarray)]
+
     def knows(self, owner: Any) -> bool:
         return id(owner) in self._numbers
 

@@ -115,12 +115,23 @@ class Launch:
                     raise LaunchError(
                         f"the kernel writes {name!r}, whose elements overlap in memory", "Pass a copy."
                     )
+        for at, constant in self._exposed_constants():
+            if np.shares_memory(self.values[at], constant):
+                raise LaunchError(
+                    f"the kernel writes {self.names[at]!r}, and reads the same array as a constant from outside",
+                    "Read it through the parameter, or pass a copy.",
+                )
         for first, second in self.rivals():
             if borrowed.overlap(self.values[first], self.values[second]):
                 raise LaunchError(
                     f"{self.names[first]!r} and {self.names[second]!r} overlap in memory, and the kernel writes one",
                     "Pass the very same array for both, or copy one.",
                 )
+
+    def _exposed_constants(self) -> list[tuple[int, np.ndarray]]:
+        """Each written NumPy argument, with each constant array, which would not show its stores."""
+        written = [at for at in self.usage.written if isinstance(self.values[at], np.ndarray)]
+        return [*itertools.product(written, self.compiled.dependencies.arrays())] if written else []
 
     def rivals(self) -> list[tuple[int, int]]:
         """The pairs of arguments that must not share memory."""
@@ -194,6 +205,9 @@ class Launch:
             if isinstance(type, Alias)
         ]
         stale += [borrowed.may_overlap_text(self.values, *pair, scope) for pair in self.rivals()]
+        for number, (written_at, constant) in enumerate(self._exposed_constants()):
+            scope |= {"may_share": np.may_share_memory, f"constant{number}": constant}
+            stale.append(f"may_share(a{written_at}, constant{number})")
         before, passed = [f"if verify and ({' or '.join(stale)}): return False"], []
         before += self._premises_text(scope)
         after: list[str] = []

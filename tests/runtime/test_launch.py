@@ -196,3 +196,18 @@ def test_a_bound_launch_follows_the_globals(device):
     del names["G"]
     with pytest.raises(pk.CompileError, match="'G' is not defined"):
         launch()
+
+
+def test_a_written_argument_is_not_a_constant_array_too(device):
+    tables = {"first": np.float32([1, 2])}
+
+    @pk.kernel
+    def shifted(out):
+        out[0] = 5
+        out[1] = tables["first"][0]
+
+    shifted[1](out := np.zeros(2, np.float32))
+    assert out.tolist() == [5, 1]
+    with pytest.raises(pk.LaunchError, match="reads the same array as a constant"):
+        shifted[1](tables["first"][:])
+    assert tables["first"].tolist() == [1, 2]
