@@ -4,22 +4,51 @@ from __future__ import annotations
 
 import ast
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from pykern.errors import CompileError
 from pykern.frontend.tracer import Frame, Tracer
+from pykern.frontend.values import Special, Value
 
 _LOOPS = (ast.For, ast.While)
 # These keep no reference to their argument.
 _CONSUMERS = {"len", "sum", "min", "max", "any", "all", "tuple", "list", "prod", "print"}
 # These keep it for as long as their result is kept.
-_ITERATORS = {"zip", "enumerate", "reversed", "unroll"}
+_WRAPPERS = {"zip", "enumerate", "reversed", "unroll", "map"}
 # What a name holds, in the order in which one prevails where paths meet.
 _OTHER, _UNREAD, _READ = range(3)
 
 
-class Once(tuple[object, ...]):
-    """What Python would give as an iterator, which can be read only once."""
+class Iterating:
+    """Marks what Python would give as an iterator, which can be read only once."""
+
+
+class Once(Iterating, tuple[object, ...]):
+    def __bool__(self) -> bool:
+        return True
+
+
+class Lazy(Iterating, Special):
+    """A `map` or a generator, whose items are traced only as they are read."""
+
+    description = "an iterator"
+    remedy = "Make it a tuple with tuple(...)."
+
+    def __init__(self, start: Callable[[], Iterator[Value]]) -> None:
+        # A loop's body is traced more than once, so each reading starts afresh.
+        self._start = start
+
+    def stream(self, tracer: Tracer) -> Iterator[Value]:
+        consume(tracer)
+        return self._start()
+
+    def items(self, tracer: Tracer) -> tuple[Value, ...]:
+        return tuple(tracer.in_order(self.stream(tracer)))
+
+
+def is_iterator(tracer: Tracer, value: Value) -> bool:
+    return isinstance(value, Iterating) or (type(value) is range and id(value) in tracer.reversed_ranges)
 
 
 class _Uses:
@@ -68,7 +97,7 @@ class _Uses:
         parent = self.parents[read]
         if isinstance(parent, ast.For):
             return parent in self.around(change, _LOOPS)
-        if _called(parent) in _ITERATORS:
+        if _called(parent) in _WRAPPERS:
             return self.may_keep(parent, change)
         if isinstance(parent, ast.Assign):
             return not all(isinstance(target, ast.Tuple | ast.List) for target in parent.targets)
@@ -120,8 +149,26 @@ def refuse_shared_list(tracer: Tracer, node: ast.AugAssign, name: str) -> None:
         )
 
 
-def is_reversed(node: ast.expr) -> bool:
-    return _called(node) == "reversed"
+def refuse_unlike_sequences(tracer: Tracer, nodes: tuple[ast.expr, ast.expr], *values: Value) -> None:
+    """To Python a list equals no tuple, and an iterator equals neither."""
+    uses = _uses(tracer.frame.node)
+
+    def kinds(node: ast.AST | None) -> set[str | None]:
+        if isinstance(node, ast.Name):
+            return {_kind(uses.value_of(binding)) for binding in uses.bindings[node.id]}
+        return {_kind(node)}
+
+    if Once in map(type, values) or {"list", "tuple"} <= kinds(nodes[0]) | kinds(nodes[1]):
+        raise CompileError(
+            "this compares a tuple with a list or an iterator, which Python never finds equal",
+            "Make both tuples, with tuple(...).",
+        )
+
+
+def _kind(node: ast.AST | None) -> str | None:
+    if isinstance(node, ast.Tuple) or (isinstance(node, ast.Attribute) and node.attr == "shape"):
+        return "tuple"
+    return "list" if isinstance(node, (ast.List, ast.ListComp)) else _called(node)
 
 
 class _Readings:
@@ -199,9 +246,8 @@ def refuse_second_reading(frame: Frame, name: str) -> None:
 
 
 def consume(tracer: Tracer) -> None:
-    """A `Once` is being read, which may have come through the parameters of any call that is under way."""
+    """An iterator is being read, which may have come through the parameters of any call that is under way."""
     for frame in tracer.stack[1:]:
-        if Once in map(type, frame.names.values()):
-            for name, value in frame.names.items():
-                if type(value) is Once:
-                    refuse_second_reading(frame, name)
+        for name, value in frame.names.items():
+            if is_iterator(tracer, value):
+                refuse_second_reading(frame, name)

@@ -80,6 +80,8 @@ class ArrayView(Record):
 
     def attribute(self, tracer: Tracer, name: str) -> Value:
         match name:
+            case "shape" | "size" if self.vector_type:
+                return (self.length(tracer),) if name == "shape" else self.length(tracer)
             case "shape":
                 return tuple(map(integers.known_int, self.shape))
             case "ndim":
@@ -107,10 +109,20 @@ class ArrayView(Record):
         return super().attribute(tracer, name)
 
     def length(self, tracer: Tracer) -> Value:
+        if self.vector_type and tracer.slices.are_whole:
+            return self._whole_length(tracer)
         return integers.known_int(self.shape[0]) if self.shape else super().length(tracer)
 
+    def _whole_length(self, tracer: Tracer) -> int:
+        """Of a short slice, where that must be a constant."""
+        assert self.vector_type
+        lanes = self.vector_type.lanes
+        problem = f"{self.name} runs off its array, and is used where it needs all {lanes} elements"
+        tracer.require(build.apply("eq", self.shape[0], lanes), problem)
+        return lanes
+
     def items(self, tracer: Tracer) -> tuple[Value, ...]:
-        length = self.length(tracer)
+        length = self._whole_length(tracer) if self.vector_type else self.length(tracer)
         if not isinstance(length, int) or length > MAX_SEQUENCE:
             raise CompileError(
                 f"the length of {self.name} is not a constant, so it cannot be unpacked or unrolled",
@@ -138,20 +150,21 @@ class ArrayView(Record):
         return Load(type, self._indices(), self.buffer) if type else self
 
     def get_item(self, tracer: Tracer, index: Value) -> Value:
-        view = self.part(tracer, index)
+        site = tracer.node, self.buffer.source or tracer.origins.get(self.buffer)
+        is_kept = bool(tracer.slices.views) and (site in tracer.slices.views or bool(self.vector_type))
+        view = self.part(tracer, index, is_kept)
         if not (type := view.vector_type):
             return (
                 view if view.shape else Load(self.buffer.element, view.leading, self.buffer, span=tracer.span)
             )
-        site = tracer.node, self.buffer.source or tracer.origins.get(self.buffer)
-        if site in tracer.slices.views or self.vector_type:
+        if is_kept or self.vector_type:
             return view
         load = Load(type, view._indices(), self.buffer, span=tracer.span)
         tracer.slices.loads[load] = site
         return load
 
     def set_item(self, tracer: Tracer, index: Value, value: Value) -> None:
-        view, value = self.part(tracer, index), as_vector(value)
+        view, value = self.part(tracer, index, is_kept=False), as_vector(value)
         if view.vector_type or not view.shape:
             indices, type = view._written()
             tracer.emit(Store((*indices, fit(tracer, value, type)), self.buffer))
@@ -181,7 +194,7 @@ class ArrayView(Record):
 
     def element(self, tracer: Tracer, index: Value) -> tuple[tuple[Expression, ...], Type]:
         """The indices and type of an element, or of a short slice, that is about to be written."""
-        view = self.part(tracer, index)
+        view = self.part(tracer, index, is_kept=False)
         if view.shape and not view.vector_type:
             rank = len(self.shape)
             raise CompileError(
@@ -196,7 +209,9 @@ class ArrayView(Record):
         return self._indices(), self.vector_type or self.buffer.element
 
     def _indices(self) -> tuple[Expression, ...]:
-        return tuple([entry.start if type(entry) is Window else entry for entry in self.leading])
+        return tuple(
+            [entry.place or entry.start if type(entry) is Window else entry for entry in self.leading]
+        )
 
     def unchecked(self, tracer: Tracer, places: Iterable[Expression]) -> tuple[Expression, ...]:
         """The buffer's indices for `places`, one for each of the view's axes, none of which counts from the end."""
@@ -208,8 +223,8 @@ class ArrayView(Record):
             indices.append(replace(entry, start=first).at(next(remaining)) if is_window else first)
         return *indices, *remaining
 
-    def part(self, tracer: Tracer, index: Value) -> ArrayView:
-        """What `index` selects. An element is a view with no axes."""
+    def part(self, tracer: Tracer, index: Value, is_kept: bool = True) -> ArrayView:
+        """What `index` selects. An element is a view with no axes. A short slice is only a vector unless it `is_kept`."""
         buffer, entries = self.buffer, list(self.leading)
         given = index if isinstance(index, tuple) else (index,)
         axes = [axis for axis, entry in enumerate(entries) if type(entry) is Window]
@@ -220,7 +235,7 @@ class ArrayView(Record):
             outer, size = entries[axis] if axis < len(entries) else None, buffer.shape[axis]
             entry: Value
             if isinstance(key, Slice):
-                entry = self._window(tracer, key, outer, size, entries[:axis])
+                entry = self._window(tracer, key, outer, size, entries[:axis], is_kept)
             elif outer:
                 entry = outer.index(tracer, integer(tracer, key, "an index"), self.name)
             else:
@@ -233,25 +248,38 @@ class ArrayView(Record):
         return ArrayView(buffer, tuple(entries))
 
     def _window(
-        self, tracer: Tracer, key: Slice, outer: Window | None, size: Expression, before: list[Value]
+        self,
+        tracer: Tracer,
+        key: Slice,
+        outer: Window | None,
+        size: Expression,
+        before: list[Value],
+        is_kept: bool,
     ) -> Window:
         element, size = self.buffer.element, outer.size if outer else size
         is_row = len(before) == len(self.buffer.shape) - 1 and not walk.any_is(before, Window)
         if outer and outer.vector and all(bound is None for bound in key.bounds):
             return outer
+        bounds, short = key.bounds, None
         if outer and outer.vector and key.step is None:
             first, last = known(key.start), known(key.stop)
             if all(bound is None or isinstance(bound, int) for bound in (first, last)):
-                key = Slice(*slice(first, last).indices(outer.vector.lanes)[:2], None)
+                bounds = *slice(first, last).indices(outer.vector.lanes)[:2], None
         if is_row and element.lanes == 1 and not (outer and outer.step):
             # An argument's length is a constant only under `static_shapes`, on which no meaning may depend.
             limit = known(size) if outer or not self.buffer.source else None
-            if short := short_slice(tracer, key.bounds, limit if isinstance(limit, int) else None):
-                start, lanes = short
-                start = outer.index(tracer, start, self.name, lanes) if outer else start
-                return Window(start, None, None, element.with_lanes(lanes))
+            short = short_slice(tracer, bounds, limit if isinstance(limit, int) else None)
+        if short and not is_kept and not (outer and outer.vector):
+            start = outer.index(tracer, short[0], self.name, short[1]) if outer else short[0]
+            return Window(start, None, None, element.with_lanes(short[1]), start)
         own = window(tracer, key.bounds, size)
-        return own.within(outer) if outer else own
+        own = own.within(outer) if outer else own
+        if not short:
+            return own
+        place, lanes = short
+        if outer:  # one that is cut short lies nowhere as a vector
+            place = build.choose(build.apply("eq", own.size, lanes), own.start, self.buffer.shape[-1])
+        return replace(own, vector=element.with_lanes(lanes), place=place)
 
 
 def _converted(tracer: Tracer, vector: Expression, dtype: Value) -> Value:
@@ -288,6 +316,8 @@ def _allocate(tracer: Tracer, space: str, shape: Value, dtype: Value) -> ArrayVi
     if not sizes or not all(0 < size < 1 << 30 for size in sizes):
         raise CompileError(f"an array's sizes must be positive and below 2**30, not {tuple(sizes)}")
     element = resolve_type(tracer, dtype)
+    if dtype is float:
+        tracer.floats.unsized_array = tracer.span
     if element.is_half and tracer.node in tracer.widened:
         element = element.with_scalar(float32)
     lengths = tuple(build.constant(size, tracer.index) for size in sizes)

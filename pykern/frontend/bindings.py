@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 _SCOPES = frozenset({ast.FunctionDef, ast.Lambda, ast.ListComp, ast.GeneratorExp, ast.SetComp, ast.DictComp})
 # These hold no name, and are most of a tree.
 _SKIPPED = frozenset({"ctx", "op", "ops", "attr", "type_comment"})
+_CONSUMERS = frozenset({"sum", "min", "max", "any", "all", "tuple", "list"})
 
 
 class Bindings(NamedTuple):
@@ -16,6 +17,7 @@ class Bindings(NamedTuple):
     assigned: tuple[str, ...]
     # Those, and the names whose lanes may be assigned, as in `v.x = 1`.
     changed: tuple[str, ...]
+    # Or hands on a generator. Either may read the function's names after it has returned.
     defines_functions: bool
 
 
@@ -40,6 +42,8 @@ def bindings_in(root: ast.AST) -> Bindings:
                 is_part = kind is ast.Attribute or kind is ast.Subscript
                 if is_part and node.ctx.__class__ is ast.Store and node.value.__class__ is ast.Name:  # type: ignore[attr-defined]
                     owners.append(node.value.id)  # type: ignore[attr-defined]
+                elif kind is ast.Call and ast.GeneratorExp in map(type, node.args):  # type: ignore[attr-defined]
+                    defines_functions |= getattr(node.func, "id", "") not in _CONSUMERS  # type: ignore[attr-defined]
                 _add_children(node, nodes)
     return Bindings(
         tuple(dict.fromkeys(assigned)), tuple(dict.fromkeys(assigned + owners)), defines_functions

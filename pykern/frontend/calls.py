@@ -276,13 +276,19 @@ def _operands(tracer: Tracer, node: ast.Call, callee: Value) -> Iterator[Value]:
     yield callee
     for argument in node.args:
         if type(argument) is ast.GeneratorExp:
-            yield sequences.consumed(tracer, argument)
+            is_used_up = len(node.args) == 1 and not node.keywords and _uses_up(callee)
+            yield (sequences.consumed if is_used_up else sequences.lazily)(tracer, argument)
         elif type(argument) is ast.Starred:
             yield from sequences.spread(tracer, [argument])
         else:
             yield tracer.visit(argument)
     for keyword in node.keywords:
         yield tracer.visit(keyword.value)
+
+
+def _uses_up(callee: Value) -> bool:
+    """Whether it reads all of an iterator at once, and does nothing in between."""
+    return isinstance(callee, Type) or any(callee is each for each in (sum, tuple, list, min, max, math.prod))
 
 
 def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[str, Value]) -> Value:
@@ -599,19 +605,26 @@ def _call_operator(tracer: Tracer, callee: Value, /, *arguments: Value, **keywor
     return call(tracer, callee, list(arguments), keywords)
 
 
+@takes_views
 @implements(map)
 def _map(tracer: Tracer, function: Value, *iterables: Value) -> Value:
-    rows = zip(*(sequences.items(tracer, iterable) for iterable in iterables))
-    return aliases.Once(tracer.in_order(call(tracer, function, list(row), {}) for row in rows))
+    function = map_expressions(function, functools.partial(tracer.temporary, "owner"))
+    rows = sequences.zipped(tracer, iterables)
+    return aliases.Lazy(lambda: (call(tracer, function, list(row), {}) for row in rows.stream(tracer)))
 
 
+@takes_views
 @implements(functools.reduce)
 def _reduce(tracer: Tracer, function: Value, iterable: Value, /, *initial: Value) -> Value:
-    values = map_expressions((*initial[:1], *sequences.items(tracer, iterable)), tracer.loaded)
-    if not values:
+    start, source = map_expressions(initial[:1], tracer.loaded), sequences.kept(tracer, iterable)
+    values = (
+        operators.reusable(tracer, value)
+        for value in itertools.chain(start, sequences.stream(tracer, source))
+    )
+    if (first := next(values, _UNBOUND)) is _UNBOUND:
         raise CompileError("reduce needs at least one value")
     return functools.reduce(
-        lambda *pair: operators.reusable(tracer, call(tracer, function, list(pair), {})), values
+        lambda *pair: operators.reusable(tracer, call(tracer, function, list(pair), {})), values, first
     )
 
 

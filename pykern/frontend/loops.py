@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 
 from pykern.errors import CompileError
-from pykern.frontend import integers, names, operators, sequences, sums
+from pykern.frontend import aliases, integers, names, operators, sequences, sums
 from pykern.frontend.arrays import ArrayView
 from pykern.frontend.bindings import bindings_in
 from pykern.frontend.conversions import fit, typed
@@ -45,24 +45,12 @@ def _refuse_else(node: ast.For | ast.While) -> None:
         raise CompileError("a loop's else clause is not supported in a kernel", "Set a flag before break.")
 
 
-@lru_cache(maxsize=1024)
-def _iterates_lazily(node: ast.expr) -> bool:
-    """Whether a generator or a map reaches the loop through nothing but other iterators."""
-    if not isinstance(node, ast.Call):
-        return isinstance(node, ast.GeneratorExp)
-    name = ast.unparse(node.func).rpartition(".")[2]
-    return name == "map" or (name in ("zip", "enumerate", "unroll") and any(map(_iterates_lazily, node.args)))
-
-
 @syntax(ast.For)
 def _for(tracer: Tracer, node: ast.For) -> bool:
     _refuse_else(node)
-    sequence = tracer.visit(node.iter)
-    if _iterates_lazily(node.iter):
-        raise CompileError(
-            "a loop cannot run over a generator or a map, whose items Python computes as it goes",
-            "Use a list comprehension.",
-        )
+    sequence = sequences.lazily(tracer, node.iter)
+    if aliases.is_iterator(tracer, sequence):
+        aliases.consume(tracer)
     if isinstance(sequence, range):
         if not sequence:
             return False
@@ -74,9 +62,7 @@ def _for(tracer: Tracer, node: ast.For) -> bool:
         length = view.length(tracer)
         _counted(tracer, node, Range(0, length, 1), isinstance(length, int), partial(view.get_item, tracer))
     else:
-        return _unrolled(
-            tracer, node, tracer.visit(node.iter, lambda *_: sequences.iterated(tracer, sequence))
-        )
+        return _unrolled(tracer, node, tracer.visit(node.iter, lambda *_: sequences.kept(tracer, sequence)))
     return False
 
 
@@ -227,16 +213,13 @@ class _Loop:
         frame.variables = {key: variable for key, variable in frame.variables.items() if key[0] not in ended}
 
 
-def _unrolled(tracer: Tracer, node: ast.For, items: tuple[Value, ...]) -> bool:
+def _unrolled(tracer: Tracer, node: ast.For, items: Value) -> bool:
     frame, changed = tracer.frame, bindings_in(node).changed
-    items = map_expressions(
-        items, lambda part: part if part in tracer.unread else tracer.temporary("item", part)
-    )
     carried = [name for name in changed if name in frame.names]
     frame.names = frame.names | {name: integers.carried(frame.names[name]) for name in carried}
     breaks: list[Edge] = []
     with tracer.nested() as body:
-        for item in items:
+        for item in items if isinstance(items, tuple) else items.stream(tracer):
             frame.loops.append(Exits(breaks))
             with tracer.nested() as iteration:
                 assign(tracer, node.target, item)

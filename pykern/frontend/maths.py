@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pykern.errors import CompileError
-from pykern.frontend import integers, operators, sequences
+from pykern.frontend import aliases, integers, operators, sequences
 from pykern.frontend.conversions import (
     choose,
     chosen_type,
@@ -256,14 +256,14 @@ def _product(tracer: Tracer, values: Value, /, *, start: Value = 1) -> Value:
 @implements(any)
 def _any(tracer: Tracer, values: Value, /) -> Value:
     return operators.short_circuit(
-        tracer, map(truth, sequences.items(tracer, values)), stop_at=True, empty=False
+        tracer, map(truth, sequences.stream(tracer, values)), stop_at=True, empty=False
     )
 
 
 @implements(all)
 def _all(tracer: Tracer, values: Value, /) -> Value:
     return operators.short_circuit(
-        tracer, map(truth, sequences.items(tracer, values)), stop_at=False, empty=True
+        tracer, map(truth, sequences.stream(tracer, values)), stop_at=False, empty=True
     )
 
 
@@ -321,7 +321,9 @@ def to_float(tracer: Tracer, value: Value = 0.0, /) -> Value:
     type = float_type(tracer, [value])
     if is_literal(value):
         return float(value)
-    return convert(value, type if type.scalar is float64 else type.with_scalar(tracer.real))
+    result = convert(value, type if type.scalar is float64 else type.with_scalar(tracer.real))
+    tracer.floats.converted.add(result)
+    return result
 
 
 @implements(bool)
@@ -331,7 +333,9 @@ def _to_bool(tracer: Tracer, value: Value = False, /) -> Value:
 
 def construct(tracer: Tracer, type: Type, *values: Value) -> Value:
     """A call of a type: a conversion, or a vector from its lanes."""
-    if len(values) == 1 and isinstance(values[0], Special):
+    if len(values) == 1 and type.lanes > 1 and isinstance(values[0], aliases.Lazy):
+        values = values[0].items(tracer)
+    elif len(values) == 1 and isinstance(values[0], Special):
         return values[0].operate(tracer, "cast", (values[0], type))
     if len(values) == 1 and isinstance(values[0], tuple) and type.lanes > 1:
         values = sequences.items(tracer, values[0])

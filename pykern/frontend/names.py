@@ -23,6 +23,7 @@ from pykern.frontend.values import (
     parts,
     with_parts,
 )
+from pykern.frontend.windows import Window
 from pykern.ir import aggregate_nodes, build, walk
 from pykern.ir.nodes import Assign, Constant, Expression, Variable
 from pykern.ir.types import Type, float32
@@ -131,6 +132,8 @@ def join(tracer: Tracer, name: str, values: Sequence[Value], path: Path = (), fo
             return _conflict(tracer, name, values)
         return variable_for(tracer, name, path, met, is_undecided(tracer, values, met))
     first, *_ = values = made_alike(values)
+    if set(map(type, values)) == {Window} and len({value.vector for value in values}) > 1:
+        first, *_ = values = [value.plain() for value in values]
     rows = [parts(value) for value in values]
     if any(row is None or len(row) != len(rows[0] or ()) for row in rows) or len(set(map(type, values))) > 1:
         return first if all(identical(first, value) for value in values) else _conflict(tracer, name, values)

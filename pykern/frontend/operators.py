@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pykern.errors import CompileError
-from pykern.frontend import integers, names
+from pykern.frontend import aliases, integers, names
 from pykern.frontend.conversions import (
     choose,
     chosen_type,
@@ -44,7 +44,7 @@ from pykern.frontend.values import (
 from pykern.ir import build, exact
 from pykern.ir.nodes import Expression, If, Load, Operation, Parameter, Swizzle, Variable
 from pykern.ir.operations import OPERATIONS, SAME
-from pykern.ir.types import Type, bool_, float32, int64
+from pykern.ir.types import Type, bool_, int64
 
 # Each operator's name in the IR, and Python's own for constants.
 BINARY: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
@@ -134,17 +134,16 @@ def on_floats(tracer: Tracer, name: str, left: Value, right: Value) -> Expressio
 
 
 def _is_integer(value: Value) -> bool:
-    """One that a float may not hold. Small constants are left out, as they are in most comparisons."""
-    if isinstance(value, Expression):
-        return value.type.is_integer
-    return isinstance(value, int) and abs(value) > 2048
+    return value.type.is_integer if isinstance(value, Expression) else isinstance(value, int)
 
 
 def _compare_mixed(tracer: Tracer, name: str, type: Type, whole: Value, real: Value) -> Expression:
     """Python compares an integer with a float by their values, and rounds neither."""
     if isinstance(whole, Expression) and is_literal(known(real)):
         return exact.compare_integer(name, convert(whole, type.with_scalar(whole.type.scalar)), known(real))
-    if is_literal(whole) and build.constant(whole, float32 if type.is_abstract else type).value == whole:
+    is_settled = not type.is_abstract or is_literal(known(real))
+    if is_literal(whole) and is_settled and build.constant(whole, type).value == whole:
+        tracer.floats.compared += [real] * isinstance(real, Expression)
         return arithmetic(tracer, exact.MIRRORED[name], type, real, whole)
     whole = typed(tracer, whole)
     whole = convert(whole, type.with_scalar(whole.type.scalar))
@@ -297,13 +296,15 @@ def _unary_operator(tracer: Tracer, node: ast.UnaryOp) -> Value:
 @syntax(ast.Compare)
 def _comparison(tracer: Tracer, node: ast.Compare) -> Value:
     def links() -> Iterator[Value]:
-        left = tracer.visit(node.left)
+        left, previous = tracer.visit(node.left), node.left
         for kind, comparator in zip(node.ops, node.comparators):
             left, right = tracer.pair(left, comparator)
             if comparator is not node.comparators[-1]:
                 right = reusable(tracer, right)
+            if isinstance(left, tuple) and isinstance(right, tuple) and isinstance(kind, (ast.Eq, ast.NotEq)):
+                aliases.refuse_unlike_sequences(tracer, (previous, comparator), left, right)
             yield _compare(tracer, kind, left, right)
-            left = right
+            left, previous = right, comparator
 
     return next(links()) if len(node.ops) == 1 else short_circuit(tracer, links(), stop_at=False)
 
@@ -331,11 +332,13 @@ def _compare(tracer: Tracer, kind: ast.cmpop, left: Value, right: Value) -> Valu
 def _contains(tracer: Tracer, container: Value, item: Value) -> Value:
     if isinstance(container, str | dict | range) and isinstance(item, str | int):
         return (isinstance(item, str) or not isinstance(container, str)) and item in container
-    if not isinstance(container, tuple | frozenset | set | dict):
+    if not isinstance(container, tuple | frozenset | set | dict | aliases.Lazy):
         raise CompileError(
             f"'in' needs a tuple, not {describe(container)}", "For a range, write low <= value < high."
         )
     refuse_overloads(container, "contains")
+    if isinstance(container, aliases.Lazy):
+        container = container.stream(tracer)
     item, container = reusable(tracer, item), tracer.evaluated(container)
     tests = (truth(binary(tracer, "eq", item, imported(member))) for member in container)
     return short_circuit(tracer, tests, stop_at=True, empty=False)

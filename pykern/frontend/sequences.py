@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -45,6 +45,7 @@ from pykern.ir.types import int64
 from pykern.language import intrinsics
 
 LANE_NAMES = "xyzw"
+_END = object()
 
 
 @dataclass(eq=False)
@@ -55,6 +56,10 @@ class Range(Record):
     stop: Value
     step: Value
     description = "a range with run-time bounds"
+
+
+class Reversed(aliases.Iterating, Range):
+    pass
 
 
 @implements(range)
@@ -83,6 +88,43 @@ def _collected(tracer: Tracer, value: Value = (), /) -> tuple[Value, ...]:
 
 @takes_views
 @implements(intrinsics.unroll)
+def unrolled(tracer: Tracer, value: Value, /) -> Value:
+    return value if type(value) is aliases.Lazy else iterated(tracer, value)
+
+
+def kept(tracer: Tracer, value: Value) -> Value:
+    """An iterable for `stream` to read later, whatever is assigned in between."""
+    if type(value) is aliases.Lazy:
+        aliases.consume(tracer)
+        return value
+    return map_expressions(
+        iterated(tracer, value),
+        lambda part: part if part in tracer.unread else tracer.temporary("item", part),
+    )
+
+
+def stream(tracer: Tracer, value: Value) -> Iterator[Value]:
+    """`items`, for a reader that does something between one and the next."""
+    return value.stream(tracer) if type(value) is aliases.Lazy else iter(items(tracer, value))
+
+
+def zipped(tracer: Tracer, sequences: Sequence[Value], strict: Value = False) -> aliases.Lazy:
+    sources = [kept(tracer, sequence) for sequence in sequences]
+
+    def rows() -> Iterator[Value]:
+        streams = [stream(tracer, source) for source in sources]
+        while streams:
+            following = (next(each, _END) for each in streams)
+            row = tracer.in_order(itertools.takewhile(lambda item: item is not _END, following))
+            if len(row) < len(streams):
+                if strict and (row or any(item is not _END for item in following)):
+                    raise CompileError("these sequences differ in length")
+                return
+            yield tuple(row)
+
+    return aliases.Lazy(rows)
+
+
 def iterated(tracer: Tracer, value: Value, /) -> tuple[Value, ...]:
     """`items`, of which Python reads each only when a loop gets to it."""
     if isinstance(value, Expression):
@@ -103,7 +145,7 @@ def items(tracer: Tracer, value: Value, /) -> tuple[Value, ...]:
         return tuple(build.lanes_of(tracer.cheap("vector", value)))
     if not isinstance(value, (tuple, range, str, dict)):
         raise CompileError(f"{describe(value)} is not a sequence", "Use a range or a tuple.")
-    if type(value) is aliases.Once:
+    if aliases.is_iterator(tracer, value):
         aliases.consume(tracer)
     length = range_length(value) if isinstance(value, range) else len(value)
     operators.require_short(length)
@@ -113,6 +155,14 @@ def items(tracer: Tracer, value: Value, /) -> tuple[Value, ...]:
 
 @takes_views
 @implements(len)
+def _measured(tracer: Tracer, value: Value, /) -> Value:
+    if isinstance(value, Expression):
+        tracer.slices.exposed.append(value)
+        if value not in tracer.slices.loads:
+            tracer.loaded(value)  # which is a fault where a slice in it is cut short
+    return _length(tracer, value)
+
+
 def _length(tracer: Tracer, value: Value, /) -> Value:
     if isinstance(value, Special):
         return value.length(tracer)
@@ -125,7 +175,7 @@ def _length(tracer: Tracer, value: Value, /) -> Value:
 
 
 @dataclass(eq=False)
-class Zipped(Record):
+class Zipped(aliases.Iterating, Record):
     """`zip` or `enumerate` over arrays of run-time length. A column is an array, or a number to count from."""
 
     columns: tuple[Value, ...]
@@ -156,6 +206,9 @@ def _enumerate(tracer: Tracer, iterable: Value, start: Value = 0) -> Value:
     first = constant_integer(start, "start")
     if _has_run_time_length(tracer, iterable):
         return Zipped((first, iterable))
+    if type(iterable) is aliases.Lazy:
+        source = kept(tracer, iterable)
+        return aliases.Lazy(lambda: zip(map(KnownInt, itertools.count(first)), stream(tracer, source)))
     return aliases.Once(zip(map(KnownInt, itertools.count(first)), iterated(tracer, iterable)))
 
 
@@ -164,6 +217,8 @@ def _enumerate(tracer: Tracer, iterable: Value, start: Value = 0) -> Value:
 def _zip(tracer: Tracer, *sequences: Value, strict: Value = False) -> Value:
     if sequences and not strict and all(_has_run_time_length(tracer, sequence) for sequence in sequences):
         return Zipped(sequences)
+    if aliases.Lazy in map(type, sequences):
+        return zipped(tracer, sequences, strict)
     rows = [iterated(tracer, sequence) for sequence in sequences]
     if strict and len(set(map(len, rows))) > 1:
         raise CompileError(f"these sequences differ in length: {', '.join(str(len(row)) for row in rows)}")
@@ -180,8 +235,10 @@ def _product(tracer: Tracer, *sequences: Value) -> Value:
 @takes_views
 @implements(reversed)
 def _reversed(tracer: Tracer, value: Value, /) -> Value:
+    if isinstance(value, range):
+        return tracer.reversed_ranges.setdefault(id(backwards := value[::-1]), backwards)
     if not isinstance(value, Range):
-        return value[::-1] if isinstance(value, range) else aliases.Once(iterated(tracer, value)[::-1])
+        return aliases.Once(iterated(tracer, value)[::-1])
     if not is_literal(value.step):
         raise CompileError("a reversed range needs a constant step", "Write the range with a negative step.")
     # One step before an unsigned or a narrow bound may lie outside its type.
@@ -193,7 +250,7 @@ def _reversed(tracer: Tracer, value: Value, /) -> Value:
     last = apply("sub", stop, sign)
     if value.step != sign:
         last = apply("sub", last, apply("mod", apply("sub", last, start), value.step))
-    return Range(last, apply("sub", start, sign), -value.step)
+    return Reversed(last, apply("sub", start, sign), -value.step)
 
 
 def _signed(tracer: Tracer, bound: Expression) -> Expression:
@@ -225,26 +282,52 @@ def _comprehension(tracer: Tracer, node: ast.ListComp | ast.GeneratorExp) -> Val
     return kind(tracer.in_order(generate(tracer, node)))
 
 
+def lazily(tracer: Tracer, node: ast.expr) -> Value:
+    """The value of `node` in a place that may read a generator later, or do things between its items."""
+    return tracer.visit(node, _generator if isinstance(node, ast.GeneratorExp) else None)
+
+
+def _generator(tracer: Tracer, node: ast.GeneratorExp) -> Value:
+    first = kept(tracer, lazily(tracer, node.generators[0].iter))
+    return aliases.Lazy(partial(_elements, tracer, node, tracer.frame, first, tracer.temporary))
+
+
 def generate(tracer: Tracer, node: ast.ListComp | ast.GeneratorExp) -> Iterator[Value]:
     """Traces a comprehension's elements one at a time."""
-    outer = tracer.frame
-    own = frozenset(name for clause in node.generators for name in bindings_in(clause).assigned)
+    return _elements(tracer, node, tracer.frame, lazily(tracer, node.generators[0].iter), tracer.cheap)
+
+
+def _elements(
+    tracer: Tracer,
+    node: ast.ListComp | ast.GeneratorExp,
+    outer: Frame,
+    first: Value,
+    name: Callable[[str, Expression], Expression],
+) -> Iterator[Value]:
+    """`name` keeps a value from one element to the next."""
+    own = frozenset(each for clause in node.generators for each in bindings_in(clause).assigned)
     frame = Frame(outer.function, node, own, outer, outer.call_site)
 
     def within(action: Value, *arguments: Value) -> Value:
-        tracer.frame = frame
+        reader, tracer.frame = tracer.frame, frame
         result = action(*arguments)
-        tracer.frame = outer
+        tracer.frame = reader
         return result
+
+    def ready(part: Expression) -> Expression:
+        return part if part in tracer.unread else name("operand", part)
 
     def clauses(position: int) -> Iterator[Value]:
         if position == len(node.generators):
             yield within(tracer.visit, node.elt)
             return
         clause = node.generators[position]
-        sequence = within(consumed, tracer, clause.iter) if position else consumed(tracer, clause.iter)
-        for item in operators.reusable(tracer, items(tracer, sequence)):
-            _bind_directly(tracer, frame, clause.target, item)
+        sequence = within(lazily, tracer, clause.iter) if position else first
+        is_lazy, effects = type(sequence) is aliases.Lazy, tracer.effects
+        for item in sequence.stream(tracer) if is_lazy else map_expressions(items(tracer, sequence), ready):
+            if isinstance(sequence, Expression) and tracer.effects != effects:
+                tracer.slices.iterated.append(sequence)
+            _bind_directly(tracer, frame, clause.target, map_expressions(item, partial(name, "operand")))
             if all(within(_constant_filter, tracer, test) for test in clause.ifs):
                 yield from clauses(position + 1)
 
@@ -294,7 +377,12 @@ def _subscript(tracer: Tracer, node: ast.Subscript) -> Value:
     container, index = tracer.pair(tracer.visit(node.value), index_of(node))
     if not isinstance(node.value, ast.Name) and not isinstance(container, Special):
         container = tracer.evaluated(container)
-    return get_item(tracer, container, index)
+    if isinstance(item := get_item(tracer, container, index), aliases.Iterating):
+        raise CompileError(
+            "this item is an iterator, which Python would find empty if it were read twice",
+            "Make it a tuple with tuple(...).",
+        )
+    return item
 
 
 def index_of(node: ast.Subscript) -> ast.expr:

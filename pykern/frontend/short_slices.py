@@ -1,7 +1,7 @@
 """A slice of 2 or 4 elements is a view, but is traced as a vector that is loaded at once wherever that is the same.
 
-It is not the same where the slice is changed in place, or is read after its array is written. This finds those
-slices in a traced kernel, which is then traced again with them as views.
+It is not the same where the slice is measured, is changed in place, or is read after its array is written. This
+finds those slices in a traced kernel, which is then traced again with them as views.
 """
 
 from __future__ import annotations
@@ -30,13 +30,15 @@ _NONE: frozenset[Load] = frozenset()
 
 
 class ShortSlices:
-    def __init__(self, views: frozenset[Hashable]) -> None:
+    def __init__(self, views: frozenset[Hashable], are_whole: bool = False) -> None:
         # The sites that are traced as views, and the site of each slice that was loaded instead.
         self.views = views
         self.loads: dict[Expression, Hashable] = {}
-        # Vectors that were changed in place, and those whose lanes Python would read one at a time.
-        self.changed: list[Expression] = []
+        # Vectors that were measured or changed in place, and those whose lanes Python would read one at a time.
+        self.exposed: list[Expression] = []
         self.iterated: list[Expression] = []
+        # A view's length is that of its vector, and one that is cut short is a fault where it is measured.
+        self.are_whole = are_whole
 
     def used_up(self, argument: Value) -> Value:
         """An argument of a function of numbers, whose result is never a view."""
@@ -48,11 +50,11 @@ class ShortSlices:
         if not self.loads:
             return set()
         written = {getattr(statement, "buffer", None) for statement in walk.statements(body)}
-        if not self.changed and not any(load.buffer in written for load in walk.only(self.loads, Load)):
+        if not self.exposed and not any(load.buffer in written for load in walk.only(self.loads, Load)):
             return set()
         flow = _Flow(self.loads)
         flow.run(body, {}, {})
-        found = flow.read_late.union(*(flow.origins(value, flow.ever) for value in self.changed))
+        found = flow.read_late.union(*(flow.origins(value, flow.ever) for value in self.exposed))
         for value in self.iterated:
             found.update(load for load in flow.origins(value, flow.ever) if load.buffer in written)
         return {self.loads[load] for load in found}

@@ -44,12 +44,7 @@ def _assignment(tracer: Tracer, node: ast.Assign) -> None:
     value = sequences.consumed(tracer, node.value) if unpacks else tracer.visit(node.value)
     if len(node.targets) > 1:
         value = map_expressions(value, partial(tracer.temporary, "assigned"))
-    is_iterator = type(value) in (aliases.Once, sequences.Zipped) or (
-        type(value) in (range, sequences.Range) and aliases.is_reversed(node.value)
-    )
     for target in node.targets:
-        if is_iterator and isinstance(target, ast.Name):
-            aliases.refuse_second_reading(tracer.frame, target.id)
         assign(tracer, target, value)
 
 
@@ -71,6 +66,8 @@ def _assign(tracer: Tracer, target: ast.expr, value: Value) -> None:
             and not value.buffer.source
         ):
             value.buffer.name = target.id
+        if aliases.is_iterator(tracer, value):
+            aliases.refuse_second_reading(tracer.frame, target.id)
         names.bind(tracer, target.id, value)
     elif isinstance(target, (ast.Tuple, ast.List)):
         value = names.detach(tracer, sequences.items(tracer, value), bindings_in(target).changed)
@@ -141,7 +138,7 @@ class _Place:
             holder.set_item(tracer, self.keys[-2], self._with_lanes(container, key, value))
         elif holder is None and isinstance(self.root, ast.Name) and self._is_own(self.root.id):
             if not isinstance(key, str):
-                tracer.slices.changed.append(container)
+                tracer.slices.exposed.append(container)
             names.bind(tracer, self.root.id, self._with_lanes(container, key, value))
         else:
             raise CompileError(
@@ -193,7 +190,7 @@ def _augmented_assignment(tracer: Tracer, node: ast.AugAssign) -> None:
             _count_every_share(tracer, name)
         return
     if isinstance(old, Expression) and old.type.lanes > 1:
-        tracer.slices.changed.append(old)
+        tracer.slices.exposed.append(old)
     elif isinstance(old, tuple) and isinstance(node.target, ast.Name):
         aliases.refuse_shared_list(tracer, node, node.target.id)
     assign(tracer, node.target, result)

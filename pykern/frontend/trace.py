@@ -20,7 +20,6 @@ from pykern.frontend import (  # noqa: F401 (they register handlers)
     tiles,
 )
 from pykern.frontend.dependencies import Dependencies
-from pykern.frontend.floats import needs_abstract_floats
 from pykern.frontend.retracing import with_views
 from pykern.frontend.tracer import Frame, Tracer
 from pykern.frontend.values import Value, imported
@@ -45,10 +44,10 @@ def trace(
     once = partial(_trace_once, function=function, constants=constants, arrangement=arrangement)
     # The arguments nearly always tell, which spares a second trace.
     expected = any(getattr(type, "element", type) is float64 for type in signature.arguments)
-    kernel = _trace_as(abstract_float if expected else float32, once, signature, dependencies)
-    if needs_abstract_floats(kernel.body) == expected:
+    tracer, kernel = _trace_as(abstract_float if expected else float32, once, signature, dependencies)
+    if tracer.floats.are_needed(kernel.body) == expected:
         return kernel
-    return _trace_as(float32 if expected else abstract_float, once, signature, dependencies)
+    return _trace_as(float32 if expected else abstract_float, once, signature, dependencies)[1]
 
 
 def trace_call(function: Any, arguments: list[Value], kernel: Kernel) -> tuple[Block, Value]:
@@ -63,7 +62,7 @@ def trace_call(function: Any, arguments: list[Value], kernel: Kernel) -> tuple[B
 
 def _trace_as(
     real: Type, once: Callable[[Tracer], Kernel], signature: Signature, dependencies: Dependencies
-) -> Kernel:
+) -> tuple[Tracer, Kernel]:
     widened: set[Any] = set()
 
     def run(tracer: Tracer) -> Kernel:
@@ -73,13 +72,13 @@ def _trace_as(
     while True:
         tracer, kernel = with_views(partial(Tracer, signature, dependencies, widened), run)
         if signature.precision is Precision.F16:
-            return kernel
+            return tracer, kernel
         # Widening a sum changes the type of all that follows from it, so the kernel is traced again.
         narrow = sums.narrow_sums(tracer) - widened
         if not narrow:
             if tracer.loops:
                 sums.refuse_sums_in_memory(kernel.body)
-            return kernel
+            return tracer, kernel
         widened |= narrow
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from pykern.errors import CompileError, Span
 from pykern.frontend.dependencies import Dependencies
+from pykern.frontend.floats import PythonFloats
 from pykern.frontend.short_slices import ShortSlices
 from pykern.frontend.values import Value, map_expressions
 from pykern.ir import build, nodes, walk
@@ -164,6 +165,9 @@ class Tracer:
         self.discarded: ast.AST | None = None
         self.definitions: dict[FunctionType, Any] = {}
         self.slices = ShortSlices(frozenset())
+        # By their ids: the constant ranges that stand for a `reversed`, which is an iterator.
+        self.reversed_ranges: dict[int, range] = {}
+        self.floats = PythonFloats()
         self._steps = 0
         self._effects = 0
 
@@ -178,6 +182,11 @@ class Tracer:
     @property
     def progress(self) -> int:
         return self._steps
+
+    @property
+    def effects(self) -> int:
+        """How many stores, atomics and barriers have been traced."""
+        return self._effects
 
     def spend(self, steps: int) -> None:
         self._steps += steps

@@ -23,16 +23,22 @@ class Window(Record):
     start: Expression
     step: Expression | None
     count: Expression | None
-    # In place of `count`, for a short slice. Its `start` may count from the end.
+    # For a short slice: the vector that it serves as, and where that lies, which may count from the end. Unless
+    # the slice is kept as a view, it has no `count`, and its `start` is that place.
     vector: Type | None = None
+    place: Expression | None = None
     description = "a slice"
 
     @property
     def size(self) -> Expression:
-        if self.vector:
-            return build.constant(self.vector.lanes, self.start.type)
-        assert self.count
-        return self.count
+        if self.count:
+            return self.count
+        assert self.vector
+        return build.constant(self.vector.lanes, self.start.type)
+
+    def plain(self) -> Window:
+        """For where a short slice meets one of another length."""
+        return Window(self.start, self.step, self.count) if self.count else self
 
     def at(self, position: Expression) -> Expression:
         """The index along the whole axis, for a `position` that is in range and not negative."""

@@ -7,7 +7,7 @@ import math
 from pykern.ir import build
 from pykern.ir.build import apply, choose
 from pykern.ir.functions import Let
-from pykern.ir.nodes import Expression
+from pykern.ir.nodes import Constant, Expression
 from pykern.ir.types import Type, holds
 
 # Each comparison, and the one that says the same of its operands swapped.
@@ -17,7 +17,8 @@ ROUNDINGS = frozenset({"floor", "ceil", "trunc", "rint"})
 
 def compare(let: Let, name: str, whole: Expression, real: Expression) -> Expression:
     """An integer against a float with as many lanes."""
-    if holds(real.type, whole.type):
+    is_held = isinstance(whole, Constant) and build.constant(whole.value, real.type).value == whole.value
+    if is_held or holds(real.type, whole.type):
         return apply(name, build.cast(whole, real.type), real)
     whole, real = let("whole", whole), let("real", real)
     # Rounding keeps the order, so it can only make a tie. The float is then whole, or just past the last integer.

@@ -1,8 +1,9 @@
 """Gives each of Python's numbers a concrete type.
 
-A float that reaches a float64 is float64 all the way from its source. So is one that is compared or made an
-integer in a kernel that has a float64, since that may choose among them. Where the device has float64, so is one
-that is printed, compared with an integer, or made one that must hold it. Any other is float32.
+A float that reaches a float64 is float64 all the way from its source. Where the device has float64, so is one that is
+printed, compared with an integer, or made one that must hold it. In a kernel that has a float64 of any of these
+kinds but the printed, so is each that is compared, rounded or divided with a remainder, so that all such steps
+agree. Any other is float32.
 """
 
 from __future__ import annotations
@@ -31,6 +32,7 @@ from pykern.transforms.webs import split_webs
 
 # A variable, or a table of literals.
 Holder = Variable | Buffer
+_STEPS = exact.ROUNDINGS | {"floordiv", "mod", "fmod"}
 
 
 def fix_abstract(kernel: Kernel, target: Target) -> None:
@@ -51,22 +53,30 @@ def _sources(values: Iterable[Expression]) -> Iterator[Holder]:
             yield from _sources(value.operands)
 
 
+def _is_exact(value: Expression) -> bool:
+    """Whether it compares a Python float with an integer, or makes it one."""
+    return isinstance(value, Operation) and value.exact and value.operands[-1].type.is_abstract
+
+
 class _Fixer(walk.Rewriter):
     """Leaves abstract expressions alone on the way up, and fixes each whole where something concrete takes it."""
 
     def __init__(self, kernel: Kernel, target: Target) -> None:
         super().__init__()
         self.index, self.can_widen = kernel.index, target.device.float64
-        self.has_float64 = any(part.type.scalar is float64 for part in walk.expressions(kernel.body))
+        self.has_float64 = any(
+            part.type.scalar is float64 or (self.can_widen and _is_exact(part))
+            for part in walk.expressions(kernel.body)
+        )
         self.wide = self._wide_holders(kernel.body)
         self.variables: dict[Variable, Variable] = {}
 
     def _takes_float64(self, taker: Expression | Statement) -> bool:
         if isinstance(taker, Statement):
             return self.can_widen and isinstance(taker, Print)
-        if taker.type.is_abstract or taker.type.is_float:
-            return taker.type.scalar is float64
-        return self.has_float64 or (self.can_widen and isinstance(taker, Operation) and taker.exact)
+        if taker.type.is_abstract:
+            return self.has_float64 and isinstance(taker, Operation) and taker.name in _STEPS
+        return taker.type.scalar is float64 if taker.type.is_float else self.has_float64
 
     def _wide_holders(self, body: Block) -> set[Holder]:
         inputs: dict[Holder, list[Holder]] = defaultdict(list)
@@ -120,7 +130,8 @@ class _Fixer(walk.Rewriter):
                 table.element = self._type(table.element, table in self.wide)
                 table.values = tuple(build.constant(item, table.element).value for item in table.values)
             return build.cast(self._over_fixed(value, value.type.with_scalar(table.element), False), type)
-        return self._over_fixed(value, type, is_wide)
+        is_wide = is_wide or self._takes_float64(value)
+        return build.cast(self._over_fixed(value, self._type(value.type, is_wide), is_wide), type)
 
     def _over_fixed(self, value: Expression, type: Type, is_wide: bool) -> Expression:
         operands = tuple([self._fix(operand, is_wide) for operand in value.operands])

@@ -14,7 +14,6 @@ REFUSED = {
     "global is not supported": "global g #!",
     "else clause is not supported": "for k in range(n): #!\n    pass\nelse:\n    pass",
     "a generator that is not consumed": "g = (k for k in range(3)) #!",
-    "cannot run over a generator or a map": "for v in map(abs, (a[0], n)): #!\n    pass",
     "the name 'nope' is not defined": "a[0] = nope #!",
     "'v' is used before it is assigned": "a[0] = v #!\nv = 1",
     "'v' is assigned at line 4, but not on every path": "if n:\n    v = 1\na[0] = v #!",

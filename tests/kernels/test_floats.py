@@ -221,3 +221,111 @@ def test_a_quotient_by_a_constant_1_rounds_exactly():
 
     count[1](out := np.zeros(3, np.int32), n := 2**24 + 1, 1)
     assert out.tolist() == [n, -n, n]
+
+
+def test_a_float_against_a_constant_integer_is_as_against_any_other(matches_python, float64):
+    @pk.kernel
+    def against(out, singles, a, n):
+        i = pk.global_id(0)
+        out[i, 0], out[i, 1], out[i, 2] = a > 3, a == 3, (n - i) / n < 1
+        time = 0.0
+        while time < 1:
+            time += 0.1
+            out[i, 3] += 1
+
+    @pk.kernel
+    def converted(out, singles):
+        i = pk.global_id(0)
+        out[i, 0] = float(singles[i]) * 10 > 1
+
+    singles = np.float32([0.1, 0.05])
+    matches_python(against, singles, 3.00000001, 2**30, columns=4)
+    matches_python(converted, singles, columns=1)
+
+
+def test_a_float32_against_an_integer_needs_no_float64():
+    @pk.kernel
+    def clipped(out, singles, a):
+        i, total = pk.global_id(0), 0.0
+        for k in range(4):
+            total += singles[k] * a
+        out[i] = int(total) if total > 0 and singles[i] < 6 and a > 0.0 else 0
+
+    assert "double" not in clipped.source("cuda", np.zeros(4, np.int32), np.zeros(4, np.float32), 0.5)
+
+
+def test_the_steps_of_one_float_agree(matches_python, float64):
+    @pk.kernel
+    def split(out, a):
+        x = a * (pk.global_id(0) + 1)
+        out[pk.global_id(0), 0] = int(x) + x % 1.0
+
+    matches_python(split, 2.99999999, count=2, columns=1, dtype=np.float32, rtol=1e-6)
+
+
+def test_a_quotient_stays_exact_through_extremes_and_beside_floats(matches_python):
+    @pk.kernel
+    def limited(out, dividends, divisors, a):
+        i = pk.global_id(0)
+        n, d = dividends[i], divisors[i]
+        out[i, 0], out[i, 1] = math.ceil(max(n / d, 1)), round(min(n / d, (n + 1) / d))
+        out[i, 2] = math.floor(-min(max(n / d, -(2**40)), n / 3))
+        out[i, 3], out[i, 4] = int(max(n, 7) / d), math.ceil(max(n / d, a))
+        out[i, 5] = round(n / d if i % 2 else a)
+
+    dividends = [0, 1, -1, 5, -5, 7, 16777217, -16777219, 2**31 - 1, 2**45 + 3]
+    pairs = np.array(list(itertools.product(dividends, [1, -1, 2, -2, 3, 16777216])))
+    matches_python(limited, *pairs.T.copy(), 2.5, columns=6, dtype=np.int64)
+
+
+def test_an_integer_that_only_meets_a_float_keeps_its_value(device):
+    @pk.kernel
+    def extremes(out, rows):
+        i, high, last = pk.global_id(0), -math.inf, 0.5
+        for value in rows[i]:
+            high = max(high, value)
+            if value > 0:
+                last = value
+        out[i, 0], out[i, 1] = int(high), int(last)
+
+    rows = np.array([[16777216, 16777217, 3], [2**62 + 1, 2**62 + 3, 2**62 + 2], [-5, -(2**60) - 1, -4]])
+    extremes[3](out := np.zeros((3, 2), np.int64), rows)
+    assert out.tolist() == [[16777217, 3], [2**62 + 3, 2**62 + 2], [-4, 0]]
+
+
+def test_an_arrays_bools_are_pythons(matches_python):
+    @pk.kernel
+    def logic(out, ps, qs):
+        i = pk.global_id(0)
+        p, q = ps[i], qs[i]
+        values = (
+            p + q,
+            p - q,
+            -p,
+            p * q,
+            p // (q + 1),
+            p << 3,
+            p**2,
+            p & q,
+            p ^ 3,
+            max(p, q),
+            p > q,
+            sum((p, q)),
+        )
+        for at, value in enumerate(values):
+            out[i, at] = value
+
+    matches_python(logic, np.array([0, 0, 1, 1], bool), np.array([0, 1, 0, 1], bool), columns=12)
+
+
+def test_scratch_of_unstated_width_is_refused_in_float64_work():
+    @pk.kernel
+    def staged(a):
+        scratch = pk.private_array(2, float)
+        scratch[0] = a[0] / 3
+        a[0] = scratch[0]
+
+    staged[1](singles := np.float32([6]), device="interpret")
+    assert singles[0] == 2
+    with pytest.raises(pk.CompileError, match="float is float32"):
+        staged[1](np.ones(1), device="interpret")

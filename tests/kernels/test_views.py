@@ -11,7 +11,7 @@ import pykern as pk
 
 def in_numpy_too(device, body, *arguments):
     """Runs `body` on a 6x8 array `a` and a vector `o`, as a kernel of one item and as plain Python."""
-    text = "def subject(a, o, n):\n" + textwrap.indent(textwrap.dedent(body), " ")
+    text = "import functools\ndef subject(a, o, n):\n" + textwrap.indent(textwrap.dedent(body), " ")
     ours, theirs = (
         [np.arange(48, dtype=np.int32).reshape(6, 8), np.arange(8, dtype=np.int32) * 3] for _ in "ab"
     )
@@ -68,6 +68,25 @@ BODIES = {
             v = v * 2
         a[3, 0:4] = v""",
     "halves of a short one": "v = o[0:4]\no[3] = 50\na[0, 0:2] = v[:2] + v[2:]\na[1, 0:2] = v[-2:] * v[:-2]",
+    "measured at the end": """
+        for k in range(-10, 10):
+            v = o[k : k + 4]
+            a[0, 0] = a[0, 0] * 2 + len(v) + v.shape[0] + o[n:][k : k + 2].size + len(v[-2:]) + len(v[:2])
+            for x in v:
+                a[1, 1] += x
+            if len(v):
+                a[2, 2] += v[0] + v[-1] * k
+                v[-1] += 1""",
+    "only measured": "o[0] = len(o[n + 4 : n + 8]) + 10 * len(a[0, -n : 4 - n])",
+    "a length that is a constant": """
+        v = o[n : n + 4]
+        a[0, 0], a[0, 1] = [v[k] for k in range(len(v))][-1], sum(p * q for p, q in zip(v, v))""",
+    "of two lengths": """
+        v = o[0:4] if n > 2 else o[5:7]
+        w = o[n : n + 4]
+        while len(w) > 1:
+            w[1] += w[0] + len(v)
+            w = w[1:]""",
     "a list that was looped over": """
         xs = [n]
         for j in (0, 1):
@@ -189,7 +208,17 @@ def test_refused(body, words):
 
 
 @pytest.mark.parametrize(
-    "body", ["o[0] = o[1:3 + n][4]", "k = -n\na[0, 0:2] = o[k : k + 2]", "o[:: n - 2] = 1"]
+    "body",
+    [
+        "o[0] = o[1:3 + n][4]",
+        "k = -n\na[0, 0:2] = o[k : k + 2]",
+        "o[:: n - 2] = 1",
+        "o[0] = len(o[n + 4 : n + 8] * 2)",
+        "v = o[n + 4 : n + 8]\no[0] = len([1 for _ in range(len(v))])",
+        "v = o[-n : 4 - n]\nv[0] = 1",
+        "v = o[:5][n : n + 4]\nv += 1",
+        "for _ in o[n + 4 : n + 8]:\n a[0, 0] += 1",
+    ],
 )
 def test_the_interpreter_checks_a_views_own_bounds(body):
     with pytest.raises(pk.CheckError):
