@@ -7,11 +7,14 @@ from typing import Protocol
 from pykern.codegen.printing import Printing, Spelled
 from pykern.ir import build, walk
 from pykern.ir.faults import RECORD, TAG, VALUES, Report
-from pykern.ir.nodes import Atomic, Expression, Kernel, Operation
+from pykern.ir.nodes import Atomic, Expression, Kernel, MatrixInstruction, Operation
 from pykern.ir.types import int32, int64, uint32
 
 _OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _DUALS = {"logical_and": "logical_or", "logical_or": "logical_and"}
+
+# Inlined at 64 sites, the function takes a third of a driver's time to compile.
+_MOST_INLINED = 16
 
 _FAULT = """\
 // Only the first fault is recorded. The host finds the site's message by its number.
@@ -32,7 +35,11 @@ class Printer(Printing, Protocol):
 class Reports:
     def __init__(self, printer: Printer) -> None:
         self.printer = printer
-        reports = walk.only(walk.statements(printer.kernel.body), Report)
+        statements = walk.statements(printer.kernel.body)
+        reports, self.prefix = walk.only(statements, Report), printer.function_prefix
+        # A call would make ptxas wait for each of a warpgroup's products.
+        if len(reports) > _MOST_INLINED and not walk.any_is(statements, MatrixInstruction):
+            self.prefix = self.prefix.replace("inline", "__attribute__((noinline))")
         # The record starts as zeros, so a value that is always zero is not passed.
         self.passed = [
             at
@@ -68,7 +75,7 @@ class Reports:
             else:
                 lines += [f"{record}[{2 * at}] = {name};", f"{record}[{2 * at + 1}] = {name} < 0 ? ~0u : 0u;"]
         return _FAULT.format(
-            prefix=printer.function_prefix,
+            prefix=self.prefix,
             parameters=", ".join(parameters),
             record=record,
             claim=printer.atomic(claim).code,

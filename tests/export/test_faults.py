@@ -1,6 +1,7 @@
 """Exported kernels skip a faulty access, and a host can report it from the manifest alone."""
 
 import json
+import re
 import struct
 import subprocess
 import sys
@@ -15,8 +16,8 @@ SCATTER = """
 @pk.kernel
 def scatter(out, places, count):
     i = pk.global_id(0)
-    assert 0 <= places[i] < count, "a place is outside"
-    out[places[i]] = 7
+    inside = out[:count]
+    inside[places[i]] = 7
 """
 GUARD = -1
 
@@ -32,7 +33,7 @@ def test_opencl(tmp_path):
     manifest = pk.export(pk.from_source(SCATTER), tmp_path, out, places, count, language="opencl")[1]
     with pytest.raises(subprocess.CalledProcessError) as caught:
         run_host(manifest, (4, 1, 1), out=out, places=places, count=count)
-    assert caught.value.stderr.endswith(":5: work item 2 fails an assertion: a place is outside")
+    assert re.search(r":6: work item 2 is out of bounds: 9 on .*, whose length is 4$", caught.value.stderr)
     assert out.tolist() == [7, 7, GUARD, 7] + [GUARD] * 60
 
 
@@ -59,5 +60,7 @@ def test_msl(tmp_path, emulator):
     }
     site = manifest["faults"]["sites"][fault["site"] - 1]
     assert (manifest["version"], fault["tag"], fault["x"], fault["y"]) == (2, 77, 2, 0)
-    assert (site["message"], site["places"][0]["line"]) == ("fails an assertion: a place is outside", 5)
+    message = site["message"].format(fault["first"], fault["second"])
+    assert re.fullmatch("is out of bounds: 9 on .*, whose length is 4", message)
+    assert site["places"][0]["line"] == 6
     assert out.tolist() == [7, 7, GUARD, 7] + [GUARD] * 60 and not record[-64:].any()

@@ -30,6 +30,7 @@ def ones(count, **others):
 
 
 POSITIVE = kernel_of("assert a[i] > 0, 'a {set} of ones'\no[i] = 2 * a[i]")
+SCATTER = {None: kernel_of("o[a[i]] = 1"), 8: kernel_of("o[a[i]] = 1\npk.barrier()", 8)}
 
 
 def test_the_message_and_the_next_launch(device):
@@ -94,6 +95,27 @@ def test_the_item_is_the_users_own(device, group):
     assert caught.value.span.line == 6
 
 
+@pytest.mark.parametrize("group", [None, 8])
+@pytest.mark.parametrize("index", [16, -17, 1 << 40, -(1 << 63)])
+def test_an_index_is_reported_whole_and_nothing_else_is_touched(device, index, group):
+    block, places = device.allocate(3 * device.description.view_alignment), np.arange(16)
+    guarded = pk.Array((block.nbytes // 4,), np.dtype(np.int32), device, block)
+    device.upload(block, np.zeros(guarded.shape, np.int32))
+    o = pk.Array((16,), guarded.dtype, device, device.view(block, block.nbytes // 3, 64))
+    places[11] = index
+    with pytest.raises(pk.CheckError, match=f"work item 11 .* {index} on axis 0 of 'o', whose length is 16"):
+        SCATTER[group][16](o, places)
+        device.synchronize()
+    assert not np.delete(guarded.numpy(), range(guarded.size // 3, guarded.size // 3 + 16)).any()
+
+
+def test_each_of_many_sites_has_its_own_line(device):
+    kernel = kernel_of("\n".join(f"o[i, {at}] = a[a[i] + {at}]" for at in range(20)))
+    with pytest.raises(pk.CheckError, match=r"work item 3 .* 40 on axis 0 of 'a'") as caught:
+        kernel[8](np.zeros((8, 20), np.int32), ones(40, at3=22))
+    assert caught.value.span.line == 4 + 18
+
+
 ENDLESS = {
     "alone": "k = 0\nwhile True:\n    assert k < 3 or a[i] > 0\n    if k == 3 and a[i] > 0:\n        break\n    k += 1",
     "before a barrier": "k = 0\nassert a[i] > 0\nwhile k < 3:\n    k += a[i]\npk.barrier()",
@@ -102,6 +124,7 @@ ENDLESS = {
     "for _ in range(k):\n    pk.barrier()",
     "a long range": "k = 3\nassert a[i] > 0\nfor j in range((1 - a[i]) * 2000000000):\n"
     "    for _ in range((1 - a[i]) * 2000000000):\n        k = (k * 5 + j % 3) % 1001\npk.barrier()",
+    "a search": "k = 0\nwhile a[32 + k - 5 * (1 - a[i]) * 100] == 0 or k < 3:\n    k += 1\npk.barrier()",
     "nested": "k = 0\nwhile k < 3:\n    assert a[i] > 0\n    j = 0\n    while j < 3:\n"
     "        j += pk.group_min(a[i])\n    k += j",
 }

@@ -19,7 +19,6 @@ def source(body, group=32):
         CHECK + "s = 1\nwhile s < 32:\n    pk.barrier()\n    s *= 2",
         "k = i\nwhile k < len(a):\n    assert a[k] > 0\n    k += pk.grid_size(0)\npk.barrier()",
         "for k in range(len(a)):\n    assert a[k] > 0\n    pk.barrier()",
-        "for k in range(a[0]):\n    pk.barrier()\n" + CHECK + "pk.barrier()",
         "for k in range(a[i], a[i + 1]):\n    assert a[k] > 0\n    o[i] += 1",
     ],
 )

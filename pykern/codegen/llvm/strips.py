@@ -9,7 +9,7 @@ A strip is read ahead of the checks of its last three steps. So those that could
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 
 from pykern.codegen.llvm.arithmetic import may_trap
@@ -21,6 +21,7 @@ from pykern.ir.nodes import (
     Buffer,
     Check,
     Constant,
+    Definition,
     Expression,
     For,
     If,
@@ -44,21 +45,45 @@ def in_strips(kernel: Kernel, axis: int) -> Block:
     """The kernel's body, which is left as it is, with such loops rewritten for gangs along `axis`."""
     if not any(isinstance(statement, For) for statement in walk.statements(kernel.body)):
         return kernel.body
-    return _rewrite(kernel.body, Strides(kernel, axis))
+    assignments = Counter(each.target for each in walk.only(walk.statements(kernel.body), Definition))
+    once = {variable for variable, count in assignments.items() if count == 1}
+    return _rewrite(kernel.body, Strides(kernel, axis), once)
 
 
-def _rewrite(block: Block, strides: Strides) -> Block:
+def _rewrite(block: Block, strides: Strides, once: set[Variable]) -> Block:
     result: Block = []
     for statement in block:
-        if isinstance(statement, For) and (rows := _rows(statement, strides)):
-            result += _split(statement, rows)
-        elif isinstance(statement, If):
-            result.append(If(statement.operands, *(_rewrite(arm, strides) for arm in statement.blocks)))
+        if isinstance(statement, For):
+            before, loop = _without_invariants(statement, once)
+            if rows := _rows(loop, strides):
+                result += *before, *_split(loop, rows)
+                continue
+        if isinstance(statement, If):
+            result.append(If(statement.operands, *(_rewrite(arm, strides, once) for arm in statement.blocks)))
         elif isinstance(statement, For | While):
-            result.append(dataclasses.replace(statement, body=_rewrite(statement.body, strides)))
+            result.append(dataclasses.replace(statement, body=_rewrite(statement.body, strides, once)))
         else:
             result.append(statement)
     return result
+
+
+def _without_invariants(loop: For, once: set[Variable]) -> tuple[Block, For]:
+    """A check gives its index a name beside the access, even if that is a row which every step shares."""
+    if not walk.any_is(loop.body, Check):
+        return [], loop
+    changing, before = walk.assigned_in([loop]), Block()
+    for statement in walk.only(loop.body, Assign):
+        if statement.target in once and _can_run_early(statement, changing):
+            before.append(statement)
+            changing.remove(statement.target)
+    return before, dataclasses.replace(loop, body=[each for each in loop.body if each not in before])
+
+
+def _can_run_early(statement: Statement, changing: set[Variable]) -> bool:
+    parts = walk.parts(statement)
+    return changing.isdisjoint(parts) and not any(
+        isinstance(part, walk.READS) or may_trap(part) for part in parts
+    )
 
 
 def _key(expression: Expression) -> Hashable:
@@ -106,12 +131,7 @@ def _rows(loop: For, strides: Strides) -> dict[Buffer, Expression]:
 def _early_checks(loop: For) -> list[Check]:
     """Those that need nothing of a step but its counter."""
     changing = walk.assigned_in(loop.body)
-    return [
-        check
-        for check in walk.only(loop.body, Check)
-        if changing.isdisjoint(walk.parts(check))
-        and not any(isinstance(part, walk.READS) or may_trap(part) for part in walk.parts(check))
-    ]
+    return [check for check in walk.only(loop.body, Check) if _can_run_early(check, changing)]
 
 
 def _may_guard_late(loop: For) -> bool:

@@ -184,3 +184,17 @@ def test_checks_in_a_loop_along_rows(check):
     x[20, 6] = -1
     with pytest.raises(pk.CheckError, match=f"work item {20 if 'x[' in check else 0} fails"):
         kernel[33](x, out, 10, 7)
+
+
+def test_a_gathered_row_is_checked_before_its_strips_are_read():
+    kernel = pk.from_source(
+        "def sums(x, rows, out):\n    i, total = pk.global_id(0), 0.0\n    row = rows[i]\n"
+        "    for k in range(x.shape[1]):\n        total += x[row, k]\n    out[i] = total"
+    )
+    x, rows = np.arange(70, dtype=np.float32).reshape(7, 10), np.arange(33) % 14 - 7
+    kernel[33](x, rows, out := np.zeros(33, np.float32))
+    assert out.tolist() == x.sum(1)[rows].tolist()
+    assert "load <4 x float>" in kernel.source("llvm", x, rows, out)
+    rows[20] = 1 << 27
+    with pytest.raises(pk.CheckError, match=f"work item 20 .* {1 << 27} on axis 0"):
+        kernel[33](x, rows, out)
