@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pykern.graph.model import Model as Model
     from pykern.graph.registry import register_op as register_op
     from pykern.runtime.tuning import autotune as autotune
+    from pykern.runtime.vectorizing import vectorize as vectorize
 
 # Loaded on first use, to keep `import pykern` quick: each name's module, or None if it is one itself.
 _LAZY: dict[str, str | None] = {
@@ -28,6 +29,7 @@ _LAZY: dict[str, str | None] = {
     "load": "pykern.formats.loading",
     "register_op": "pykern.graph.registry",
     "autotune": "pykern.runtime.tuning",
+    "vectorize": "pykern.runtime.vectorizing",
 }
 _PUBLIC = [*core.__all__, "__version__", *_LAZY]
 if not TYPE_CHECKING:  # a checker cannot read a computed list, and goes by the imports above

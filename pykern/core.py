@@ -118,6 +118,7 @@ from pykern.language.types import (
     int4,
 )
 from pykern.runtime.devices import device, devices
+from pykern.runtime.filling import zeros, zeros_like
 from pykern.runtime.kernel import Kernel, from_source, kernel
 from pykern.runtime.memory import Array, Tensor, array, empty, empty_like, tensor
 
@@ -245,4 +246,6 @@ __all__ = [
     "uint8",
     "unroll",
     "where",
+    "zeros",
+    "zeros_like",
 ]

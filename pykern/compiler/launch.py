@@ -170,7 +170,7 @@ class CompiledLaunch:
         if argument is None:
             return self.batch if field == "batch" else self.grid[axis]
         value = self.values[argument]
-        if field in ("data", "value"):
+        if field in ("data", "value", "offset"):
             return None
         if field == "shape":
             return value.shape[axis]
@@ -184,10 +184,14 @@ class CompiledLaunch:
 
     def converter(self, slot: Slot) -> Callable[[Any], Any]:
         """What makes a scalar slot's value of its argument."""
+        if slot.source.field == "offset":
+            return lambda view: view.offset // view.itemsize
         return partial(scalar_value, self.names[slot.source.argument or 0], self.type_in(slot))
 
     def type_in(self, slot: Slot) -> Type:
         """What a scalar's value must fit, though it may travel as a wider type. Only a half may keep more digits."""
+        if slot.source.field == "offset":
+            return slot.type
         declared = self.types[slot.source.argument or 0]
         assert isinstance(declared, Type)
         return slot.type if declared.is_half or declared.is_abstract else declared

@@ -193,7 +193,7 @@ def _needs_64_bits(operands: list[tuple[Declared, Any]], grid: Triple) -> bool:
         elif isinstance(value, _ARRAYS):
             steps = zip(getattr(value, "strides", ()), value.shape)
             reach = sum(abs(stride) * (size - 1) for stride, size in steps) // value.dtype.itemsize
-            sizes += [value.size, *value.shape, reach]
+            sizes += [value.size, *value.shape, reach, getattr(value, "farthest", 0)]
     return max(*sizes, grid[0] * batch + _GRID_SLACK, max(grid) + _GRID_SLACK) >= NARROW_SIZE_LIMIT
 
 

@@ -16,9 +16,9 @@ from pykern.export.leaves import describe_leaves, identifiers
 from pykern.export.manifest import Manifest
 from pykern.ir.precision import Precision
 from pykern.runtime import devices, foreign
-from pykern.runtime.borrowed import BorrowedArray
 from pykern.runtime.driver import Device
 from pykern.runtime.kernel import Kernel, unbound
+from pykern.runtime.memory import Array
 
 SUFFIXES = {"opencl": ".cl", "msl": ".metal"}
 
@@ -53,7 +53,7 @@ def export(
     kernel, given = kernel.flattened(kernel.definition.match(given, keywords))
     # A host's arrays are in C order, whatever the strides of these examples.
     matched = [
-        value.numpy() if isinstance(value, BorrowedArray) else value
+        value.numpy() if isinstance(value, Array) and not value.is_plain else value
         for value in foreign.adopt(kernel.parameters, given, None)[0]
     ]
     signature = specialise(kernel.definition, matched, group=group, precision=precision).signature

@@ -299,10 +299,18 @@ def array_argument(tracer: Tracer, name: str, position: int, type: ArrayType) ->
     if type.layout == "rows":
         strides[-1] = build.constant(1, tracer.index)
     known_strides = None if type.layout == "contiguous" else tuple(strides)
-    source = Source(position, "data")
+    source, offset = Source(position, "data"), parameter("offset", 0) if type.has_offset else None
     return ArrayView(
         Buffer(
-            name, type.element, type.space, tuple(shape), known_strides, source, type.aligned, wide=type.wide
+            name,
+            type.element,
+            type.space,
+            tuple(shape),
+            known_strides,
+            source,
+            type.aligned,
+            wide=type.wide,
+            offset=offset,
         ),
         (),
     )

@@ -342,6 +342,8 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
     if numba_calls.is_numbas(callee):
         return numba_calls.call_numba(tracer, call, callee, arguments, keywords)
     if type(callee).__module__.startswith("pykern.") and callable(callee):
+        if hasattr(callee, "scalar_function"):  # from pk.vectorize
+            return call(tracer, read("attribute", callee, "scalar_function"), arguments, keywords)
         raise CompileError(
             "a kernel or an op cannot be called from a kernel", "Call a plain Python function."
         )

@@ -26,7 +26,7 @@ class Source(NamedTuple):
     """Where a launch finds the value of a parameter.
 
     With an `argument` (its position in the Python function), `field` is "data", "value", "shape" or
-    "stride" (in elements; both along `axis`), "size", or a tensor's "batch", "height", "width", "depth",
+    "stride" (in elements; both along `axis`), "size", "offset", or a tensor's "batch", "height", "width", "depth",
     "channels" or "slices". Without one it is the launch's "grid" (along `axis`) or "batch".
     """
 
@@ -175,6 +175,8 @@ class Buffer:
     alignment: int = 16
     # Only the compiler's own code indexes it, and never from the end.
     trusted: bool = False
+    # The flat index of a view's first element.
+    offset: Expression | None = None
 
     @property
     def length(self) -> int:

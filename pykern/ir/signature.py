@@ -39,6 +39,8 @@ class ArrayType(NamedTuple):
     shape: tuple[int, ...] | None = None
     # Rows of halves that start at multiples of 16 bytes, which is what tiles copy fastest.
     wide: bool = False
+    # It is a view that starts part-way through its memory, at an element that the launch gives.
+    has_offset: bool = False
 
 
 @dataclass(frozen=True)

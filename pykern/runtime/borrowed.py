@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self, TypeGuard
 
@@ -11,15 +10,15 @@ import numpy as np
 from pykern.interop import dlpack, pytorch
 from pykern.interop.arrays import Stream
 from pykern.interop.dlpack import Layout
-from pykern.ir.signature import ArrayType
 from pykern.ir.tensor import TensorDescriptor
-from pykern.ir.types import BY_DTYPE
 from pykern.runtime import lending
 from pykern.runtime.driver import Device, Memory
 from pykern.runtime.memory import Array, Tensor
 
 # How hard NumPy may search for a shared element before two views are taken to overlap.
 _OVERLAP_EFFORT = 1_000_000
+# Not every device has addresses, and any will do to compare two views of one memory.
+_SOMEWHERE = 1 << 12
 
 
 def is_foreign(value: Any) -> bool:
@@ -74,20 +73,11 @@ class BorrowedTensor(Borrowed, Tensor):
 class BorrowedArray(Borrowed, Array):
     """It is on a GPU, since an array on the host is simply seen as NumPy's."""
 
+    is_plain = False
+
     def __init__(self, layout: Layout, device: Device, memory: Memory, stream: Stream | None) -> None:
         super().__init__(layout.shape, layout.dtype, device, memory)
-        self.strides, self.itemsize = layout.strides, layout.dtype.itemsize
         self._describe(layout, stream)
-
-    def array_type(self, static_shape: bool) -> ArrayType:
-        shape, has_rows = self.shape, self.layout.is_contiguous or self.strides[-1] == self.itemsize
-        kind = "contiguous" if self.layout.is_contiguous else "rows" if has_rows else "strided"
-        steps = [stride // self.itemsize for size, stride in zip(shape, self.strides[:-1]) if size > 1]
-        aligned = self.alignment >= 4 * self.itemsize and has_rows and math.gcd(*steps) % 4 == 0
-        element, is_matrix = BY_DTYPE[self.dtype], kind == "contiguous" and self.ndim > 1
-        aligned = aligned and not (is_matrix and shape[-1] % 4)
-        wide = is_matrix and element.is_half and self.alignment >= 16 and shape[-1] % 8 == 0
-        return ArrayType(element, self.ndim, kind, aligned, shape=shape if static_shape else None, wide=wide)
 
 
 def _is_own(value: Any) -> bool:
@@ -95,24 +85,39 @@ def _is_own(value: Any) -> bool:
 
 
 def _layout(value: Any) -> Layout:
-    return Layout.contiguous((value.memory.nbytes,), np.dtype(np.uint8)) if _is_own(value) else value.layout
+    return (
+        Layout.contiguous((value.memory.nbytes,), np.dtype(np.uint8))
+        if isinstance(value, Tensor)
+        else value.layout
+    )
 
 
 def _footprint(value: Any) -> np.ndarray:
     """One address space covers the host and every GPU, so NumPy can tell whether any two overlap."""
     if isinstance(value, np.ndarray):
         return value
-    return dlpack.array_at(lending.address_of(value.memory), _layout(value))
+    return dlpack.array_at(lending.address_of(value.memory) + value.offset, _layout(value))
 
 
 def overlap(first: Any, second: Any) -> bool:
     """Whether two tensors or arrays share any memory."""
     if _is_own(first) and _is_own(second):
-        return first.memory is second.memory
+        return first.memory is second.memory and _views_overlap(first, second)
     if any(_is_own(value) and not value.memory.is_lent for value in (first, second)):
         return False
+    return _share(_footprint(first), _footprint(second))
+
+
+def _views_overlap(first: Any, second: Any) -> bool:
+    (low, high), (other_low, other_high) = _layout(first).reach, _layout(second).reach
+    if not low - other_high < second.offset - first.offset < high - other_low:
+        return False
+    return _share(*(dlpack.array_at(_SOMEWHERE + view.offset, _layout(view)) for view in (first, second)))
+
+
+def _share(first: np.ndarray, second: np.ndarray) -> bool:
     try:
-        return bool(np.shares_memory(_footprint(first), _footprint(second), max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
+        return bool(np.shares_memory(first, second, max_work=_OVERLAP_EFFORT))  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 
@@ -154,7 +159,7 @@ def may_overlap_text(values: Sequence[Any], first: int, second: int, scope: dict
     own = [at for at in (first, second) if _is_own(values[at])]
     on_host = [isinstance(value, np.ndarray) for value in pair]
     if len(own) == 2:
-        return f"a{first}.memory is a{second}.memory"
+        return f"a{first}.memory is a{second}.memory and overlap({names})"
     if not any(map(is_borrowed_on_gpu, pair)):
         # The fields of a structured array lie among each other, and are apart.
         test = f"may_share({names}) and " * all(on_host) + f"overlap({names})"
@@ -163,8 +168,10 @@ def may_overlap_text(values: Sequence[Any], first: int, second: int, scope: dict
         return "False"
     # Interleaved views, such as the halves of each row, stay apart as long as their distance is the same.
     (low, high), (other_low, other_high) = (_layout(value).reach for value in pair)
-    distance = " - ".join(f"a{at}.memory.address" if at in own else f"address{at}" for at in (second, first))
-    known = pair[1].memory.address - pair[0].memory.address
+    distance = " - ".join(
+        f"(a{at}.memory.address + a{at}.offset)" if at in own else f"address{at}" for at in (second, first)
+    )
+    known = pair[1].memory.address + pair[1].offset - pair[0].memory.address - pair[0].offset
     return f"{low - other_high} < {distance} < {high - other_low} and {distance} != {known}"
 
 

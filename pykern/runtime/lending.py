@@ -21,10 +21,8 @@ def device_of(device: Device) -> tuple[int, int]:
     return HOST, 0
 
 
-def lend(
-    device: Device, memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any], **options: Any
-) -> object:
-    """`__dlpack__` for `memory`."""
+def lend(device: Device, memory: Memory, layout: Layout, offset: int, **options: Any) -> object:
+    """`__dlpack__` for the elements that start `offset` bytes into `memory`."""
     place, stream = device_of(device), options.pop("stream", None)
     if options.pop("dl_device", None) not in (None, place) or (place[0] == CUDA and options.get("copy")):
         raise NotShareable(f"an array on {device.name!r} is shared only as it is", "Copy it with .numpy().")
@@ -32,7 +30,7 @@ def lend(
     memory.is_lent = device.has_lent = True
     if place[0] == CUDA and stream not in (None, -1, 0, DEFAULT_STREAM):
         device.lend(memory, stream)  # type: ignore[attr-defined]
-    return capsule(address_of(memory), Layout.contiguous(shape, dtype), memory, place, **options)
+    return capsule(address_of(memory) + offset, layout, memory, place, **options)
 
 
 def address_of(memory: Memory) -> int:

@@ -7,8 +7,8 @@ import math
 import numbers
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
@@ -20,13 +20,18 @@ from pykern.compiler.arguments import (
     integer_type,
 )
 from pykern.errors import LaunchError, entry_point
-from pykern.interop.dlpack import NotShareable
+from pykern.interop.dlpack import Layout, NotShareable
 from pykern.ir.precision import Precision
+from pykern.ir.signature import ArrayType
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ir.types import BY_DTYPE
 from pykern.language.accessors import TensorAccessors
-from pykern.runtime import devices, lending, storage
+from pykern.locks import cached_property
+from pykern.runtime import devices, layouts, lending, storage
 from pykern.runtime.driver import Device, Memory
+
+# To read a view, the host takes all that it spans, unless a kernel that gathers it would spare this much.
+_MOST_SKIPPED_BYTES = 1 << 18
 
 
 class _Resident(MemoryArgument):
@@ -37,10 +42,12 @@ class _Resident(MemoryArgument):
     shape: Any
     # All that a launch depends on but the memory itself. A string remembers its hash.
     launch_key: str
+    # In bytes, from the start of the memory to the first element.
+    offset = 0
 
     @property
     def identity(self) -> Hashable:
-        return self.memory, self.launch_key
+        return self.memory, self.offset, self.launch_key
 
     def numpy(self) -> np.ndarray:
         raise NotImplementedError
@@ -114,7 +121,7 @@ class Tensor(_Resident, TensorArgument, TensorAccessors):
             raise NotShareable(
                 f"other libraries cannot read {self.storage} storage", "Use storage='dense', or .numpy()."
             )
-        return lending.lend(self.device, self.memory, self.shape, self.dtype, **options)
+        return lending.lend(self.device, self.memory, Layout.contiguous(self.shape, self.dtype), 0, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return lending.device_of(self.device)
@@ -127,7 +134,17 @@ class Tensor(_Resident, TensorArgument, TensorAccessors):
 
 
 class Array(_Resident, ArrayArgument):
-    """An array on a device, made by `pk.array`. As an annotation it stands for NumPy arrays too."""
+    """An array on a device, made by `pk.array` or `pk.zeros`, or a view of one.
+
+    As an annotation it stands for NumPy arrays too.
+    """
+
+    # `assigner(array, values)`, which `filling.py` supplies.
+    assigner: ClassVar[Any]
+    # The widest of the accesses that a kernel may assume it can make at the first element, in bytes.
+    alignment = 1 << 30
+    # Its elements lie in C order from the start of its memory.
+    is_plain = True
 
     def __init__(
         self,
@@ -140,31 +157,140 @@ class Array(_Resident, ArrayArgument):
         self.shape, self.dtype, self.device, self.memory, self.space = shape, dtype, device, memory, space
         self.launch_key = f"{id(device)}{shape}{dtype.char}{space}"
 
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.contiguous(self.shape, self.dtype)
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        return self.layout.strides
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def farthest(self) -> int:
+        """How far into its memory, in elements, a view at any offset could reach. They share a prepared launch."""
+        return self.memory.nbytes // self.itemsize if self.offset else 0
+
+    def viewed(self, layout: Layout, distance: int = 0, space: str | None = None) -> Array:
+        """An array over the same memory, whose first element is `distance` bytes from this one's."""
+        view = Array(layout.shape, layout.dtype, self.device, self.memory, space or self.space)
+        offset = self.offset + distance if view.size else 0
+        if not layout.is_contiguous:
+            view.layout = layout
+        elif not offset:
+            return view
+        # The offset reaches a kernel as a scalar, so views that differ in little else share a prepared launch.
+        view.offset, view.alignment, view.is_plain = (
+            offset,
+            math.gcd(offset, max(16, 4 * view.itemsize)),
+            False,
+        )
+        view.launch_key += f"{view.strides}{offset > 0} {view.alignment} {self.memory.nbytes}"
+        return view
+
+    def array_type(self, static_shape: bool) -> ArrayType:
+        plain = super().array_type(static_shape)
+        if self.is_plain:
+            return plain
+        is_contiguous = self.layout.is_contiguous
+        has_rows = is_contiguous or self.strides[-1] == self.itemsize
+        steps = [stride // self.itemsize for size, stride in zip(self.shape, self.strides[:-1]) if size > 1]
+        has_whole_rows = plain.aligned if is_contiguous else has_rows and math.gcd(*steps) % 4 == 0
+        return plain._replace(
+            layout="contiguous" if is_contiguous else "rows" if has_rows else "strided",
+            aligned=has_whole_rows and self.alignment >= 4 * self.itemsize,
+            wide=plain.wide and is_contiguous and self.alignment >= 16,
+            has_offset=self.offset > 0,
+        )
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("an array of no axes has no length")
         return self.shape[0]
 
-    def __getitem__(self, index: Any) -> Any:
-        """In a kernel: an element, a row, or with a slice of length 2 or 4 a vector."""
-        raise LaunchError("a pk.Array can be indexed only inside a kernel", "Copy it back with .numpy().")
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.numpy()) if self.ndim == 1 else map(self.__getitem__, range(len(self)))
 
-    def __setitem__(self, index: Any, value: Any) -> None:
-        self[index]
+    @entry_point
+    def __getitem__(self, index: Any) -> Any:
+        """A view, or a NumPy number for one element. In a kernel, a slice of length 2 or 4 is a vector too."""
+        view = self._part(index)
+        is_view = (
+            view.shape
+            or isinstance(index, str)
+            or any(key is Ellipsis for key in (index if isinstance(index, tuple) else (index,)))
+        )
+        return view if is_view else view.numpy()[()]
+
+    @entry_point
+    def __setitem__(self, index: Any, values: Any) -> None:
+        self.assigner(self._part(index), values)
+
+    def _part(self, index: Any) -> Array:
+        return self.viewed(*layouts.indexed(self.layout, index))
+
+    @entry_point
+    def reshape(self, *shape: Any) -> Array:
+        """A view if strides can give that shape, and otherwise a copy. One length may be -1."""
+        return self._reshaped(layouts.resolved(layouts.integers(shape, "a shape"), self.size))
+
+    def _reshaped(self, shape: tuple[int, ...]) -> Array:
+        layout = layouts.reshaped(self.layout, shape)
+        return self.viewed(layout) if layout else self.copy()._reshaped(shape)
+
+    @entry_point
+    def transpose(self, *axes: Any) -> Array:
+        """A view with its axes in that order, or reversed."""
+        return self._transposed(layouts.integers(axes, "axes") if axes else range(self.ndim)[::-1])
+
+    def _transposed(self, order: Sequence[int]) -> Array:
+        return self.viewed(layouts.transposed(self.layout, order))
+
+    @property
+    def T(self) -> Array:
+        return self.transpose()
+
+    def copy(self) -> Array:
+        """A new array on the same device, in C order."""
+        result = allocated(self.shape, self.dtype, self.device, self.space)
+        self.assigner(result, self)
+        return result
+
+    def in_host_memory(self) -> np.ndarray:
+        """The very same elements, on a device that `shares_host_memory`."""
+        self.device.synchronize()
+        return np.ndarray(self.shape, self.dtype, self.memory.handle, self.offset, self.strides)
 
     def numpy(self) -> np.ndarray:
         """Waits for queued work, and copies the array to a new one."""
-        result = np.empty(self.shape, self.dtype)
-        if result.size:
-            self.device.download(self.memory, result)
-        return result
+        if self.is_plain or not self.size:
+            result = np.empty(self.shape, self.dtype)
+            if result.size:
+                self.device.download(self.memory, result)
+            return result
+        if self.device.shares_host_memory:
+            return self.in_host_memory().copy()
+        low, high = (self.offset + end for end in self.layout.reach)
+        if high - low > 2 * self.nbytes + _MOST_SKIPPED_BYTES:
+            return self.copy().numpy()
+        low -= low % self.device.description.view_alignment
+        block = np.empty(high - low, np.uint8)
+        self.device.download(part_of(self.device, self.memory, low, high - low), block)
+        return np.ndarray(self.shape, self.dtype, block, self.offset - low, self.strides).copy()
 
     def as_pairs(self) -> Array:
         pairs = super().as_pairs()
-        return Array(pairs.shape, pairs.dtype, self.device, self.memory, self.space)
+        return self.viewed(Layout(pairs.shape, (*self.strides, pairs.dtype.itemsize), pairs.dtype))
 
     def __dlpack__(self, **options: Any) -> object:
-        return lending.lend(self.device, self.memory, self.shape, self.dtype, **options)
+        return lending.lend(self.device, self.memory, self.layout, self.offset, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return lending.device_of(self.device)
@@ -185,9 +311,25 @@ class RecordArray(Array):
         self.fields = fields
         self.launch_key = f"{id(self.device)}{shape}{dtype}{self.space}"
 
-    def __getitem__(self, index: Any) -> Any:
+    def _each(self, shape: tuple[int, ...], change: Callable[[Array, tuple[int, ...]], Array]) -> Array:
+        """From `change(field, inner)`, where `inner` is the shape that the field has in one record."""
+        fields = {name: change(field, field.shape[self.ndim :]) for name, field in self.fields.items()}
+        return RecordArray(shape, self.dtype, fields)
+
+    def _reshaped(self, shape: tuple[int, ...]) -> Array:
+        return self._each(shape, lambda field, inner: field._reshaped(shape + inner))
+
+    def _transposed(self, order: Sequence[int]) -> Array:
+        shape, axes = layouts.transposed(self.layout, order).shape, [axis % self.ndim for axis in order]
+        return self._each(shape, lambda field, _: field._transposed([*axes, *range(self.ndim, field.ndim)]))
+
+    def _part(self, index: Any) -> Array:
         if not isinstance(index, str):
-            return super().__getitem__(index)
+            shape, keys = (
+                layouts.indexed(self.layout, index)[0].shape,
+                index if isinstance(index, tuple) else (index,),
+            )
+            return self._each(shape, lambda field, inner: field._part((*keys, *[slice(None)] * len(inner))))
         if index not in self.fields:
             raise LaunchError(f"this array has no field {index!r}", f"It has {', '.join(self.fields)}.")
         return self.fields[index]
@@ -272,15 +414,20 @@ def _allocated(shape: Sequence[int], precision: Any, dtype: Any, kind: str, devi
     return Tensor(descriptor, device, storage.allocate(descriptor, device))
 
 
-def empty_like(tensor: Tensor) -> Tensor:
-    """An uninitialised tensor with the same descriptor, on the same device."""
-    if not isinstance(tensor, Tensor):
-        if isinstance(tensor, Placeholder):
-            return tensor.empty_like()
+@entry_point
+def empty_like(like: Any, /) -> Any:
+    """An uninitialised tensor or array of the same kind, on the same device. NumPy's give one on the default device."""
+    if isinstance(like, Tensor):
+        return Tensor(like.descriptor, like.device, storage.allocate(like.descriptor, like.device))
+    if isinstance(like, Placeholder):
+        return like.empty_like()
+    if not isinstance(like, Array | np.ndarray):
         raise LaunchError(
-            f"empty_like takes a pk.Tensor, not {type(tensor).__name__}", "Use pk.empty(shape)."
+            f"expected a pk.Tensor, a pk.Array or a NumPy array, not {type(like).__name__}",
+            "Use pk.zeros(shape, dtype) for an array, or pk.empty(shape) for a tensor.",
         )
-    return Tensor(tensor.descriptor, tensor.device, storage.allocate(tensor.descriptor, tensor.device))
+    device = like.device if isinstance(like, Array) else devices.device()
+    return allocated(like.shape, element_dtype(like.dtype), device)
 
 
 @entry_point
@@ -327,24 +474,58 @@ def _copied(data: np.ndarray, device: Device, space: str) -> Array:
     dtype = data.dtype
     if not dtype.names:
         return Array(data.shape, dtype, device, uploaded(data, device, space), space)
-    spans = sorted((dtype.fields[name][1], dtype[name].itemsize) for name in dtype.names)  # type: ignore[index]
-    if any(start + size > following for (start, size), (following, _) in itertools.pairwise(spans)):
-        raise LaunchError(
-            f"the fields of {dtype} overlap", "Pass only those that do not, as in a[['x', 'y']]."
-        )
+    _check_fields(dtype)
     fields = {name: host_array(data[name], f"the field {name!r}", is_real=False) for name in dtype.names}
     return RecordArray(
         data.shape, dtype, {name: _copied(part, device, space) for name, part in fields.items()}
     )
 
 
-def uploaded(data: np.ndarray, device: Device, space: str = "global") -> Memory:
-    limit = device.description.constant_memory if space == "constant" else device.description.max_allocation
-    if data.nbytes > limit:
+def _check_fields(dtype: Any) -> None:
+    spans = sorted((dtype.fields[name][1], dtype[name].itemsize) for name in dtype.names)
+    if any(start + size > following for (start, size), (following, _) in itertools.pairwise(spans)):
         raise LaunchError(
-            f"an array of {data.nbytes} bytes does not fit in {space} memory on {device!r}: the limit is {limit}"
+            f"the fields of {dtype} overlap", "Pass only those that do not, as in a[['x', 'y']]."
         )
-    memory = device.allocate(data.nbytes)
+
+
+def element_dtype(dtype: Any) -> np.dtype[Any]:
+    """What a dtype argument names, which must be something that an array can hold."""
+    try:
+        if dtype is not None and getattr(dtype, "lanes", 1) == 1:
+            return host_array(np.empty(0, dtype), "the array", is_real=False).dtype
+    except TypeError:
+        pass
+    raise LaunchError(f"{dtype!r} is not the dtype of an array", "Use one such as pk.float32 or np.int64.")
+
+
+def allocated(shape: tuple[int, ...], dtype: np.dtype[Any], device: Device, space: str = "global") -> Array:
+    """An uninitialised array."""
+    if dtype.names:
+        _check_fields(dtype)
+        fields = {name: (shape + dtype[name].shape, element_dtype(dtype[name].base)) for name in dtype.names}
+        return RecordArray(
+            shape, dtype, {name: allocated(*field, device, space) for name, field in fields.items()}
+        )
+    return Array(shape, dtype, device, _allocate(math.prod(shape) * dtype.itemsize, device, space), space)
+
+
+def _allocate(nbytes: int, device: Device, space: str) -> Memory:
+    limit = device.description.constant_memory if space == "constant" else device.description.max_allocation
+    if nbytes > limit:
+        raise LaunchError(
+            f"an array of {nbytes} bytes does not fit in {space} memory on {device!r}: the limit is {limit}"
+        )
+    return device.allocate(nbytes)
+
+
+def uploaded(data: np.ndarray, device: Device, space: str = "global") -> Memory:
+    memory = _allocate(data.nbytes, device, space)
     if data.size:
         device.upload(memory, np.ascontiguousarray(data))
     return memory
+
+
+def part_of(device: Device, memory: Memory, offset: int, nbytes: int) -> Memory:
+    """What to copy to or from, which may go on past `nbytes`."""
+    return device.view(memory, offset, nbytes) if offset else memory

@@ -118,7 +118,9 @@ def renumber(kernel: Kernel, positions: Sequence[int], tensors: dict[int, Tensor
     own = {access.tensor for access in accessed}
     buffers = {item.buffer for item in indexed}
     sizes = [size for tensor in own for size in tensor.sizes.values()]
-    sizes += [size for buffer in buffers for size in (*buffer.shape, *(buffer.strides or ()))]
+    sizes += [
+        size for buffer in buffers for size in (*buffer.shape, *(buffer.strides or ()), buffer.offset) if size
+    ]
     sourced: set[Buffer | Parameter] = set(walk.only([*found, *sizes], Parameter))
     for item in sourced | buffers:
         if item.source and item.source.argument is not None:

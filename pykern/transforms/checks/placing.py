@@ -58,6 +58,7 @@ def _narrow_sizes(kernel: Kernel, writer: Writer) -> None:
         elif isinstance(memory, Buffer):
             memory.shape = tuple(map(writer.size, memory.shape))
             memory.strides = memory.strides and tuple(map(writer.size, memory.strides))
+            memory.offset = memory.offset and writer.size(memory.offset)
 
 
 def _guard_stores(block: Block, writer: Writer, may_have_failed: bool) -> bool:

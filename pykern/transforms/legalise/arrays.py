@@ -25,12 +25,15 @@ class _Flattener(walk.Rewriter):
         indices = operands[: len(buffer.shape)]
         type = int64 if any(index.type is int64 for index in indices) else self.index
         indices = tuple(build.cast(index, type) for index in indices) or (build.constant(0, type),)
+        start = [build.cast(buffer.offset, type)] if buffer.offset else []
         if buffer.strides is None:
-            return build.flatten(indices, [build.cast(size, type) for size in buffer.shape])
+            return reduce(
+                build.add, [*start, build.flatten(indices, [build.cast(size, type) for size in buffer.shape])]
+            )
         offsets = [
             build.multiply(index, build.cast(stride, type)) for index, stride in zip(indices, buffer.strides)
         ]
-        return reduce(build.add, offsets)
+        return reduce(build.add, [*start, *offsets])
 
     def _scattered(self, buffer: Buffer, position: Expression, lanes: int) -> list[Expression] | None:
         """The position of each lane of a vector whose elements are not neighbours."""

@@ -182,11 +182,11 @@ class CheckedBuffer(CheckedMemory):
                     return _texel(buffer, [pixel * sizes["s"] + channel // 4], sizes)
                 return _texel(buffer, [int(place) // 4], sizes)
             shape = [self.measure(size) for size in buffer.shape]
-            order = list(range(len(shape)))
+            position = element - (self.measure(buffer.offset) if buffer.offset else 0)
             if buffer.strides:
-                strides = [self.measure(stride) for stride in buffer.strides]
-                order.sort(key=lambda axis: -strides[axis])
-            indices = _unflatten(element, order, shape)
+                indices = _unstride(position, shape, [self.measure(stride) for stride in buffer.strides])
+            else:
+                indices = _unflatten(position, range(len(shape)), shape)
             return f"{buffer.name}[{', '.join(str(indices[axis]) for axis in range(len(shape))) or '()'}]"
         return f"element {element} of '{buffer.name}'"
 
@@ -262,6 +262,16 @@ def _unflatten(position: int, axes: Sequence[Any], sizes: Any) -> dict[Any, int]
     indices = {}
     for axis in reversed(axes):
         position, indices[axis] = divmod(position, sizes[axis])
+    return indices
+
+
+def _unstride(position: int, shape: Sequence[int], strides: Sequence[int]) -> dict[Any, int]:
+    """The index along each axis of a view, for a position that counts from its first element."""
+    position -= sum(stride * (size - 1) for size, stride in zip(shape, strides) if stride < 0)
+    indices = {}
+    for axis in sorted(range(len(shape)), key=lambda axis: -abs(strides[axis])):
+        steps, position = divmod(position, abs(strides[axis])) if strides[axis] else (0, position)
+        indices[axis] = shape[axis] - 1 - steps if strides[axis] < 0 else steps
     return indices
 
 
