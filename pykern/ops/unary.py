@@ -204,8 +204,8 @@ def rectify(
     src: pk.Tensor, dst: pk.Tensor, alpha: pk.Const, low: pk.Const, high: pk.Const, spread: pk.Const
 ) -> None:
     def texel(x: Any, y: Any, s: Any, b: Any) -> Any:
-        value = src.Read(x, y, s, b=b)
-        value = pk.where(value < 0, alpha * value, value) if alpha else max(value, low)
+        read = src.Read(x, y, s, b=b)
+        value = pk.where(read < 0, alpha * read, read) if alpha else max(read, low)
         return value if high is None else min(value, high)
 
     spread.fill(dst, texel)

@@ -213,6 +213,7 @@ def test_refused(body, words):
         "o[0] = o[1:3 + n][4]",
         "k = -n\na[0, 0:2] = o[k : k + 2]",
         "o[:: n - 2] = 1",
+        "k = a[0, 0] - 4\na[1, 0] = sum(o[k : k + 4])",
         "o[0] = len(o[n + 4 : n + 8] * 2)",
         "v = o[n + 4 : n + 8]\no[0] = len([1 for _ in range(len(v))])",
         "v = o[-n : 4 - n]\nv[0] = 1",
@@ -220,6 +221,6 @@ def test_refused(body, words):
         "for _ in o[n + 4 : n + 8]:\n a[0, 0] += 1",
     ],
 )
-def test_the_interpreter_checks_a_views_own_bounds(body):
+def test_a_views_own_bounds_are_checked(device, body):
     with pytest.raises(pk.CheckError):
-        in_numpy_too("interpret", body)
+        in_numpy_too(device, body)

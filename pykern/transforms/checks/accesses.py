@@ -119,6 +119,8 @@ class Accesses:
         place = index if is_natural or not wraps else writer.name("index", apply("from_end", index, length))
         room = apply("max", build.subtract(length, width - 1), 0) if width > 1 else length
         inside = apply("lt", *(build.cast(side, type.unsigned) for side in (place, room)))
+        if width > 1 and wraps and not is_natural:  # a slice that stops at 0 is empty
+            inside = apply("logical_and", inside, apply("ne", index, -width))
         subject = f"{width} elements at {{0}}" if width > 1 else "{0}"
         message = f"is out of bounds: {subject} on {what}, whose length is {{1}}"
         self._guards.append(writer.check(inside, message, index, length))
