@@ -1,7 +1,8 @@
 """The "cpu" device against Numba and an OpenCL driver for the CPU, on the same threads: python -m benchmarks.cpu
 
 Each kernel is written plainly, and Numba runs the same algorithm, except that its reduction is its own
-`prange` sum. PYKERN_CPU_THREADS sets the threads of all three.
+`prange` sum and its Monte Carlo draws from its own `np.random`.
+PYKERN_CPU_THREADS sets the threads of all three.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numba
@@ -23,6 +24,7 @@ import numpy as np
 
 import pykern as pk
 from benchmarks.common import report
+from examples.monte_carlo import RATE, SPOT, STRIKE, VOLATILITY, YEARS, simulate
 
 TILE = 16
 REDUCTION_GROUP = 256
@@ -203,6 +205,39 @@ def numba_nbody(bodies, dt, out):
         out[i, 0], out[i, 1], out[i, 2] = me.vx + dt * ax, me.vy + dt * ay, me.vz + dt * az
 
 
+@peer
+def numba_simulate(seed, steps, payoffs):
+    drift = (RATE - VOLATILITY**2 / 2) * YEARS / steps
+    shock = VOLATILITY * math.sqrt(YEARS / steps)
+    for path in numba.prange(len(payoffs)):
+        price, total = SPOT, 0.0
+        for _ in range(steps):
+            price *= math.exp(drift + shock * np.random.standard_normal())
+            total += price
+        payoffs[path] = max(total / steps - STRIKE, 0.0) * math.exp(-RATE * YEARS)
+
+
+def ripple(x, y):
+    radius = math.sqrt(x * x + y * y)
+    return math.sin(10 * radius) * math.exp(-radius)
+
+
+class Vectorized:
+    """Gives `pk.vectorize` a kernel's spelling, with the output last."""
+
+    def __init__(self, function: Callable[..., float]) -> None:
+        self.function = pk.vectorize(function)
+
+    def __getitem__(self, grid: object) -> Callable[..., object]:
+        return lambda *arrays, **options: self.function(*arrays[:-1], out=arrays[-1], **options)
+
+
+@cache
+def numba_ufunc(function: Callable[..., float]) -> Any:
+    """Numba compiles a parallel one when it is made, which must wait for the first call."""
+    return numba.vectorize(["float64(float64, float64)"], target="parallel", fastmath=True)(function)
+
+
 class Work(NamedTuple):
     size: str
     kernel: Any
@@ -275,13 +310,38 @@ def make_work(name: str) -> Work:
             arguments,
             lambda out: np.allclose(out, velocities, rtol=0, atol=1e-4),
         )
+    if name == "montecarlo":
+        paths, steps = 1 << 16, 64
+        draws = generator.standard_normal((paths, steps)) * VOLATILITY * math.sqrt(YEARS / steps)
+        prices = SPOT * np.exp(np.cumsum((RATE - VOLATILITY**2 / 2) * YEARS / steps + draws, axis=1))
+        payoffs = np.maximum(prices.mean(1) - STRIKE, 0) * math.exp(-RATE * YEARS)
+        # Each has a generator of its own, so the prices agree only to some standard errors.
+        return Work(
+            "64K paths x 64, float64",
+            simulate,
+            numba_simulate,
+            (paths,),
+            (1, steps, np.zeros(paths)),
+            lambda out: abs(out.mean() - payoffs.mean()) < 5 * payoffs.std() * math.sqrt(2 / paths),
+        )
+    if name == "vectorize":
+        x, y = generator.uniform(-2, 2, (2, 1 << 22))
+        expected = np.sin(10 * np.hypot(x, y)) * np.exp(-np.hypot(x, y))
+        return Work(
+            "4M, float64",
+            Vectorized(ripple),
+            lambda *arrays: numba_ufunc(ripple)(*arrays),
+            x.shape,
+            (x, y, np.zeros_like(x)),
+            lambda out: np.allclose(out, expected, rtol=0, atol=1e-13),
+        )
     a, b = noise(512, 512), noise(512, 512)
     return Work(
         "512 cubed", matmul, numba_matmul, (512, 512), (a, b, np.zeros_like(a)), close_to(a.astype(float) @ b)
     )
 
 
-NAMES = ("saxpy", "softmax", "blur", "mandelbrot", "reduction", "matmul", "nbody")
+NAMES = ("saxpy", "softmax", "blur", "mandelbrot", "reduction", "matmul", "nbody", "montecarlo", "vectorize")
 
 
 def best_seconds(run: Callable[[], object], calls: int = 1) -> float:
