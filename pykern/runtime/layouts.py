@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -70,7 +70,9 @@ def _position(key: Any, size: int, axis: int) -> int:
 def integers(given: Sequence[Any], what: str) -> list[int]:
     """The items of a shape or of axes, which come one by one or as one sequence."""
     try:
-        return [*map(operator.index, given[0] if len(given) == 1 and np.ndim(given[0]) else given)]
+        return [
+            *map(operator.index, given[0] if len(given) == 1 and isinstance(given[0], Iterable) else given)
+        ]
     except (TypeError, ValueError):
         raise BadShape(f"{what} must be integers, not {given[0] if len(given) == 1 else given!r}") from None
 

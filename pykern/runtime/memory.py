@@ -182,7 +182,7 @@ class Array(_Resident, ArrayArgument):
         """An array over the same memory, whose first element is `distance` bytes from this one's."""
         view = Array(layout.shape, layout.dtype, self.device, self.memory, space or self.space)
         offset = self.offset + distance if view.size else 0
-        if not layout.is_contiguous:
+        if layout != view.layout and not layout.is_contiguous:
             view.layout = layout
         elif not offset:
             return view

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import math
+import operator
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType
@@ -39,6 +40,17 @@ class _Results(NamedTuple):
     is_current: Callable[[], bool]
 
 
+class _Plan(NamedTuple):
+    """What serves every call on arguments of the same kinds and shapes."""
+
+    shape: tuple[int, ...]
+    dtypes: list[np.dtype[Any]]
+    is_tuple: bool
+    is_current: Callable[[], bool]
+    # Takes the inputs and the outputs.
+    run: Callable[[Sequence[Any]], None]
+
+
 class Vectorized:
     """Call it as `f(x, y, out=None, device=None)`. Inside a kernel it is its plain function."""
 
@@ -65,6 +77,7 @@ class Vectorized:
         self.scalar_function, self._names = function, list(self._signature.parameters)
         self._kernels: dict[Hashable, Kernel] = {}
         self._results: dict[Hashable, _Results] = {}
+        self._plans: dict[Hashable, _Plan] = {}
 
     def __repr__(self) -> str:
         return f"<vectorized {self.__name__}>"
@@ -88,22 +101,45 @@ class Vectorized:
                     f"out takes an array of numbers, not {type(output).__name__}",
                     "Leave it out for a new one.",
                 )
-        names = [*self._names, *["out"] * len(outputs)]
-        seen, place = _placed(names, [*inputs, *outputs], device)
-        seen, seen_outputs = seen[: len(inputs)], seen[len(inputs) :]
-        shape = self._shape(seen, seen_outputs)
-        results = self._results_for(seen)
+        seen, place = _placed(self._names, [*inputs, *outputs], device)
+        key = place, *map(type, inputs), *map(type, outputs), *map(_key, seen)
+        plan = self._plans.get(key)
+        if plan is None or not plan.is_current():
+            cache.keep(self._plans, key, plan := self._plan([*inputs, *outputs], seen, place))
         if out is None:
-            real = _real_dtype(seen, place)
-            outputs = [_new(shape, _fixed(dtype, real), inputs, place) for dtype in results.dtypes]
-        else:
-            self._check_outputs(results, seen_outputs)
-            inputs = [_kept_apart(*pair, seen_outputs) for pair in zip(inputs, seen)]
-        self._launch(shape, inputs, outputs, results.is_tuple, place)
-        if out is not None:
-            return out
-        finished = [_handed_back(output, inputs) for output in outputs]
-        return tuple(finished) if results.is_tuple else finished[0]
+            outputs = [_new(plan.shape, dtype, inputs, place) for dtype in plan.dtypes]
+            plan.run([*inputs, *outputs])
+            finished = [_handed_back(output, inputs) for output in outputs]
+            return tuple(finished) if plan.is_tuple else finished[0]
+        try:
+            plan.run([*inputs, *outputs])
+        except LaunchError:
+            # The launch looks for overlap anyway, and has written nothing.
+            apart = [_kept_apart(*pair, seen[len(inputs) :]) for pair in zip(inputs, seen)]
+            if all(map(operator.is_, apart, inputs)):
+                raise
+            return self(*apart, out=out, device=place)
+        return out
+
+    def _plan(self, values: Sequence[Any], seen: Sequence[Any], place: Device) -> _Plan:
+        """`values` are the inputs and then any outputs. `seen` has them as pykern sees them."""
+        inputs, outputs = seen[: len(self._names)], seen[len(self._names) :]
+        shape, results = self._shape(inputs, outputs), self._results_for(inputs)
+        if outputs:
+            self._check_outputs(results, outputs)
+        flattens = len(shape) > 1 and all(_flattens(value, shape) for value in values if _is_array(value))
+        pattern = tuple([_repeats(value, shape) for value in inputs])
+        if flattens:
+            pattern = tuple([repeats and (False,) for repeats in pattern])
+        axes = (math.prod(shape),) if flattens else shape
+        kernel = self._kernel(pattern, len(axes), len(results.dtypes) if results.is_tuple else 0)
+        launch = kernel[*axes[:-3:-1], math.prod(axes[:-2])]
+
+        def run(given: Sequence[Any]) -> None:
+            launch(*map(_flattened, given) if flattens else given, device=place)
+
+        dtypes = [_fixed(dtype, _real_dtype(inputs, place)) for dtype in results.dtypes]
+        return _Plan(shape, dtypes, results.is_tuple, results.is_current, run)
 
     def _matched(self, values: Sequence[Any], keywords: dict[str, Any]) -> Sequence[Any]:
         if not keywords and len(values) == len(self._names):
@@ -119,6 +155,8 @@ class Vectorized:
         return bound.args
 
     def _operand(self, name: str, value: Any) -> Any:
+        if type(value) in (np.ndarray, Array, float, int):
+            return value
         if isinstance(value, Tensor | Placeholder):
             raise LaunchError(
                 f"{name!r} is a tensor, and {self.__name__} takes arrays and numbers",
@@ -145,14 +183,7 @@ class Vectorized:
         return shape
 
     def _results_for(self, inputs: Sequence[Any]) -> _Results:
-        key = tuple(
-            [
-                (value.dtype,)
-                if _is_array(value)
-                else (getattr(value, "dtype", None), memory.argument_key(value))
-                for value in inputs
-            ]
-        )
+        key = tuple([(value.dtype,) if _is_array(value) else _key(value) for value in inputs])
         results = self._results.get(key)
         if results is None or not results.is_current():
             from pykern.frontend.results import Probe
@@ -179,17 +210,6 @@ class Vectorized:
                     f"{self.__name__} gives {getattr(dtype, '__name__', dtype)}, and out holds {output.dtype}",
                     "Convert in the function, as with int(), or pass another dtype.",
                 )
-
-    def _launch(
-        self, shape: tuple[int, ...], inputs: list[Any], outputs: list[Any], is_tuple: bool, place: Device
-    ) -> None:
-        values = [*inputs, *outputs]
-        if len(shape) > 1 and all(_flattens(value, shape) for value in values if _is_array(value)):
-            values = [value.reshape(-1) if _is_array(value) else value for value in values]
-            shape = (math.prod(shape),)
-        pattern = tuple([_repeats(value, shape) for value in values[: len(inputs)]])
-        grid = (*shape[:-3:-1], math.prod(shape[:-2]))
-        self._kernel(pattern, len(shape), len(outputs) if is_tuple else 0)[grid](*values, device=place)
 
     def _kernel(self, pattern: tuple[Repeats, ...], rank: int, results: int | None) -> Kernel:
         """`results` counts those of a tuple, and is 0 for a number. With None, the kernel tells a `Probe` of them."""
@@ -243,6 +263,14 @@ def _is_array(value: Any) -> bool:
     return not isinstance(value, _NUMBERS)
 
 
+def _key(value: Any) -> Hashable:
+    return value.dtype if isinstance(value, np.void) else memory.argument_key(value)
+
+
+def _flattened(value: Any) -> Any:
+    return value.reshape(-1) if _is_array(value) else value
+
+
 def _repeats(value: Any, shape: tuple[int, ...]) -> Repeats:
     if not _is_array(value):
         return None
@@ -267,7 +295,7 @@ def _placed(names: Sequence[str], values: Sequence[Any], asked: Any) -> tuple[li
         next((value.device for value in values if isinstance(value, Array)), None) if place is None else place
     )
     seen = list(values)
-    for at, (name, value) in enumerate(zip(names, values)):
+    for at, (name, value) in enumerate(zip([*names, *["out"] * len(values)], values)):
         if borrowed.is_foreign(value):
             seen[at], place = foreign.borrow(value, repr(name), False, place)
         elif isinstance(value, Array) and value.device is not place:
