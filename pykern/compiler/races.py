@@ -19,6 +19,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     },
     **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge", "eq", "ne")},
     **{"and": operator.and_, "or": operator.or_, "not": operator.not_, "min": min, "max": max},
+    "in_view": lambda index, length: range(length)[index],
 }
 # Up to here a float32 tells integers apart.
 _EXACT = 1 << 24
@@ -152,7 +153,7 @@ class _Item:
             if copied and self._element(copied, sizes, wraps) == element:
                 return []  # it stores what is there
             value = None if stored is None else self.value(stored)
-        except (ArithmeticError, ValueError):
+        except (ArithmeticError, IndexError, ValueError):
             return []
         value = None if value is None or abs(value) > _EXACT else value
         touch = _Touch(at, self._ids["global_id"], self._ids["group_id"], kind, phase, value)

@@ -179,3 +179,22 @@ def test_the_same_without_a_race_runs(device, body, grid, group, expected):
     a = np.arange(64, dtype=np.int32)
     kernel_of(body, group)[grid](a, a)
     assert a.tolist() == [*map(expected, range(64))]
+
+
+@pytest.mark.parametrize(
+    ("body", "count", "races"),
+    [
+        ("o[i] = o[::-1][i] + 1", 64, True),
+        ("o[i] = o[::-1][i] + 1", 32, False),
+        ("inner = o[1:]\ninner[i] = o[i] + 1", 63, True),
+        ("o[::2][i] = o[1::2][i] + 1", 32, False),
+    ],
+)
+def test_a_race_is_followed_through_views(body, count, races):
+    launch, o = kernel_of(body)[count], np.zeros(64, np.float32)
+    if races:
+        with pytest.raises(pk.CheckError, match="in a race"):
+            launch(o, o, device="cpu")
+    else:
+        launch(o, o, device="cpu")
+    assert o.sum() == (0 if races else count)

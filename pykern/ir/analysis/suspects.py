@@ -17,6 +17,7 @@ from pykern.ir.nodes import (
     Atomic,
     Barrier,
     Block,
+    Bounded,
     Buffer,
     Constant,
     Expression,
@@ -39,7 +40,7 @@ from pykern.ir.nodes import (
 from pykern.ir.operations import LAZY
 from pykern.ir.tile_nodes import TILE_STATEMENTS
 
-# A number, ("id", name, axis), ("size", *source), or an operation's name and its operands.
+# A number, ("id", name, axis), ("size", *source), ("in_view", index, length), or an operation's name and its operands.
 Formula = Any
 
 OPERATIONS = frozenset(
@@ -153,6 +154,9 @@ class _Finder:
             found, nodes = self._values.get(value, (None, 0))
             self._nodes += nodes
             return found
+        if isinstance(value, Bounded) and value.wraps and value.width == 1:
+            parts = [self._spelled(operand) for operand in value.operands]
+            return None if None in parts else ("in_view", *parts)
         if not isinstance(value, Operation):
             return None
         if value.name == "cast":
