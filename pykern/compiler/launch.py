@@ -221,7 +221,7 @@ class CompiledLaunch:
             if length > 1 and axis not in self.usage.axes and not self.is_empty:
                 raise LaunchError(
                     f"the grid has {length} work items along axis {axis}, which the kernel never asks about",
-                    "The grid counts work items, not blocks: write kernel[blocks * threads](..., group=threads).",
+                    "The grid counts work items, not blocks: write kernel.blocks[blocks](..., group=threads).",
                 )
         group = self.interface.group
         if group and not self.is_empty and any(length % size for length, size in zip(self.grid, group)):

@@ -37,6 +37,7 @@ from pykern.frontend.values import (
     known,
     leaves,
     map_expressions,
+    refusal,
 )
 from pykern.ir import build
 from pykern.ir.aggregate_nodes import Field
@@ -106,7 +107,7 @@ def _nested_function(tracer: Tracer, node: ast.FunctionDef) -> None:
 @syntax(ast.Constant)
 def _constant(tracer: Tracer, node: ast.Constant) -> Value:
     if isinstance(node.value, bytes):
-        raise CompileError("a kernel has no bytes values")
+        raise CompileError("a kernel has no bytes values", "Use a tuple of integers, or an array of uint8.")
     return imported(node.value) if node.value.__class__ is complex else node.value
 
 
@@ -144,9 +145,7 @@ def _mangled(function: FunctionType, name: str) -> str:
 def attribute(tracer: Tracer, owner: Value, name: str) -> Value:
     if owner.__class__ is ModuleType:
         if owner.__name__ == "numba.cuda":
-            raise _refusal(
-                name, f"numba.cuda.{name} cannot be used in a kernel", "Use its counterpart in pk."
-            )
+            raise refusal(name, f"numba.cuda.{name} cannot be used in a kernel", "Use its counterpart in pk.")
         return _read_attribute(tracer, owner, name)
     if isinstance(owner, Special):
         if name in _ARRAY_METHODS and _holds_numbers(owner):
@@ -200,7 +199,10 @@ def _read_attribute(tracer: Tracer, owner: Value, name: str) -> Value:
     except CompileError:
         raise
     except Exception as error:  # a property may raise anything
-        raise CompileError(f"cannot read {name!r}: {error}") from error
+        raise CompileError(
+            f"cannot read {name!r}: {error}",
+            "Check the spelling, and that Python can read it outside the kernel.",
+        ) from error
 
 
 def _table_attribute(table: Table, name: str) -> Value:
@@ -242,7 +244,10 @@ def _call(tracer: Tracer, node: ast.Call) -> Value:
     count = len(arguments) - len(node.keywords)
     for keyword, value in zip(node.keywords, arguments[count:]):
         if keyword.arg is None and not isinstance(value, dict):
-            raise CompileError(f"** needs a dict, not {describe(value)}")
+            raise CompileError(
+                f"** needs a dict, not {describe(value)}",
+                "Name each keyword, or define a dict outside the kernel.",
+            )
         keywords |= (
             {keyword.arg: value} if keyword.arg else {key: imported(item) for key, item in value.items()}
         )
@@ -315,7 +320,10 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
         return _call_function(tracer, callee, arguments, keywords)
     if isinstance(callee, MethodType) and isinstance(callee.__self__, Type):
         if callee.__name__ != "with_lanes" or arguments not in ([1], [2], [4]):
-            raise CompileError("a type's only method in a kernel is with_lanes(1 | 2 | 4)")
+            raise CompileError(
+                "a type's only method in a kernel is with_lanes(1 | 2 | 4)",
+                "Work out other types outside the kernel.",
+            )
         return callee(*arguments)
     if isinstance(callee, MethodType):
         return call(tracer, callee.__func__, [callee.__self__, *arguments], keywords)
@@ -350,14 +358,16 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
     if callable(callee) and isinstance(type(callee).__call__, FunctionType) and not isinstance(callee, type):
         return call(tracer, read("attribute", callee, "__call__"), arguments, keywords)
     if not callable(callee):
-        raise CompileError(f"{describe(callee)} cannot be called")
+        raise CompileError(
+            f"{describe(callee)} cannot be called", "Call a function or a type. To index, use [...]."
+        )
     name = getattr(callee, "__name__", describe(callee))
     if _is_pure(callee):
         raise CompileError(
             f"in a kernel, {name} takes only positional arguments that are known at compile time",
             "Write it as a helper function.",
         )
-    raise _refusal(
+    raise refusal(
         name,
         f"{name} cannot be called in a kernel",
         "Kernels call pk.*, math.*, simple builtins and plain Python functions. Compute constants outside.",
@@ -429,12 +439,6 @@ def _is_vector(value: Value) -> bool:
     return isinstance(value, Expression) and value.type.lanes > 1
 
 
-def _refusal(name: str, message: str, remedy: str) -> CompileError:
-    from pykern.frontend.remedies import in_place_of
-
-    return CompileError(message, in_place_of(name, remedy))
-
-
 def _refuse_random(callee: Any) -> None:
     """A generator with a state would give every work item the one number that it drew at compile time."""
     owner = getattr(callee, "__self__", None)
@@ -458,7 +462,9 @@ def _run_in_python(callee: Any, arguments: list[Value], keywords: dict[str, Valu
     try:
         return callee(*arguments, **keywords)
     except (TypeError, ValueError, ArithmeticError) as error:
-        raise CompileError(f"{callee.__name__} failed: {error}") from None
+        raise CompileError(
+            f"{callee.__name__} failed: {error}", "Python refuses these constants too. Check them."
+        ) from None
 
 
 def _call_function(
@@ -515,7 +521,9 @@ def _match(
     try:
         bound = dict(signature.bind(*arguments, **keywords).arguments)
     except TypeError as error:
-        raise CompileError(f"wrong arguments for {name}: {error}") from None
+        raise CompileError(
+            f"wrong arguments for {name}: {error}", f"It takes ({ast.unparse(spec)})."
+        ) from None
     for variadic, empty in ((spec.vararg, ()), (spec.kwarg, {})):
         if variadic:
             bound.setdefault(variadic.arg, empty)
@@ -525,7 +533,10 @@ def _match(
         available = dict(zip(reversed(ordered), reversed(positional))) | named
         for parameter in missing:
             if parameter not in available:
-                raise CompileError(f"wrong arguments for {name}: {parameter!r} is missing")
+                raise CompileError(
+                    f"wrong arguments for {name}: {parameter!r} is missing",
+                    f"It takes ({ast.unparse(spec)}).",
+                )
             bound[parameter] = imported(available[parameter])
     return bound
 
@@ -624,7 +635,7 @@ def _reduce(tracer: Tracer, function: Value, iterable: Value, /, *initial: Value
         for value in itertools.chain(start, sequences.stream(tracer, source))
     )
     if (first := next(values, _UNBOUND)) is _UNBOUND:
-        raise CompileError("reduce needs at least one value")
+        raise CompileError("reduce needs at least one value", "Give an initial value as its third argument.")
     return functools.reduce(
         lambda *pair: operators.reusable(tracer, call(tracer, function, list(pair), {})), values, first
     )

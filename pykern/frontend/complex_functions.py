@@ -38,7 +38,9 @@ def _complex(tracer: Tracer, real: Value = 0.0, imag: Value = None) -> Value:
         try:
             return imported(complex(real))
         except ValueError:
-            raise CompileError(f"{real!r} is not a complex number") from None
+            raise CompileError(
+                f"{real!r} is not a complex number", "Write it as a literal, such as 1 + 2j."
+            ) from None
     first, second = (_as_python(tracer, lifted(part)) for part in (real, 0.0 if imag is None else imag))
     if imag is None:
         return first

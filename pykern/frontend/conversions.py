@@ -103,7 +103,11 @@ def _remedy(value: Value, usual: str) -> str:
 
 def require_number(value: Value) -> Value:
     if not is_number(value):
-        remedy = _remedy(value, "Index it to get an element.") if isinstance(value, Special | tuple) else None
+        remedy = (
+            _remedy(value, "Index it to get an element.")
+            if isinstance(value, Special | tuple)
+            else "Use a number here."
+        )
         raise CompileError(f"expected a number or a vector, not {describe(value)}", remedy)
     return value
 

@@ -83,7 +83,10 @@ class Elements(ArrayLike):
     def part(self, tracer: Tracer, index: Value) -> Value:
         count = len(index) if isinstance(index, tuple) else 1
         if count > len(self.shape):
-            raise CompileError(f"{self.name} has {len(self.shape)} axes, and {count} are indexed")
+            raise CompileError(
+                f"{self.name} has {len(self.shape)} axes, and {count} are indexed",
+                "Give at most one index for each axis.",
+            )
         return replace(self, view=self.view.part(tracer, index))
 
     def get_item(self, tracer: Tracer, index: Value) -> Value:

@@ -40,7 +40,10 @@ _FLOAT_FUNCTIONS = (
 
 def float_function(name: str, tracer: Tracer, *operands: Value) -> Value:
     if len(operands) != OPERATIONS[name].arity:
-        raise CompileError(f"{name} takes {OPERATIONS[name].arity} arguments here, not {len(operands)}")
+        raise CompileError(
+            f"{name} takes {OPERATIONS[name].arity} arguments here, not {len(operands)}",
+            "It takes no out= or other options: assign its result.",
+        )
     if special := operators.special_among(*operands):
         return special.operate(tracer, name, operands)
     if name in RANDOM:
@@ -118,13 +121,17 @@ def _divmod(tracer: Tracer, dividend: Value, divisor: Value, /) -> Value:
     return tuple(operators.binary(tracer, name, *operands) for name in ("floordiv", "mod"))
 
 
-def _round(name: str, tracer: Tracer, value: Value, /) -> Value:
+def _round(name: str, tracer: Tracer, value: Value, digits: Value = None, /) -> Value:
+    if digits is not None:
+        raise CompileError(
+            "a kernel rounds only to whole numbers", "For two places, write round(x * 100) / 100."
+        )
     is_whole = not isinstance(value, Special) and not common_type(tracer, [value]).is_float
     return value if is_whole else float_function(name, tracer, value)
 
 
-def _round_to_integer(name: str, tracer: Tracer, value: Value, /) -> Value:
-    return to_int(tracer, _round(name, tracer, value))
+def _round_to_integer(name: str, tracer: Tracer, value: Value, digits: Value = None, /) -> Value:
+    return to_int(tracer, _round(name, tracer, value, digits))
 
 
 for _name, _same_type, _to_integer in (
@@ -159,7 +166,7 @@ def _is_finite(tracer: Tracer, value: Value, /) -> Value:
 def extreme(name: str, tracer: Tracer, *values: Value) -> Value:
     candidates = sequences.items(tracer, values[0]) if len(values) == 1 else values
     if not candidates:
-        raise CompileError(f"{name} needs at least one value")
+        raise CompileError(f"{name} needs at least one value", "Add a starting value to the sequence.")
     if special := operators.special_among(*candidates):
         return reduce(lambda *pair: special.operate(tracer, name, pair), candidates)
     type = chosen_type(tracer, candidates)
@@ -346,7 +353,10 @@ def construct(tracer: Tracer, type: Type, *values: Value) -> Value:
         is_vector = isinstance(value, Expression) and value.type.lanes > 1
         lanes += sequences.items(tracer, value) if is_vector else [value]
     if len(lanes) != type.lanes:
-        raise CompileError(f"{type} takes one value or {type.lanes} lanes, not {len(lanes)}")
+        raise CompileError(
+            f"{type} takes one value or {type.lanes} lanes, not {len(lanes)}",
+            "Give one number for each lane, or one for all.",
+        )
     return build.vector([integers.wrapped(lane, type.scalar) for lane in lanes])
 
 
@@ -382,7 +392,10 @@ def _is_instance(tracer: Tracer, value: Value, kinds: Value, /) -> Value:
     try:
         result = isinstance(np.empty(0) if isinstance(value, Table) else known(value), kinds)
     except TypeError:
-        raise CompileError(f"{describe(kinds)} is not a class") from None
+        raise CompileError(
+            f"{describe(kinds)} is not a class",
+            "Pass a class or a tuple of them. For a dtype, compare value.dtype.",
+        ) from None
     if type(value) is tuple and not result and isinstance([], kinds):
         raise CompileError("a list is a tuple in a kernel", "Test for (list, tuple).")
     return result

@@ -204,7 +204,10 @@ def _on_objects(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
             return _PYTHON[name](left, right)
         except TypeError:
             pass
-    raise CompileError(f"this operator does not apply to {describe(left)} and {describe(right)}")
+    raise CompileError(
+        f"this operator does not apply to {describe(left)} and {describe(right)}",
+        "Apply it to numbers, taking them from a tuple or an array by index.",
+    )
 
 
 def _refuse_operator(operand: Value, name: str) -> None:

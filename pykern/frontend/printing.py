@@ -64,7 +64,10 @@ def _constant_text(value: Value, specification: str) -> str:
     try:
         return format(value, specification)
     except (TypeError, ValueError, OverflowError) as error:
-        raise CompileError(f"cannot format {describe(value)} with {specification!r}: {error}") from None
+        raise CompileError(
+            f"cannot format {describe(value)} with {specification!r}: {error}",
+            "Use a specification that Python takes for this type, such as .3f or d.",
+        ) from None
 
 
 @dataclass(eq=False)
@@ -93,7 +96,7 @@ def _member(label: str, item: Value) -> Text:
 @implements(print)
 def _print(tracer: Tracer, *values: Value, sep: Value = " ", end: Value = "\n", flush: Value = False) -> None:
     if not (isinstance(sep, str) and isinstance(end, str)):
-        raise CompileError("sep and end must be constant strings")
+        raise CompileError("sep and end must be constant strings", "Use a literal or a global.")
     if tiles := elementwise_in(values):
         return tiles[0].print(tracer, lambda elements: _print(tracer, *elements, sep=sep, end=end), values)
     texts, fields = [""], list[Field]()

@@ -80,7 +80,10 @@ class RecordView(Elements):
         names, position = list(self.fields.arrays), known(index)
         if isinstance(position, int) and not self.shape:
             if not -len(names) <= position < len(names):
-                raise CompileError(f"index {position} is out of range for a record of {len(names)} fields")
+                raise CompileError(
+                    f"index {position} is out of range for a record of {len(names)} fields",
+                    "Use the field's name.",
+                )
             index = names[position]
         if not isinstance(index, str):
             if not self.shape and index != ():
@@ -156,7 +159,10 @@ def _stores(tracer: Tracer, view: Field, value: Value) -> Iterator[tuple[Field, 
     if is_scalar or rank < len(view.shape):
         values = [map_expressions(value, partial(tracer.temporary, "filled"))] * length
     elif rank > len(view.shape) and not (is_record and isinstance(value, tuple)):
-        raise CompileError(f"{describe(value)} has too many axes to be assigned to {describe(view)}")
+        raise CompileError(
+            f"{describe(value)} has too many axes to be assigned to {describe(view)}",
+            "Index it down to the axes of the field.",
+        )
     elif isinstance(value, Special):
         values = list(value.items(tracer))
     elif isinstance(value, tuple):
@@ -164,9 +170,15 @@ def _stores(tracer: Tracer, view: Field, value: Value) -> Iterator[tuple[Field, 
     elif _is_vector(value):
         values = build.lanes_of(tracer.cheap("vector", value))
     else:
-        raise CompileError(f"{describe(value)} cannot be assigned to {describe(view)}")
+        raise CompileError(
+            f"{describe(value)} cannot be assigned to {describe(view)}",
+            "Assign a number, a tuple or an array of the same shape.",
+        )
     if len(values) != length:
-        raise CompileError(f"{len(values)} values cannot be assigned to the {length} of {describe(view)}")
+        raise CompileError(
+            f"{len(values)} values cannot be assigned to the {length} of {describe(view)}",
+            "Give one value for each, or one number for all.",
+        )
     for position, item in enumerate(values):
         yield from _stores(tracer, view.part(tracer, position), item)
 

@@ -89,9 +89,13 @@ def execute(text: str, namespace: dict[str, Any]) -> ast.Module:
         tree, code = _compiled(file)
     except SyntaxError as error:
         span = Span(file, error.lineno or 1, (error.offset or 1) - 1, error.offset)
-        raise CompileError(f"invalid Python: {error.msg}", span=span) from None
+        raise CompileError(
+            f"invalid Python: {error.msg}", "The text must be a module that Python can run.", span=span
+        ) from None
     except (ValueError, RecursionError, MemoryError) as error:
-        raise CompileError(f"Python cannot compile this text: {error}") from None
+        raise CompileError(
+            f"Python cannot compile this text: {error}", "The text must be a module that Python can run."
+        ) from None
     exec(code, namespace)
     return tree
 

@@ -215,7 +215,9 @@ def _update_view(tracer: Tracer, name: str, view: Value, value: Value) -> None:
     if isinstance(view, ArrayLike):
         view.update(tracer, name, value, _update_view)
     elif not isinstance(view, ArrayView):
-        raise CompileError(f"{describe(view)} cannot be changed in place")
+        raise CompileError(
+            f"{describe(view)} cannot be changed in place", "Change its elements or fields one at a time."
+        )
     elif view.vector_type or (not view.shape and is_number(value)):
         _update(tracer, name, view, value)
     else:

@@ -126,6 +126,12 @@ def _may_fault(value: Expression) -> bool:
     )
 
 
+def _parameters(handler: Callable[..., Value]) -> str:
+    """As a kernel's author sees them, which is without the tracer."""
+    parameters = [*inspect.signature(handler).parameters.values()][1:]
+    return str(inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters]))
+
+
 class _Nested:
     def __init__(self, tracer: Tracer, block: Block) -> None:
         self._tracer, self._block = tracer, block
@@ -236,7 +242,10 @@ class Tracer:
             try:
                 inspect.signature(handler).bind(self, *arguments, **keywords)
             except TypeError as mismatch:
-                raise CompileError(f"wrong arguments in this call: {mismatch}") from None
+                raise CompileError(
+                    f"wrong arguments in this call: {mismatch}",
+                    f"In a kernel it takes {_parameters(handler)}.",
+                ) from None
             raise
 
     def emit(self, statement: Statement) -> None:

@@ -43,35 +43,56 @@ class Special:
     remedy: str | None = None
 
     def attribute(self, tracer: Tracer, name: str) -> Value:
-        raise CompileError(f"{self.description} has no attribute {name!r} inside a kernel")
+        raise refusal(
+            name,
+            f"{self.description} has no attribute {name!r} inside a kernel",
+            self.remedy or "Check the spelling, or work it out on the host and pass it in.",
+        )
 
     def call(self, tracer: Tracer, arguments: list[Value], keywords: dict[str, Value]) -> Value:
-        raise CompileError(f"{self.description} cannot be called")
+        raise CompileError(
+            f"{self.description} cannot be called", "Call a function or a type. To index, use [...]."
+        )
 
     def get_item(self, tracer: Tracer, index: Value) -> Value:
-        raise CompileError(f"{self.description} cannot be indexed")
+        raise CompileError(
+            f"{self.description} cannot be indexed", self.remedy or "Index an array, a tuple or a vector."
+        )
 
     def part(self, tracer: Tracer, index: Value) -> Value:
         """A view of what `index` selects, even if that is one element."""
-        raise CompileError(f"{self.description} cannot be indexed")
+        raise CompileError(
+            f"{self.description} cannot be indexed", self.remedy or "Index an array, a tuple or a vector."
+        )
 
     def set_item(self, tracer: Tracer, index: Value, value: Value) -> None:
-        raise CompileError(f"{self.description} cannot be assigned by index")
+        raise CompileError(
+            f"{self.description} cannot be assigned by index",
+            self.remedy or "Store into an array, or make a new value.",
+        )
 
     def as_vector(self) -> Value:
         """What it is to a function of numbers."""
         return self
 
     def length(self, tracer: Tracer) -> Value:
-        raise CompileError(f"{self.description} has no length")
+        raise CompileError(
+            f"{self.description} has no length",
+            self.remedy or "Take the length of an array, a tuple or a vector.",
+        )
 
     def items(self, tracer: Tracer) -> tuple[Value, ...]:
         """The elements, where their number is a constant."""
-        raise CompileError(f"{self.description} is not a sequence of constant length")
+        raise CompileError(
+            f"{self.description} is not a sequence of constant length",
+            self.remedy or "Use a for loop, or a tuple.",
+        )
 
     def operate(self, tracer: Tracer, name: str, operands: tuple[Value, ...]) -> Value:
         """An operator or maths function, by its name in the IR, with this value among its operands."""
-        raise CompileError(f"{self.description} does not support this operation")
+        raise CompileError(
+            f"{self.description} does not support this operation", self.remedy or "Apply it to numbers."
+        )
 
 
 @dataclass(eq=False)
@@ -180,6 +201,13 @@ def imported(value: Any) -> Value:
         refuse_overloads(value, "getitem", "len", "contains")
         return tuple(value)
     return value
+
+
+def refusal(name: str, message: str, remedy: str) -> CompileError:
+    """For another library's function or attribute. `remedy` serves unless there is one for that `name`."""
+    from pykern.frontend.remedies import in_place_of
+
+    return CompileError(message, in_place_of(name, remedy))
 
 
 def refuse_overloads(value: Value, *stems: str) -> None:

@@ -246,7 +246,9 @@ def _sort(tracer: Tracer, tile: Value, dim: Value = -1, descending: Value = Fals
 def _top(tracer: Tracer, tile: Value, k: Value, dim: Value = -1) -> Tile:
     length, count = require_tile(tile, "topk")[tile.axis(dim)], constant_integer(k, "k")
     if not 0 < count <= length:
-        raise CompileError(f"k must be from 1 to {length} here, not {count}")
+        raise CompileError(
+            f"k must be from 1 to {length} here, not {count}", "Use a longer tile, or a smaller k."
+        )
     return _sort(tracer, tile, dim, True).sliced(tracer, tile.axis(dim), range(count))
 
 

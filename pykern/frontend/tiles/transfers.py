@@ -53,7 +53,10 @@ def _access(
     places = [integer(tracer, element_of(tracer, index), "an index") for index in given]
     if isinstance(memory, TensorView):
         if len(given) not in (3, 4, 5):
-            raise CompileError(f"a tensor takes the indices HWC, BHWC or BHWDC, and {len(given)} are given")
+            raise CompileError(
+                f"a tensor takes the indices HWC, BHWC or BHWDC, and {len(given)} are given",
+                "Give a tuple with one index for each axis of its shape.",
+            )
         at = dict(zip(("yxs", "byxs", "byxzs")[len(given) - 3], places))
         operands, omitted = coordinates_of(tracer, Address(*map(at.get, "xysbz")))
         type = memory.tensor.type.element.with_lanes(4)
@@ -68,11 +71,13 @@ def _access(
         or memory.buffer.element.lanes > 1
     ):
         raise CompileError(
-            "tiles are loaded from and stored to tensors, array arguments and local arrays of scalars"
+            "tiles are loaded from and stored to tensors, array arguments and local arrays of scalars",
+            "Keep the values in a pk.local_array of scalars.",
         )
     if len(given) != len(memory.shape):
         raise CompileError(
-            f"{memory.buffer.name!r} has {len(memory.shape)} axes here, and {len(given)} are indexed"
+            f"{memory.buffer.name!r} has {len(memory.shape)} axes here, and {len(given)} are indexed",
+            "Give one index for each axis.",
         )
     # Lowering keeps to the array's bounds, and knows nothing of a slice's. Sliced axes come first in a view.
     for window, place in zip([entry for entry in memory.leading if isinstance(entry, Window)], places):
@@ -117,7 +122,10 @@ def _atomic(
     name: str, tracer: Tracer, array: Value, indices: Value, value: Value, mask: Value = None
 ) -> None:
     if not isinstance(array, ArrayView):
-        raise CompileError(f"an atomic needs an array argument or a local array, not {describe(array)}")
+        raise CompileError(
+            f"an atomic needs an array argument or a local array, not {describe(array)}",
+            "Pass the array whole, and the indices separately.",
+        )
     read, holds, sizes = _access(tracer, array, indices, mask, takes_one=True)
     value = fitted("the value", value, sizes)
     require_group(tracer)
