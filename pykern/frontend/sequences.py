@@ -215,7 +215,8 @@ def _enumerate(tracer: Tracer, iterable: Value, start: Value = 0) -> Value:
 @takes_views
 @implements(zip)
 def _zip(tracer: Tracer, *sequences: Value, strict: Value = False) -> Value:
-    if sequences and not strict and all(_has_run_time_length(tracer, sequence) for sequence in sequences):
+    are_arrays = all(isinstance(sequence, ArrayView | ArrayLike | Zipped) for sequence in sequences)
+    if are_arrays and not strict and any(_has_run_time_length(tracer, sequence) for sequence in sequences):
         return Zipped(sequences)
     if aliases.Lazy in map(type, sequences):
         return zipped(tracer, sequences, strict)
