@@ -26,6 +26,7 @@ from pykern.frontend.windows import Window, short_slice, window
 from pykern.ir import build, walk
 from pykern.ir.nodes import (
     Atomic,
+    Bounded,
     Buffer,
     Clear,
     Constant,
@@ -245,7 +246,18 @@ class ArrayView(Record):
                     tracer.fault(f"index {known(entry)} is out of range for a length of {known(size)}")
                     entry = build.constant(0, entry.type)
             entries[axis : axis + 1] = [entry]
-        return ArrayView(buffer, tuple(entries))
+        view = ArrayView(buffer, tuple(entries))
+        if (len(given) < len(axes) or walk.any_is(given, Slice)) and (is_kept or not view.vector_type):
+            view._check_rows(tracer, axes[: len(given)])
+        return view
+
+    def _check_rows(self, tracer: Tracer, axes: list[int]) -> None:
+        """A row that is out of range is a fault even if it is only measured, or given to a tile, which would skip it."""
+        for axis in axes:
+            if type(index := self.leading[axis]) is not Window:
+                operands = index, build.cast(self.buffer.shape[axis], index.type)
+                what = f"axis {axis} of {self.buffer.name!r}"
+                tracer.temporary("row", Bounded(index.type, operands, what, True, span=tracer.span))
 
     def _window(
         self,

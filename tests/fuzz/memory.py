@@ -185,6 +185,8 @@ def _tile_access(array, indices, mask, value, action):
 
     def access(value, is_wanted, *keys):
         keys = tuple(map(operator.index, keys))
+        if array.places.size < len(array.cells.values) - 1 and any(abs(key) >> 56 for key in keys):
+            history.doubt("overflow")  # of its place in the whole array
         is_inside = all(0 <= key < length for key, length in zip(keys, array.places.shape, strict=True))
         return action(array.places[keys] if is_inside and getattr(is_wanted, "value", True) else None, value)
 

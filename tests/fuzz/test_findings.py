@@ -140,3 +140,31 @@ def test_a_shuffle_names_only_the_lanes_of_a_short_warp(device, group, members):
     assert values.tolist() == np.arange(96).reshape(-1, 16)[:, ::-1].ravel().tolist()
     for language in ("cuda", "opencl"):
         assert members in reverse.source(language, values, device="NVIDIA H100")
+
+
+@pytest.mark.parametrize(
+    "use",
+    ["len(m[row])", "len(m[:, row])", "len(m[1:][row - 1])", "tl.sum(tl.load(m[row], tl.arange(0, 4)))"],
+)
+def test_a_row_out_of_range_is_a_fault_though_no_element_is_read(device, use):
+    kernel = pk.from_source(
+        f"from pykern import tile as tl\ndef measure(m, out, row):\n    out[pk.group_id(0)] = {use}"
+    )
+    m, out = np.ones((3, 3), np.int32), np.zeros(1, np.int32)
+    kernel[4](m, out, 2, group=4)
+    assert out[0] == 3
+    with pytest.raises(pk.CheckError, match="out of bounds"):
+        kernel[4](m, out, 3, group=4)
+
+
+@pytest.mark.parametrize("length", [0, 2, 5])
+def test_zip_of_a_private_array_and_an_argument(length):
+    @pk.kernel
+    def dot(a, out):
+        own = pk.private_array(3, pk.int32)
+        own[0], own[1], own[2] = 1, 10, 100
+        for weight, value in zip(own, a):
+            out[0] += weight * value
+
+    dot[1](a := np.arange(1, length + 1), out := np.zeros(1, int), device="interpret")
+    assert out[0] == sum(weight * value for weight, value in zip((1, 10, 100), a))
