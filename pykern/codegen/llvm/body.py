@@ -7,7 +7,7 @@ variables that they set are blended. A loop is written again until the shapes th
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pykern.codegen import printf
 from pykern.codegen.llvm import arithmetic, linear, maths
@@ -60,6 +60,8 @@ class Body:
         self._shapes: dict[Statement, Values] = {}
         self._divergent: set[Statement] = set()
         self._has_looped = False
+        # For each check of a sum that goes to a tally: that tally, the element's address and the addend.
+        self._tallied: dict[Statement, tuple[Any, str, Value]] = {}
 
     # Expressions
 
@@ -180,6 +182,8 @@ class Body:
             self._if(statement)
         elif isinstance(statement, While):
             self._loop(statement)
+        elif statement in self._tallied:
+            self._tally(statement, *self._tallied.pop(statement))
         elif isinstance(statement, Check):
             from pykern.codegen.llvm.faults import check
 
@@ -194,7 +198,12 @@ class Body:
             self._note_effects([statement])
             places = self._places(statement.buffer, index, values[0].type.lanes)
             if index.is_uniform and (tally := self.frame.tallies.get(statement.buffer)):
-                tally.add(self.gang, places[0].first_address(), values[0])
+                if isinstance(statement, Atomic) and (report := self.frame.sum_checks.get(statement)):
+                    # With an old value of zero, the sum that reaches the check is the item's share.
+                    self.values[statement.target] = constant(0, tally.type)
+                    self._tallied[report] = tally, places[0].first_address(), values[0]
+                else:
+                    tally.add(self.gang, places[0].first_address(), values[0])
             elif isinstance(statement, Atomic):
                 shared = statement.buffer.space == "global"
                 self.values[statement.target] = places[0].atomic(
@@ -205,6 +214,11 @@ class Body:
             else:
                 for lane, place in enumerate(places):
                     place.store(self.gang.swizzle(values[0], (lane,)))
+
+    def _tally(self, report: Statement, tally: Any, address: str, addend: Value) -> None:
+        """In place of the check of an atomic's sum."""
+        share = addend if tally.type.bits == 64 else self.evaluate(report.operands[1])
+        tally.add_checked(self.gang, address, share, report, [*map(self.evaluate, report.operands[3:])])
 
     def _count(self, trips: Expression) -> str:
         """The first item's stands for the gang's. It is only an estimate, so that item need not be running."""

@@ -6,10 +6,11 @@ launches may fault at once, and the host reads each record long before its turn 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pykern.codegen.llvm import arithmetic
+from pykern.codegen.llvm.builder import Builder
 from pykern.codegen.llvm.gang import Gang, Value
 from pykern.ir.faults import RECORD_BYTES, RING, VALUES
 from pykern.ir.nodes import Expression
@@ -51,19 +52,29 @@ def check(gang: Gang, report: Any, evaluate: Callable[[Expression], Value], ring
     builder.enter(failed)
     mask, retreat, gang.mask, gang.retreat = gang.mask, gang.retreat, failing, None
     with builder.scope():
-        bits = f"i{gang.width}"
-        item = "0"
-        if failing:
-            counted = builder.call(bits, f"llvm.cttz.{bits}", (bits, gang.bits(failing)), ("i1", "true"))
-            item = builder.fresh(counted)
-        arguments = f"ptr {ring}, i32 {tag}, i32 {report.number}"
-        for value in map(evaluate, report.operands[1:]):
-            text = value.text
-            if failing and not value.is_uniform:
-                held = gang.held_as(value._replace(stride=None))
-                text = builder.fresh(f"extractelement {held} {gang.spread(value)}, {bits} {item}")
-            arguments += f", i64 {arithmetic.convert(gang, text, value.type, int64, 1)}"
-        builder.declarations[_FAULT] = None
-        builder.block.terminator = f"ret i32 {builder.fresh(f'call i32 @fault({arguments})')}"
+        fail(builder, ring, tag, str(report.number), first_values(gang, map(evaluate, report.operands[1:])))
     gang.mask, gang.retreat = mask, retreat
     builder.enter(passed)
+
+
+def first_values(gang: Gang, values: Iterable[Value]) -> list[str]:
+    """Those of the first item that is running, as i64s."""
+    builder, bits, item, texts = gang.builder, f"i{gang.width}", "0", []
+    if gang.mask:
+        item = builder.fresh(
+            builder.call(bits, f"llvm.cttz.{bits}", (bits, gang.bits(gang.mask)), ("i1", "true"))
+        )
+    for value in values:
+        text = value.text
+        if gang.width > 1 and not value.is_uniform:
+            held = gang.held_as(value._replace(stride=None))
+            text = builder.fresh(f"extractelement {held} {gang.spread(value)}, {bits} {item}")
+        texts.append(arithmetic.convert(gang, text, value.type, int64, 1))
+    return texts
+
+
+def fail(builder: Builder, ring: str, tag: str, site: str, values: list[str]) -> None:
+    """Ends the present block, and the kernel."""
+    arguments = ", ".join([f"ptr {ring}", f"i32 {tag}", f"i32 {site}", *(f"i64 {value}" for value in values)])
+    builder.declarations[_FAULT] = None
+    builder.block.terminator = f"ret i32 {builder.fresh(f'call i32 @fault({arguments})')}"

@@ -58,7 +58,9 @@ class Frame:
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, self.builder = kernel, Builder()
         self.scalars: dict[Variable, Value] = {}
-        self.tallies = {buffer: Tally(self.builder, buffer) for buffer in unobserved_sums(kernel)}
+        sums = unobserved_sums(kernel)
+        self.tallies = {buffer: self._tally(buffer, bool(checks)) for buffer, checks in sums.items()}
+        self.sum_checks = {atomic: check for checks in sums.values() for atomic, check in checks.items()}
         self.tables = [f"{ZEROS} = private constant [128 x i64] zeroinitializer, align 64"]
         self._addresses: dict[Hashable, str] = {}
         self._images: dict[Image, tuple[Buffer, list[Variable]]] = {}
@@ -163,6 +165,13 @@ class Frame:
         if buffer in self._addresses:
             return self._addresses[buffer]
         return self.allocate(buffer, buffer.length * buffer.element.size)
+
+    def _tally(self, buffer: Buffer, is_checked: bool) -> Tally:
+        if not is_checked:
+            return Tally(self.builder, buffer)
+        from pykern.codegen.llvm.checked_tallies import CheckedTally
+
+        return CheckedTally(self.builder, buffer, self.reporting)
 
     def reporting(self) -> tuple[str, str]:
         """The last two parameters of a kernel with checks: where its faults go, and its tag."""

@@ -5,52 +5,71 @@ Otherwise the cores would take turns to own the cache line of a reduction's resu
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
 from pykern.codegen.llvm import arithmetic
 from pykern.codegen.llvm.access import Access
 from pykern.codegen.llvm.builder import Builder, mangle, spell
 from pykern.codegen.llvm.gang import Gang, Value, constant, varying
+from pykern.ir import walk
 from pykern.ir.analysis.definitions import Definitions
 from pykern.ir.analysis.effects import effects_of
-from pykern.ir.nodes import Atomic, Buffer, Kernel
-from pykern.ir.types import bool_, int64
+from pykern.ir.nodes import Assign, Atomic, Buffer, Check, Kernel, Statement, Variable
+from pykern.ir.types import bool_, int64, uint64
 
 
-def unobserved_sums(kernel: Kernel) -> list[Buffer]:
-    """The global buffers that are only added to, with the old values thrown away."""
-    effects, used = effects_of(kernel.body), Definitions(kernel.body).uses
-    return [
-        buffer
-        for buffer, writes in effects.writes.items()
-        if isinstance(buffer, Buffer)
-        and buffer.space == "global"
-        and all(
-            isinstance(access, Atomic)
-            and access.name == "add"
-            and access.target.type is buffer.element
-            and access.target not in used
-            for access in (*writes, *effects.reads.get(buffer, ()))
-        )
-    ]
+def unobserved_sums(kernel: Kernel) -> dict[Buffer, dict[Atomic, Check]]:
+    """The global buffers that are only added to, with the old values thrown away or used only to check the sum.
+
+    Either all of a buffer's additions have such a check, or none has.
+    """
+    effects, uses = effects_of(kernel.body), Definitions(kernel.body).uses
+    found = {}
+    for buffer, writes in effects.writes.items():
+        accesses: list[Any] = [*writes, *effects.reads.get(buffer, ())]
+        if isinstance(buffer, Buffer) and buffer.space == "global" and all(map(_is_plain_sum, accesses)):
+            checks = {access: _check_of(access, uses) for access in accesses if access.target in uses}
+            if None not in checks.values() and len(checks) in (0, len(set(accesses))):
+                found[buffer] = checks
+    return found  # type: ignore[return-value]
+
+
+def _is_plain_sum(access: Any) -> bool:
+    return isinstance(access, Atomic) and access.name == "add" and access.target.type is access.buffer.element
+
+
+def _check_of(atomic: Atomic, uses: dict[Variable, list[Statement]]) -> Check | None:
+    """The last of the checks that its old value serves."""
+    if not atomic.may_tear or atomic.target.type is uint64:
+        return None
+    readers = [*uses[atomic.target]]
+    for reader in readers:
+        readers += uses.get(reader.target, ()) if isinstance(reader, Assign) else ()
+    return next(reversed(walk.only(readers, Check)), None)
 
 
 class Tally:
     """What this thread has yet to add to one element of a buffer. It is made in the entry block."""
 
-    def __init__(self, builder: Builder, buffer: Buffer) -> None:
-        self.builder, self.type = builder, buffer.element
+    def __init__(self, builder: Builder, buffer: Buffer, held: str | None = None) -> None:
+        self.builder, self.type, self._held = builder, buffer.element, held or spell(buffer.element)
         self.nothing = constant(-0.0 if self.type.is_float else 0, self.type)
-        self.place, self.total = builder.fresh("alloca ptr"), builder.fresh(f"alloca {spell(self.type)}")
+        self.place, self.total = builder.fresh("alloca ptr"), builder.fresh(f"alloca {self._held}")
         self._begin("null")
 
     def _begin(self, address: str) -> None:
         self.builder.do(f"store ptr {address}, ptr {self.place}")
-        self.builder.do(f"store {spell(self.type)} {self.nothing.text}, ptr {self.total}")
+        self.builder.do(f"store {self._held} {self.nothing.text}, ptr {self.total}")
 
-    def _so_far(self) -> Value:
-        return Value(self.type, self.builder.fresh(f"load {spell(self.type)}, ptr {self.total}"))
+    def _so_far(self) -> str:
+        return self.builder.fresh(f"load {self._held}, ptr {self.total}")
 
-    def add(self, gang: Gang, address: str, value: Value) -> None:
-        builder, held = self.builder, spell(self.type)
+    @contextmanager
+    def _moving(self, address: str) -> Iterator[None]:
+        """What is written inside runs if the tally was another element's."""
+        builder = self.builder
         moved, same = builder.new_block("moved"), builder.new_block("same")
         place = builder.fresh(f"load ptr, ptr {self.place}")
         builder.branch(builder.fresh(f"icmp eq ptr {place}, {address}"), same, moved)
@@ -58,8 +77,14 @@ class Tally:
         with builder.scope():
             self.flush()
             self._begin(address)
+            yield
         builder.jump(same)
         builder.enter(same)
+
+    def add(self, gang: Gang, address: str, value: Value) -> None:
+        builder, held = self.builder, self._held
+        with self._moving(address):
+            pass
         if gang.mask:
             value = gang.choose(varying(bool_, gang.mask), value, self.nothing)
         if gang.width > 1:
@@ -69,7 +94,7 @@ class Tally:
             value = Value(
                 self.type, builder.fresh(call.replace("call", "call reassoc", 1) if start else call)
             )
-        total = arithmetic.apply(gang, "add", self.type, [self._so_far(), value])
+        total = arithmetic.apply(gang, "add", self.type, [Value(self.type, self._so_far()), value])
         builder.do(f"store {held} {total.text}, ptr {self.total}")
 
     def flush(self) -> None:
@@ -79,8 +104,10 @@ class Tally:
         builder.branch(builder.fresh(f"icmp ne ptr {place}, null"), owed, paid)
         builder.enter(owed)
         with builder.scope():
-            Access(Gang(builder, 1), place, self.type, constant(0, int64)).atomic(
-                "add", [self._so_far()], True
-            )
+            self._pay(place)
         builder.jump(paid)
         builder.enter(paid)
+
+    def _pay(self, place: str) -> None:
+        total = Value(self.type, self._so_far())
+        Access(Gang(self.builder, 1), place, self.type, constant(0, int64)).atomic("add", [total], True)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from pykern.ir.analysis.affine import ZERO, Affine
 from pykern.ir.analysis.launch_sums import LaunchSums, number, reach
-from pykern.ir.nodes import Operation
+from pykern.ir.nodes import Constant, Expression, Operation
 from pykern.ir.types import Type, int64
 
 Extent = tuple[Affine, Affine]
@@ -80,6 +82,24 @@ def of_operation(sums: LaunchSums, node: Operation, operands: list[Extent]) -> E
         ends = (sums.call("floordiv", end, least_power) for end in operands[0])
         return smallest(next(ends), ZERO), largest(next(ends), ZERO)
     return whole(node.type)
+
+
+def truncated(node: Operation, values: dict[Expression, Expression]) -> Extent:
+    """Of an integer that is made of a float, which constants may have clamped. `values` defines float variables."""
+    low, high, value = -math.inf, math.inf, node.operands[0]
+    # From the outside in. A NaN passes every clamp or takes one's constant, and is converted to 0.
+    while node.name == "cast" and isinstance(value := values.get(value, value), Operation):
+        if value.name in ("floor", "ceil", "trunc", "rint"):
+            value = value.operands[0]
+            continue
+        limits = [side for side in value.operands if isinstance(side, Constant) and math.isfinite(side.value)]
+        if value.name not in ("min", "max", "fmin", "fmax") or len(limits) != 1:
+            break
+        limit = min(max(limits[0].value, low), high)
+        low, high = (low, math.ceil(limit)) if value.name.endswith("min") else (math.floor(limit), high)
+        value = value.operands[value.operands[0] is limits[0]]
+    type = node.type
+    return number(int(max(min(low, 0), type.minimum))), number(int(min(max(high, 0), type.maximum)))
 
 
 def wrapped(sums: LaunchSums, node: Operation, extent: Extent) -> Extent:

@@ -248,8 +248,10 @@ class Limits:
             if self.paths.relies_on(node):
                 return ZERO, length - node.width
             return low, self.sums.largest(high, length)
-        if not isinstance(node, Operation) or node.operands[-1].type.is_float:
+        if not isinstance(node, Operation):
             return extents.whole(node.type)
+        if node.operands[-1].type.is_float:
+            return extents.truncated(node, self.paths.floats)
         operands = node.operands[node.name in ("select", "where") :]
         return extents.of_operation(self.sums, node, [self._of_value(operand, facts) for operand in operands])
 

@@ -67,6 +67,7 @@ class Paths(Forms):
         # For each loop, the positions among all loops of itself and of the last one inside it.
         self._nests: dict[Statement, tuple[int, int]] = {}
         self.group_size = math.prod(kernel.group or ())
+        self.floats: dict[Expression, Expression] = {}
         self.collectives: dict[Expression, Collective] = {}
         self._facts: dict[Condition, list[Fact]] = {}
         self._of_operations: dict[Expression, Affine] = {}
@@ -77,8 +78,8 @@ class Paths(Forms):
         for at, statement in enumerate(block):
             self.at[statement] = path
             if type(statement) is Assign:
-                if not statement.target.type.is_float:
-                    self.values[statement.target] = statement.operands[0]
+                values = self.floats if statement.target.type.is_float else self.values
+                values[statement.target] = statement.operands[0]
             elif type(statement) is If:
                 path = self._branch(statement, path)
             elif statement.blocks:

@@ -11,7 +11,7 @@ from pykern.ir.build import apply
 from pykern.ir.nodes import Atomic, Bounded, Constant, Expression, Load, Store, TensorRead, TensorWrite
 from pykern.ir.types import int64
 from pykern.transforms.checks.premises import Side, at_least
-from pykern.transforms.checks.writer import Writer, converted
+from pykern.transforms.checks.writer import Writer, converted, is_truncation
 
 Operands = tuple[Expression, ...]
 
@@ -111,6 +111,9 @@ class Accesses:
         if not writer.checks_indices or self._is_inside(traced, traced_length, is_natural, wraps, width):
             index = converted(index, writer.index)
             return index if is_natural else apply("from_end", index, converted(length, writer.index))
+        if writer.index is not int64 and is_truncation(index):
+            # Cut off at 32 bits, it is as far out of range as it needs to be.
+            index = converted(index, writer.index)
         type = int64 if int64 in (index.type, length.type) else index.type
         index, length = (
             writer.name("index", build.cast(index, type)),

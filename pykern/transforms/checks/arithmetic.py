@@ -149,7 +149,7 @@ def _cast(writer: Writer, node: Operation, value: Expression) -> Expression:
             return _fitted(writer, writer.name("value", value), type)
     if type.scalar is int64 and not source.is_float and holds(int32, source.scalar):
         return converted(value, type.with_scalar(int32))
-    return converted(value, type) if source.is_integer else build.cast(value, type)
+    return converted(value, type) if node.exact and source.is_integer else build.cast(value, type)
 
 
 def _fitted(writer: Writer, value: Expression, type: Type) -> Expression:

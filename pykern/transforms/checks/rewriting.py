@@ -34,7 +34,7 @@ from pykern.transforms.checks import arithmetic
 from pykern.transforms.checks.accesses import Accesses
 from pykern.transforms.checks.arithmetic import Operands, as_traced
 from pykern.transforms.checks.premises import Side, at_least, at_most
-from pykern.transforms.checks.writer import Writer, converted
+from pykern.transforms.checks.writer import Writer, converted, is_truncation
 
 
 class Rewriting:
@@ -213,6 +213,9 @@ class Rewriting:
         if type(node) is Operation:
             if node.name in LAZY:
                 return self._lazy(node)
+            if node.exact and node.name == "cast" and _is_narrowed_float(node):
+                # As in `bytes[i] = int(x)`, where one test and a narrower conversion do for both.
+                return self._expression(Operation(node.type, traced[0].operands, "cast", True))
             operands = self._operands(traced)
             if node.type.is_integer or traced[-1].type.is_integer:
                 return arithmetic.rewritten(writer, node, operands)
@@ -271,3 +274,8 @@ class Rewriting:
         writer.out.append(If((test,), *arms, span=writer.span))
         writer.has_left_ssa = True
         return result
+
+
+def _is_narrowed_float(cast: Operation) -> bool:
+    whole = cast.operands[0]
+    return is_truncation(whole) and isinstance(whole, Operation) and whole.exact and cast.type.bits < 64

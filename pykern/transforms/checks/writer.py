@@ -114,9 +114,15 @@ def converted(value: Expression, type: Type) -> Expression:
     """A cast of an integer that loses nothing, and so undoes any widening before it."""
     if type.scalar is int32 and isinstance(value, Operation) and value.name == "cast":
         source = value.operands[0]
-        if value.type.scalar is int64 and source.type.scalar is int32:
-            return source
+        if value.type.scalar is int64 and (source.type.scalar is int32 or source.type.is_float):
+            return build.cast(source, type)
     return build.cast(value, type)
+
+
+def is_truncation(value: Expression) -> bool:
+    """Whether it makes an `int` of a float."""
+    is_cast = isinstance(value, Operation) and value.name == "cast" and value.type.scalar is int64
+    return is_cast and value.operands[0].type.is_float
 
 
 def _first_failing(holds: list[Expression], detail: Expression) -> Expression:
