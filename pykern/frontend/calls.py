@@ -345,7 +345,7 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
         return tuple(result) if callee.__name__ in ("keys", "values", "items") else imported(result)
     if is_key and callee in STAND_INS:
         return call(tracer, STAND_INS[callee], arguments, keywords)
-    if is_key and (helper := _numpy_helper(callee, arguments)):
+    if is_key and (helper := _numpy_helper(callee, arguments, keywords)):
         return call(tracer, helper, arguments, keywords)
     if numba_calls.is_numbas(callee):
         return numba_calls.call_numba(tracer, call, callee, arguments, keywords)
@@ -406,13 +406,18 @@ def _reduce_view(tracer: Tracer, callee: Value, arguments: list[Value], keywords
     return call(tracer, PYTHONS[callee], arguments, keywords)
 
 
-def _numpy_helper(callee: Value, arguments: list[Value]) -> Any:
+def _numpy_helper(callee: Value, arguments: list[Value], keywords: dict[str, Value]) -> Any:
     """What stands for one of NumPy's functions, if anything does."""
     from pykern.language.reductions import NUMPYS, OF_NUMBERS
     from pykern.language.ufuncs import UFUNCS
 
     if callee not in NUMPYS:
         return UFUNCS.get(callee)
+    if callee not in (np.dot, np.searchsorted) and (arguments[1:] or keywords):
+        raise CompileError(
+            f"np.{callee.__name__} takes no axis or other options in a kernel",
+            f"Give each work item its own row, as in np.{callee.__name__}(a[i]).",
+        )
     first = arguments[0] if arguments else None
     if _holds_numbers(first):
         ranks = {len(argument.shape) for argument in arguments if _holds_numbers(argument)}

@@ -72,16 +72,21 @@ def _position(beats: Callable[[Any, Any], Any], array: Any) -> Any:
     return _fold(step, (_first(array), 0, 0), array)[1]
 
 
+def _exact(value: Any) -> Any:
+    """The sum does not wrap, so nor may its terms."""
+    return int(value) if value.dtype == np.uint32 else value
+
+
 def _dot(left: Any, right: Any, /) -> Any:
     assert len(left) == len(right), "np.dot takes arrays of equal length"
     total = 0
     for first, second in zip(left, right):
-        total += first * second
+        total += _exact(first) * second
     return bool(total) if left.dtype == right.dtype == bool else total
 
 
 def _dot_of_numbers(left: Any, right: Any, /) -> Any:
-    total = sum(first * second for first, second in zip(left, right, strict=True))
+    total = sum(_exact(first) * second for first, second in zip(left, right, strict=True))
     return bool(total) if left[0].dtype == right[0].dtype == bool else total
 
 

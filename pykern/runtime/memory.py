@@ -215,6 +215,9 @@ class Array(_Resident, ArrayArgument):
             raise TypeError("an array of no axes has no length")
         return self.shape[0]
 
+    def __contains__(self, value: object) -> bool:
+        return value in self.numpy()
+
     def __iter__(self) -> Iterator[Any]:
         return iter(self.numpy()) if self.ndim == 1 else map(self.__getitem__, range(len(self)))
 
@@ -248,7 +251,8 @@ class Array(_Resident, ArrayArgument):
     @entry_point
     def transpose(self, *axes: Any) -> Array:
         """A view with its axes in that order, or reversed."""
-        return self._transposed(layouts.integers(axes, "axes") if axes else range(self.ndim)[::-1])
+        is_given = axes and axes[0] is not None
+        return self._transposed(layouts.integers(axes, "axes") if is_given else range(self.ndim)[::-1])
 
     def _transposed(self, order: Sequence[int]) -> Array:
         return self.viewed(layouts.transposed(self.layout, order))

@@ -79,6 +79,14 @@ def test_sums_over_views_lose_nothing(device):
     check(lambda i, a, _: (np.sum(a[i]),), np.full((1, 300), 200, np.uint8), dtype=np.int64, rtol=0)
 
     @pk.kernel
+    def square(out, words):
+        out[0] = np.dot(words, words)
+
+    exact = np.zeros(1, np.int64)
+    square[1](exact, np.full(3, 10**9, np.uint32))
+    assert exact[0] == 3 * 10**18
+
+    @pk.kernel
     def total(out, halves):
         out[0], out[1] = sum(halves), sum(value for value in halves)
 
@@ -173,6 +181,7 @@ def test_what_python_raises_is_a_fault(function):
         ("round(a[0, 0], 2)", r"\* 100"),
         ("pow(2, 3, 5)", r"takes \(base, exp\)"),
         ("a.T[0, 0]", "view from the host"),
+        ("np.sum(a, axis=0)", "its own row"),
         ("np.zeros(3)", r"pk\.private_array"),
         ("sorted(a[0])", "Write a loop"),
         ("np.finfo(np.int8)", r"np\.iinfo"),

@@ -189,6 +189,13 @@ def test_new_arrays(device):
     assert not pk.zeros_like(pk.tensor(np.ones((1, 2, 3)))).numpy().any()
 
 
+def test_numpys_functions_take_them():
+    ours = pk.array(counted(2, 3), device="interpret")
+    np.testing.assert_array_equal(np.transpose(ours), counted(2, 3).T)
+    np.testing.assert_array_equal(np.reshape(ours, (3, 2)), counted(3, 2))
+    assert 4 in ours and 6 not in ours
+
+
 def test_copies_are_apart_from_their_originals():
     ours = pk.array(counted(2, 3), device="interpret")
     copies = ours.copy(), ours.T.reshape(-1), pickle.loads(pickle.dumps(ours[1]))
