@@ -10,7 +10,7 @@ from collections.abc import Hashable
 from pykern.codegen.llvm.access import SINK, ZEROS
 from pykern.codegen.llvm.builder import Builder, literal, phi_text, spell
 from pykern.codegen.llvm.gang import Value
-from pykern.codegen.llvm.polling import SPENT, WATCH, loop_lengths, shortened
+from pykern.codegen.llvm.polling import SPENT, WATCH, loop_lengths, paced, shortened
 from pykern.codegen.llvm.tallies import Tally, unobserved_sums
 from pykern.errors import CompileError
 from pykern.ir import build, walk
@@ -228,24 +228,29 @@ class Frame:
             entry.enter(granted)
         arguments = "".join(f", {type} {text}" for type, text in self._arguments)
         units = shortened(entry, run, self._loop_lengths())
-        self.builder.declarations |= entry.declarations
+        clock = entry.fresh("alloca i64")
         piece, ask, done = (entry.new_block(purpose) for purpose in ("piece", "ask", "done"))
         before = entry.jump(piece)
         entry.enter(piece)
         entry.do(f"%from = {phi_text('i64', ('%first', before), ('%to', ask))}")
-        entry.do(f"%full = add i64 %from, {units}")
+        entry.do(f"%count = {phi_text('i64', (units, before), ('%next', ask))}")
+        entry.do(f"%then = {phi_text('i64', ('0', before), ('%now', ask))}")
+        entry.do("%full = add i64 %from, %count")
         entry.do("%more = icmp slt i64 %full, %stop")
         entry.do("%to = select i1 %more, i64 %full, i64 %stop")
         ran = entry.fresh(f"call i32 @units(i64 %from, i64 %to, ptr {WATCH}, ptr {heap}{arguments})")
         entry.branch(entry.fresh(f"and i1 %more, {entry.fresh(f'icmp eq i32 {ran}, 0')}"), ask, done)
         entry.enter(ask)
-        told = entry.fresh(f"call i32 {WATCH}()")
+        told = entry.fresh(f"call i32 {WATCH}(ptr {clock})")
+        entry.do(f"%now = load i64, ptr {clock}")
+        entry.do(f"%next = add i64 0, {paced(entry, '%count', run, entry.fresh('icmp eq i64 %now, %then'))}")
         entry.branch(entry.fresh(f"icmp eq i32 {told}, 0"), piece, done)
         entry.enter(done)
         status = entry.phi("i32", (ran, piece), (told, ask))
         if self._heap:
             entry.do(self.builder.call("void", "free", ("ptr", heap)))
         entry.block.terminator = f"ret i32 {status}"
+        self.builder.declarations |= entry.declarations
         parameters = "".join(f", {type} %p{number}" for number, (type, _) in enumerate(self._arguments))
         return (
             f"define internal i32 @units(i64 %first, i64 %stop, ptr {WATCH}, ptr noalias %heap{parameters}) "

@@ -25,7 +25,7 @@ from pykern.ir.nodes import (
     While,
 )
 
-# An i64 in memory, and a function `i32 ()` that gives a status to stop with, or 0.
+# An i64 in memory, and a function `i32 (ptr)` that gives a status to stop with, or 0. It can also tell the time.
 SPENT, WATCH = "%spent", "%watch"
 _BETWEEN_POLLS = 1 << 22
 # What a loop of unknown length is taken to run.
@@ -35,6 +35,8 @@ _SHORT_TRIP = 64
 _FEWEST_GUESSED_UNITS = 16
 # Past this length of a loop, the guess gives way to the launch's own numbers.
 _LONG_PASS = 4096
+# Cheap units may be followed by dear ones, so a run grows only this far.
+_MOST_GROWTH = 16
 
 
 @dataclass(eq=False, slots=True)
@@ -84,6 +86,13 @@ def shortened(builder: Builder, units: int, lengths: list[str]) -> str:
         return str(units)
     longest = reduce(partial(builder.intrinsic, "smax", "i64"), lengths, str(_LONG_PASS))
     return builder.intrinsic("smax", "i64", builder.pure(f"udiv i64 {units * _LONG_PASS}, {longest}"), "1")
+
+
+def paced(builder: Builder, units: str, usual: int, is_quick: str) -> str:
+    """The next run's units: twice as many if the clock has stood still over this one, else half."""
+    longer = builder.intrinsic("smin", "i64", builder.fresh(f"shl i64 {units}, 1"), str(_MOST_GROWTH * usual))
+    shorter = builder.intrinsic("smax", "i64", builder.fresh(f"lshr i64 {units}, 1"), "1")
+    return builder.fresh(f"select i1 {is_quick}, i64 {longer}, i64 {shorter}")
 
 
 def loop_lengths(body: Block) -> set[Parameter]:
@@ -162,7 +171,7 @@ def spend(builder: Builder, weight: float, count: str = "1") -> None:
     builder.enter(ask)
     builder.do(f"store i64 0, ptr {SPENT}")
     # It touches none of the kernel's memory, which may therefore stay in registers.
-    status = builder.fresh(f"call i32 {WATCH}() cold nounwind memory(inaccessiblemem: readwrite)")
+    status = builder.fresh(f"call i32 {WATCH}(ptr null) cold nounwind memory(inaccessiblemem: readwrite)")
     builder.branch(builder.fresh(f"icmp eq i32 {status}, 0"), onward, stop)
     builder.enter(stop)
     stop.terminator = f"ret i32 {status}"

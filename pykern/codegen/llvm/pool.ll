@@ -43,9 +43,17 @@ $milliseconds
 
 ; Long kernels call this. On the main thread it runs Python's signal handlers, and gives -1 if one raised,
 ; which as an unsigned number outranks every other status.
-; Another thread may hold the GIL for milliseconds, so it asks only ten times a second.
-define internal i32 @watch() noinline {
+; Another thread may hold the GIL for milliseconds, so it asks only ten times a second. It leaves the time at %when,
+; unless that is null.
+define internal i32 @watch(ptr %when) noinline {
 start:
+  %untimed = icmp eq ptr %when, null
+  br i1 %untimed, label %who, label %time
+time:
+  %time.now = call i64 @milliseconds()
+  store i64 %time.now, ptr %when
+  br label %who
+who:
   %thread = call i32 @PyThread_get_thread_ident()
   %wide = zext i32 %thread to i64
   %main = load i64, ptr @main_thread
@@ -75,13 +83,13 @@ onward:
 }
 
 ; The same for the shared job, whose threads all stop when one does.
-define internal i32 @watch_together() noinline {
+define internal i32 @watch_together(ptr %when) noinline {
 start:
   %failed = load atomic i32, ptr @failed monotonic, align 4
   %fine = icmp eq i32 %failed, 0
   br i1 %fine, label %look, label %done
 look:
-  %own = call i32 @watch()
+  %own = call i32 @watch(ptr %when)
   %calm = icmp eq i32 %own, 0
   br i1 %calm, label %done, label %tell
 tell:
@@ -111,7 +119,7 @@ define internal i64 @first_unit(i64 %chunk, i64 %chunks, i64 %units) {
 }
 
 define internal void @run_chunks(i64 %chunk, i64 %count) noinline {
-  %failed = call i32 @watch_together()
+  %failed = call i32 @watch_together(ptr null)
   %fine = icmp eq i32 %failed, 0
   br i1 %fine, label %work, label %finish
 work:
@@ -273,7 +281,7 @@ idle:
 give.way:
   ; The worker may be waiting for this very core.
   call i32 @$yield()
-  call i32 @watch_together()
+  call i32 @watch_together(ptr null)
   br label %wait
 done:
   %outcome = load atomic i32, ptr @failed monotonic, align 4
