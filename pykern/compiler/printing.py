@@ -6,11 +6,25 @@ Each stays one call, so that work items do not mix their lines.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from pykern.errors import CompileError
 from pykern.frontend.trace import trace_call
 from pykern.ir import build, formats, walk
-from pykern.ir.nodes import Assign, Block, Buffer, Expression, For, If, Kernel, Load, Print, Statement
+from pykern.ir.nodes import (
+    Assign,
+    Block,
+    Buffer,
+    Expression,
+    For,
+    If,
+    Kernel,
+    Load,
+    Operation,
+    Print,
+    Statement,
+    Store,
+)
 from pykern.ir.types import uint8
 from pykern.language.formatting import line_of
 from pykern.targets.description import Target
@@ -30,6 +44,24 @@ def lower_printing(kernel: Kernel, target: Target) -> None:
     _Lowering(kernel, target).run(kernel.body)
     split_aggregates(kernel)
     inline(kernel)
+
+
+class _Trusting(walk.Rewriter):
+    """Formatting cannot fault, and checks would make it four times as long: more than Intel's OpenCL runs in a group."""
+
+    kinds = (Operation,)
+
+    def expression(self, expression: Expression) -> Expression:
+        assert isinstance(expression, Operation)
+        if not expression.type.is_integer:
+            return expression
+        is_marked = expression.type.is_signed and expression.name in ("add", "sub", "mul", "neg")
+        return replace(expression, exact=is_marked)
+
+    def statement(self, statement: Statement) -> Iterable[Statement]:
+        if isinstance(statement, Store):
+            statement.buffer.trusted = True
+        return (statement,)
 
 
 class _Lowering(walk.Rewriter):
@@ -72,6 +104,7 @@ class _Lowering(walk.Rewriter):
             raise CompileError(
                 "this line is too long to print", "Print it in parts.", statement.span
             ) from error
+        _Trusting().run(body)
         length = build.variable("length", self.kernel.index)
         block = [*copies, *body, Assign((build.cast(count, length.type),), length)]
         if self.target.prints_strings:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import MethodType
 
 from pykern.errors import CompileError
-from pykern.frontend import integers, operators, sequences
+from pykern.frontend import integers, operators
 from pykern.frontend.conversions import fit, integer
 from pykern.frontend.tracer import Tracer
 from pykern.frontend.values import Method, Record, Special, Value, describe, is_number, known
@@ -180,7 +180,11 @@ def _read_per_channel(
     operands, what = (integer(tracer, c, "a channel"), tensor.sizes["c"]), f"the channels of {tensor.name!r}"
     channel = tracer.temporary("channel", nodes.Bounded(tracer.index, operands, what, span=tracer.span))
     texel = _read(tracer, tensor, x, y, build.apply("rshift", channel, 2), b=b, z=z, border=border)
-    return sequences.get_item(tracer, texel, build.apply("and", channel, 3))
+    *others, result = build.lanes_of(tracer.cheap("texel", texel))
+    lane = tracer.cheap("lane", build.apply("and", channel, 3))
+    for number, value in reversed([*enumerate(others)]):
+        result = build.choose(build.apply("eq", lane, number), value, result)
+    return result
 
 
 def _get_address(

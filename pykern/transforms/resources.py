@@ -75,9 +75,11 @@ def check_limits(kernel: Kernel, device: DeviceDescription) -> None:
         )
     passed = [memory for memory in kernel.parameters if not isinstance(memory, Parameter)]
     if len(passed) > device.max_buffers:
+        has_record = bool(walk.only(walk.statements(kernel.body), Check))
         raise CompileError(
-            f"this kernel uses {len(passed)} tensors and arrays, and {device.name} can bind {device.max_buffers}",
-            "Split it into several launches.",
+            f"this kernel uses {len(passed) - has_record} tensors and arrays{', and one for its checks' * has_record}, "
+            f"and {device.name} can bind {device.max_buffers}",
+            f"Split it into several launches{', or use checked=False' * has_record}.",
             kernel.span,
         )
     for image in passed:

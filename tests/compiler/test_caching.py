@@ -71,10 +71,10 @@ def test_equal_constants_of_other_types_differ():
 
     @pk.kernel
     def probe(out, options: pk.Const):
-        out[0] = math.copysign(1, options.value[0]) + (pk.uint8(255) + options.value[0])
+        out[0] = math.copysign(1, options.value[0]) + (pk.uint32(2**32 - 1) + options.value[0])
 
     results = [value_of(probe, Options((value,))) for value in (1, 1.0, 0.0, -0.0)]
-    assert results == [1, 257, 256, 254]
+    assert results == [1, 2**32 + 1, 2**32, 2**32 - 2]
 
 
 def test_closures_and_classes():

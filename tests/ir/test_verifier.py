@@ -25,7 +25,7 @@ from pykern.ir.nodes import (
     WorkItem,
 )
 from pykern.ir.precision import Precision
-from pykern.ir.types import abstract_float, float32, int32
+from pykern.ir.types import abstract_float, float16, float32, int32
 from pykern.targets.description import DeviceDescription, Target
 
 ZERO, ONE, TWO = (build.constant(number, int32) for number in range(3))
@@ -34,7 +34,7 @@ TEST = build.apply("lt", ID, 3)
 X, Y, K = (build.variable(name, int32) for name in "xyk")
 LOCAL = Buffer("scratch", int32, "local", (TWO,))
 PLACE = Load(int32, (ZERO,), LOCAL)
-SUMS, PANELS = matrix_nodes.WarpgroupSums(8), matrix_nodes.Panels(64, 0, True)
+SUMS, PANELS = matrix_nodes.WarpgroupSums(8, float32), matrix_nodes.Panels(64, 0, True)
 HOPPER = Target(DeviceDescription(), matrices="mma", warpgroups=True)
 
 
@@ -59,7 +59,7 @@ def columns(length):
 
 
 def product():
-    return matrix_nodes.StartProduct((PLACE, PLACE), SUMS, (PANELS, PANELS), True)
+    return matrix_nodes.StartProduct((PLACE, PLACE), SUMS, (float16, float16), (PANELS, PANELS), True)
 
 
 def check(body, stage=Stage.TRACED, is_ssa=False, target=HOPPER):

@@ -5,6 +5,7 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 
 import pykern as pk
 
@@ -295,10 +296,10 @@ def test_a_run_time_zero_step_never_hangs(device):
             out[0] += 1
 
     out = np.zeros(1, np.int32)
-    try:
+    with pytest.raises(pk.CheckError, match="step"):
         stuck[1](out, 0)
-    except pk.CheckError:
-        assert device.name == "interpret"
+    if device.name != "interpret":  # which always checks
+        pk.kernel(stuck.function, checked=False)[1](out, 0)
     assert out[0] == 0
 
 

@@ -54,7 +54,7 @@ def rewritten(writer: Writer, node: Operation, operands: Operands) -> Expression
         sides = tuple([build.cast(operand, node.type.with_scalar(uint32)) for operand in operands])
         return build.cast(build.apply(name, *sides), node.type)
     wide = as_traced(node.operands, operands)
-    is_doubtful = writer.is_checked and may_grow and name != "shl"
+    is_doubtful = writer.is_checked and may_grow and name != "shl" and not node.exact
     if is_doubtful and not writer.holds(node, *within(int64), before_wrapping=True):
         return _checked(writer, name, tuple([writer.name("operand", operand) for operand in wide]))
     return build.operation(name, node.type, wide, name in _MARKED)

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.usefixtures("emulator")
 MISSING = (math.erf, math.erfc, math.expm1, math.log1p, math.tanh, math.cbrt)
 
 
-@pk.kernel
+@pk.kernel(checked=False)
 def fill_in(x, out):
     i = pk.global_id(0)
     for row, function in enumerate(MISSING):
@@ -45,12 +45,15 @@ def test_thirty_buffers_and_the_scalars_fill_metals_slots(count):
     names = [f"a{index}" for index in range(count)]
     kernel = pk.from_source(f"def add({', '.join(names)}, n):\n    a0[0] = n + {'[0] + '.join(names)}[0]")
     arrays = [np.int32([index]) for index in range(count)]
-    if count == 30:
+    unchecked = pk.kernel(kernel.function, checked=False)
+    with pytest.raises(pk.CompileError, match=f"{count} tensors and arrays, and one for its checks"):
         kernel[1](*arrays, 1000, device="metal-emu")
+    if count == 30:
+        unchecked[1](*arrays, 1000, device="metal-emu")
         assert arrays[0][0] == 1000 + sum(range(30))
     else:
-        with pytest.raises(pk.CompileError, match="can bind 30"):
-            kernel[1](*arrays, 1000, device="metal-emu")
+        with pytest.raises(pk.CompileError, match=r"31 tensors and arrays, and Metal.* can bind 30"):
+            unchecked[1](*arrays, 1000, device="metal-emu")
 
 
 def test_tables_may_take_the_names_of_metals_own():

@@ -6,6 +6,8 @@ import random
 import numpy as np
 import pytest
 
+import pykern as pk
+
 ITEMS, COLUMNS = 96, 3
 
 
@@ -29,11 +31,12 @@ class Writer:
             f"({left} + {number})",
             f"({number} - {left})",
             f"({left} * {self.pick('2', '-1', '4', 'm', right)})",
-            f"({left} {self.pick('//', '%')} {self.pick('2', '32', '48', '64', 'n', 'm', right)})",
+            f"({left} {self.pick('//', '%')} {self.pick('2', '32', '48', '64', 'n', '(m or 5)', f'({right} or 3)')})",
             f"({left} {self.pick('>>', '<<')} {self.pick(1, 3, 5)})",
             f"{self.pick('min', 'max')}({left}, {right})",
             f"x[min(max({left}, 0), {ITEMS - 1})]",
             f"x[{left} % {ITEMS} - {self.pick(0, 40)}]",
+            f"wrap({left})",
             f"(x[{left}] if 0 <= {left} < {ITEMS} else {right})",
             f"({left} if {self.test(depth - 1)} else {right})",
             f"own[{left} % 4]",
@@ -100,26 +103,26 @@ def indent(lines):
     return ["    " + line for line in lines]
 
 
-def load(path, lines, group):
+def load(path, lines, group, checked):
     body = "\n".join(indent(lines))
     native = body.replace("BARRIER", "pk.barrier()").replace("SUM(", "pk.group_sum(")
-    plain = body.replace("BARRIER", "yield 0").replace("SUM(", "yield (").replace("in range(", "in int32s(")
-    ids = f"pk.local_id(0), pk.group_id(0), pk.local_array({group}, pk.int32)" if group else "0, n, 0"
+    plain = body.replace("BARRIER", "yield 0").replace("SUM(", "yield (")
+    ids = f"pk.local_id(0), pk.group_id(0), pk.local_array({group}, pk.int64)" if group else "0, n, 0"
     path.write_text(f"""
 import numpy as np
 import pykern as pk
 
-@pk.kernel(group={group and (group,)})
+def wrap(value):
+    return pk.int32(value)
+
+@pk.kernel(group={group and (group,)}, checked={checked})
 def kernel(x, out, counts, n, m, edge):
-    i, own = pk.global_id(0), pk.private_array(4, pk.int32)
+    i, own = pk.global_id(0), pk.private_array(4, pk.int64)
     lane, group, shared = {ids}
 {native}
 
-def int32s(*bounds):
-    return map(np.int32, range(*bounds))
-
 def item(x, out, counts, n, m, edge, i, lane, group, shared):
-    own = np.zeros(4, np.int32)
+    own, wrap = [0] * 4, lambda value: type(value)((int(value) + 2**31) % 2**32 - 2**31)
     yield 0
 {plain}
 """)
@@ -129,13 +132,30 @@ def item(x, out, counts, n, m, edge, i, lane, group, shared):
     return module
 
 
-@np.errstate(all="ignore")
+class Int(int):
+    """Python's arithmetic, which raises where a kernel's must: past 64 bits."""
+
+    def __new__(cls, value):
+        if not -(2**63) <= value < 2**63:
+            raise OverflowError
+        return super().__new__(cls, value)
+
+
+def bounded(operator):
+    return lambda left, right: Int(operator(left, right))
+
+
+for stem in ("add", "sub", "mul", "floordiv", "mod", "lshift", "rshift"):
+    for name in (f"__{stem}__", f"__r{stem}__"):
+        setattr(Int, name, bounded(getattr(int, name)))
+
+
 def run_in_python(item, arguments, count, group):
     """Each item is a generator. At a barrier or a sum it offers a number and is sent the group's total."""
     size = group or 1
     for first in range(0, count, size):
-        shared, number = np.zeros(size, np.int32), np.int32(first // size) if group else arguments[3]
-        items = [item(*arguments, np.int32(first + lane), lane, number, shared) for lane in range(size)]
+        shared, number = [0] * size, Int(first // size) if group else arguments[3]
+        items = [item(*arguments, Int(first + lane), lane, number, shared) for lane in range(size)]
         total = None
         while items:
             offers = []
@@ -144,25 +164,34 @@ def run_in_python(item, arguments, count, group):
                     offers.append(running.send(total))
                 except StopIteration:
                     items.remove(running)
-            total = np.array(offers, np.int32).sum(dtype=np.int32)
+            total = Int(sum(map(int, offers)))
 
 
 def check(seed, cpu, folder):
-    group = (None, None, 32, None, 12, 48)[seed % 6]
-    module = load(folder / f"program{seed}.py", Writer(seed, group).program(), group)
+    """Checks change how gangs are formed, so some programs run without them."""
+    group, checked = (None, None, 32, None, 12, 48)[seed % 6], seed % 5 != 4
+    module = load(folder / f"program{seed}.py", Writer(seed, group).program(), group, checked)
     x = np.random.default_rng(seed).integers(-50, 100, ITEMS, np.int32)
-    count = ITEMS if group else ITEMS - 3
+    count, compared = ITEMS if group else ITEMS - 3, 0
     for scalars in ((50, 3, 2**31 - 20), (90, 0, -(2**31) + 20), (7, -2, 5)):
-        actual, expected = ([x, np.zeros((COLUMNS, ITEMS), np.int32), np.zeros_like(x)] for _ in range(2))
-        module.kernel[count](*actual, *scalars, device=cpu)
-        run_in_python(module.item, (*expected, *map(np.int32, scalars)), count, group)
-        np.testing.assert_array_equal(actual[1], expected[1])
-        np.testing.assert_array_equal(actual[2], expected[2])
+        actual = np.zeros((COLUMNS, ITEMS), np.int64), np.zeros(ITEMS, np.int64)
+        expected = [array.astype(object) for array in actual]
+        try:
+            run_in_python(module.item, ([*map(Int, x)], *expected, *map(Int, scalars)), count, group)
+        except OverflowError:
+            if checked:
+                with pytest.raises(pk.CheckError, match="overflows"):
+                    module.kernel[count](x, *actual, *scalars, device=cpu)
+            continue
+        module.kernel[count](x, *actual, *scalars, device=cpu)
+        assert [array.tolist() for array in actual] == [array.tolist() for array in expected]
+        compared += 1
+    return compared
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_program(seed, cpu, tmp_path):
-    check(seed, cpu, tmp_path)
+    assert check(seed, cpu, tmp_path) >= 1
 
 
 @pytest.mark.sweep

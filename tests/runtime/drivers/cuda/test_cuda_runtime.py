@@ -124,8 +124,9 @@ def test_a_texture_is_passed_with_its_extent(stand_in):
 
 def test_a_large_grid_is_covered_exactly_once(stand_in):
     out = pk.array(np.ones((1, 1, 2)))
-    stand_in.parameter_count = len(record_ids.code("cuda", [out], None, None, None).interface.slots) + 1
-    record_ids[2, 140_000, 65_536](out)
+    kernel, grid = pk.kernel(record_ids.function, group=(2, 1, 1), checked=False), (2, 140_000, 65_536)
+    stand_in.parameter_count = len(kernel.code("cuda", [out], None, None, None, grid).interface.slots) + 1
+    kernel[grid](out)
     pieces = {(struct.unpack("2q", item.parameters[-1])[1], *item.groups) for item in stand_in.launches}
     rows = [(0, 1, 65535), (65535, 1, 65535), (131070, 1, 8930)]
     assert len(stand_in.launches) == 6
@@ -257,7 +258,7 @@ CHECKED = pk.from_source("def checked(src, dst):\n    assert src[0, 0] > 0, 'no'
 def last_record(stand_in, *values):
     """The address of the record that a launch of `CHECKED` is given, and its tag."""
     stand_in.parameter_count = len(
-        CHECKED.code("cuda", [ones(), ones()], None, None, None).interface.parameters
+        CHECKED.code("cuda", [ones(), ones()], None, None, None, 1).interface.parameters
     )
     CHECKED[1](*values)
     record, tag = stand_in.launches[-1].parameters[-2:]

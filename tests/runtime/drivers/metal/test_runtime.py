@@ -30,7 +30,7 @@ def affine(src, dst, flag, scale, offset, small):
         dst.Write(src.Read(x, y, s) * scale + (offset >> 32) + small, x, y, s)
 
 
-@pk.kernel
+@pk.kernel(checked=False)
 def step(values, distance):
     values[pk.global_id(0) + distance] += 1
 
