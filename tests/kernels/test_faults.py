@@ -7,11 +7,13 @@ import runpy
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import pykern as pk
+from pykern import tile as tl
 from tests.runtime.queuing import queuer
 
 
@@ -137,6 +139,35 @@ def test_a_loop_that_only_the_fault_would_end(device, loop):
         kernel[64](o, ones(64, at37=0))
     kernel[64](o, ones(64))
     assert (o == 3).all()
+
+
+@pk.kernel(group=128)
+def block_sparse(a, b, c, starts, blocks):
+    rows, columns = pk.group_id(0) * 64 + tl.arange(0, 64)[:, None], tl.arange(0, 64)[None, :]
+    total = tl.zeros((64, 64), pk.accum)
+    for at in range(starts[pk.group_id(0)], starts[pk.group_id(0) + 1]):
+        shared = blocks[at] * 32 + tl.arange(0, 32)
+        total += tl.load(a, (rows, shared[None, :])) @ tl.load(b, (shared[:, None], columns))
+    tl.store(c, (rows, columns), total)
+
+
+def test_tile_products_over_a_damaged_range(device):
+    random, c = np.random.default_rng(0), np.zeros((128, 64), np.float32)
+    a, b = (random.integers(-3, 4, shape).astype(np.float16) for shape in ((128, 128), (128, 64)))
+    blocks = np.arange(8, dtype=np.int32) % 4
+    with pytest.raises(pk.CheckError, match="8 on axis 0 of 'blocks'"):
+        block_sparse[256](a, b, c, np.array([0, 4, (1 << 31) - 1], np.int32), blocks)
+    block_sparse[256](a, b, c, np.array([0, 4, 8], np.int32), blocks)
+    assert (c == a.astype(np.float64) @ b).all()
+
+
+def test_no_thread_misses_its_fault(device):
+    def launch(number):
+        with pytest.raises(pk.CheckError):
+            POSITIVE[256](np.zeros(256, np.int32), ones(256, **{f"at{number}": 0}), device=device)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(launch, range(40)))
 
 
 def test_a_long_loop_without_a_fault_runs_to_its_end(device):
