@@ -261,6 +261,7 @@ def last_record(stand_in, *values):
         CHECKED.code("cuda", [ones(), ones()], None, None, None, 1).interface.parameters
     )
     CHECKED[1](*values)
+    stand_in.parameter_count = 0  # other kernels take fewer
     record, tag = stand_in.launches[-1].parameters[-2:]
     return struct.unpack_from("Q", record)[0], struct.unpack_from("I", tag)[0]
 
