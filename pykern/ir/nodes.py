@@ -492,6 +492,8 @@ class Check(Statement):
 
     message: str
     stops: bool = True
+    # For any second detail, the first details that pass form one range.
+    is_of_range: bool = field(default=False, kw_only=True)
 
 
 @dataclass(eq=False)

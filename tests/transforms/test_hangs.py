@@ -19,7 +19,7 @@ def source(body, group=32):
         CHECK + "s = 1\nwhile s < 32:\n    pk.barrier()\n    s *= 2",
         "k = i\nwhile k < len(a):\n    assert a[k] > 0\n    k += pk.grid_size(0)\npk.barrier()",
         "for k in range(len(a)):\n    assert a[k] > 0\n    pk.barrier()",
-        "for k in range(a[i], a[i + 1]):\n    assert a[k] > 0\n    o[i] += 1",
+        "for k in range(a[i], a[i + 1]):\n    assert a[k] > 0\n    if a[k] > 1:\n        o[i] += 1",
     ],
 )
 def test_a_loop_that_ends_anyway_pays_nothing(body):

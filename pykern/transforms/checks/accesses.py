@@ -126,7 +126,9 @@ class Accesses:
             inside = apply("logical_and", inside, apply("ne", index, -width))
         subject = f"{width} elements at {{0}}" if width > 1 else "{0}"
         message = f"is out of bounds: {subject} on {what}, whose length is {{1}}"
-        self._guards.append(writer.check(inside, message, index, length))
+        self._guards.append(
+            writer.check(inside, message, index, length, is_of_range=width == 1 or place is index)
+        )
         if writer.stops:
             self.passed[self._paths.of(traced).key, wraps, width] = traced_length
         return place

@@ -14,7 +14,7 @@ from pykern.ir.analysis.effects import effects_of, is_joint
 from pykern.ir.analysis.limits import Limits
 from pykern.ir.analysis.paths import Paths
 from pykern.ir.interface import AccessCounts, Usage
-from pykern.ir.nodes import Assign, Atomic, Block, Buffer, Check, If, Kernel, Store, Tensor, TensorWrite
+from pykern.ir.nodes import Assign, Atomic, Block, Buffer, Check, For, If, Kernel, Store, Tensor, TensorWrite
 from pykern.ir.signature import Signature
 from pykern.ir.types import abstract_int
 from pykern.targets.description import Target
@@ -48,6 +48,10 @@ def place_checks(
         from pykern.transforms.checks.trials import find_trials
 
         usage = replace(usage, trials=find_trials(kernel))
+    if writer.checks and stops and walk.only(walk.statements(kernel.body), For):
+        from pykern.transforms.checks.loops import move_checks_from_loops
+
+        move_checks_from_loops(kernel, target)
     return usage
 
 

@@ -90,7 +90,9 @@ class Writer:
         self.out.append(Assign((value,), target := build.variable(name, value.type), span=self.span))
         return target
 
-    def check(self, condition: Expression, message: str, *details: Expression) -> Expression:
+    def check(
+        self, condition: Expression, message: str, *details: Expression, is_of_range: bool = False
+    ) -> Expression:
         """Gives what the work item must test before it relies on the condition."""
         if condition.type.lanes > 1:
             lanes = build.lanes_of(self.name("holds", condition))
@@ -100,7 +102,7 @@ class Writer:
             return condition
         self.checks += 1
         if self.stops:
-            self.out.append(Check((condition, *details), message, span=self.span))
+            self.out.append(Check((condition, *details), message, span=self.span, is_of_range=is_of_range))
             return build.TRUE
         condition, self.has_left_ssa = self.name("holds", condition), True
         self.out += [

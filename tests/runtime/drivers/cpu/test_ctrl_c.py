@@ -76,7 +76,13 @@ def test_nor_has_a_short_chunk_of_such_passes():
 @pytest.mark.parametrize("length", [3, 1 << 17])
 def test_only_long_passes_are_polled_after_each_gang(monkeypatch, length):
     polls, kernel = [], subject("for k in range(len(a)):\n  out[i] = out[i] * 0.5 + a[k]")
-    watch = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: polls.append(None) or 0)
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int64))
+    def watch(milliseconds):
+        polls.append(None)
+        milliseconds[0] = len(polls) * (length > 3)
+        return 0
+
     signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, type(watch))
 
     def run(job):
