@@ -23,7 +23,7 @@ class TileIndex(Expression):
 
 
 @dataclass(eq=False, slots=True)
-class Transposed(Expression):
+class Viewed(Expression):
     """The one operand, with its elements at other positions."""
 
     view: View
@@ -194,4 +194,4 @@ TILE_STATEMENTS = (TileLoad, TileStore, TileWrite, TileDot, AlongRows, TileFunct
 
 
 def has_tiles(body: Block) -> bool:
-    return bool(walk.only(walk.everything(body), TileIndex, Transposed, *TILE_STATEMENTS))
+    return bool(walk.only(walk.everything(body), TileIndex, Viewed, *TILE_STATEMENTS))

@@ -34,7 +34,7 @@ from pykern.ir.tile_nodes import (
     TileIndex,
     TilePrint,
     TileSlice,
-    Transposed,
+    Viewed,
 )
 from pykern.ir.tile_views import View, axes_of, extent_of, folded
 from pykern.ir.types import Type, int64, promote, wraps
@@ -102,11 +102,11 @@ class Tile(Elementwise):
 
     def _viewed(self, view: View, sizes: Sizes) -> Tile:
         element = self.element
-        if isinstance(element, Transposed):
+        if isinstance(element, Viewed):
             view, element = element.view.then(view), element.operands[0]
         is_whole = all(own in (1, side) for own, side in zip(extent_of(view), folded(sizes)))
         is_plain = (view.is_identity and is_whole) or isinstance(element, Constant)
-        return Tile(element if is_plain else Transposed(element.type, (element,), view), _shape(sizes))
+        return Tile(element if is_plain else Viewed(element.type, (element,), view), _shape(sizes))
 
     def reshaped(self, sizes: Sizes) -> Tile:
         return self._viewed(View.between(folded(self.sizes), folded(sizes)), sizes)

@@ -19,7 +19,7 @@ from pykern.ir.tile_nodes import (
     TileReduce,
     TileStore,
     TileWrite,
-    Transposed,
+    Viewed,
 )
 from pykern.ir.tile_views import Extent, bits_of
 from pykern.ir.types import bool_
@@ -81,7 +81,7 @@ def _extent(value: Expression, statement: Statement) -> Extent:
     if isinstance(value, TileIndex):
         return 1, value.length
     extent = _broadcast([_extent(operand, statement) for operand in value.operands], statement)
-    if not isinstance(value, Transposed):
+    if not isinstance(value, Viewed):
         return extent
     require(value.view.keys() >= set(bits_of(extent)), statement, f"a view leaves out part of {extent}")
     return 1, 1

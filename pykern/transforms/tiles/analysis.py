@@ -33,7 +33,7 @@ from pykern.ir.tile_nodes import (
     TileFunction,
     TileIndex,
     TileLoad,
-    Transposed,
+    Viewed,
 )
 from pykern.ir.tile_views import COLUMNS, Bit, Extent, View, bits_of, log2
 from pykern.ir.types import holds
@@ -84,7 +84,7 @@ class Tiles:
         for part in expressions:
             if isinstance(part, TileIndex):
                 own = (1, part.length)
-            elif isinstance(part, Transposed):
+            elif isinstance(part, Viewed):
                 own = part.view.extent(self.extent(*part.operands))
             elif part.operands:
                 own = self.extent(*part.operands)
@@ -105,7 +105,7 @@ class Tiles:
         for part in expressions:
             if source := self.source(part):
                 yield source
-            elif isinstance(part, Transposed):
+            elif isinstance(part, Viewed):
                 yield from ((tile, view.then(part.view)) for tile, view in self.held(*part.operands))
             else:
                 yield from self.held(*part.operands)
@@ -114,7 +114,7 @@ class Tiles:
         """The held tile that `expression` is a view of."""
         if expression in self.formulas:
             return self.source(self.formulas[expression])
-        if isinstance(expression, Transposed):
+        if isinstance(expression, Viewed):
             inner = self.source(expression.operands[0])
             return inner and (inner[0], inner[1].then(expression.view))
         if not (isinstance(expression, Variable) and (extent := self.extents.get(expression))):
@@ -140,7 +140,7 @@ class Tiles:
         if not value.operands:
             return set(bits_of(self.extent(value)))
         bits = set().union(*map(self._bits_read, value.operands))
-        return {value.view[bit] for bit in bits} if isinstance(value, Transposed) else bits
+        return {value.view[bit] for bit in bits} if isinstance(value, Viewed) else bits
 
     def steady(self, axis: int, *values: Expression) -> int:
         """The length of the aligned runs along `axis` in which none of `values` changes."""
@@ -158,7 +158,7 @@ class Tiles:
         if isinstance(index, TileIndex):
             counting = takewhile(lambda pair: pair[1] == (COLUMNS, pair[0]), enumerate(bits))
             return min(1 << len([*counting]), index.length)
-        if isinstance(index, Transposed):
+        if isinstance(index, Viewed):
             inverse = index.view.inverse()
             return self._run(index.operands[0], [inverse[bit] for bit in takewhile(inverse.get, bits)])
         name = index.name if isinstance(index, Operation) else ""
@@ -177,7 +177,7 @@ class Tiles:
             return 1
         if isinstance(value, Constant):
             return min(value.value & -value.value or _WIDEST, _WIDEST)
-        name = value.name if isinstance(value, Operation) else "add" if isinstance(value, Transposed) else ""
+        name = value.name if isinstance(value, Operation) else "add" if isinstance(value, Viewed) else ""
         factors = [self._multiple(operand) for operand in value.operands] if name else []
         if name in ("add", "sub", "neg", "min", "max", "mod", "cast", "select"):
             return min(factors[name == "select" :])
@@ -205,7 +205,7 @@ class Tiles:
                     self.extents[statement.target] = extent
 
         def plain(part: Expression) -> Expression:
-            return part.operands[0] if isinstance(part, Transposed) and self.extent(part) == SCALAR else part
+            return part.operands[0] if isinstance(part, Viewed) and self.extent(part) == SCALAR else part
 
         for item in walk.statements(self.body):
             item.operands = tuple(walk.transform(operand, plain) for operand in item.operands)

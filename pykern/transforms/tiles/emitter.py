@@ -24,7 +24,7 @@ from pykern.ir.nodes import (
     Store,
     Variable,
 )
-from pykern.ir.tile_nodes import Supplied, TileIndex, Transposed
+from pykern.ir.tile_nodes import Supplied, TileIndex, Viewed
 from pykern.ir.tile_views import Extent, View, bits_of
 from pykern.ir.types import Type, int32
 from pykern.targets.description import Target
@@ -156,7 +156,7 @@ class Emitter:
 
     def element(self, tile: Expression, layout: Layout, offset: Offset) -> Expression:
         """The element that this work item has at `offset`, were `tile` broadcast and held in `layout`."""
-        if isinstance(tile, Transposed):
+        if isinstance(tile, Viewed):
             return self.element(tile.operands[0], layout.behind(tile.view), tile.view.inner_offset(offset))
         if isinstance(tile, TileIndex):
             first = self.base(layout.within((1, tile.length)), COLUMNS)
