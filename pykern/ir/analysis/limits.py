@@ -41,6 +41,7 @@ class Limits:
         # Those that are being worked out. What is found meanwhile is right but may not be the best, so it is not kept.
         self._open: set[tuple[Expression, int]] = set()
         self._provisional: dict[tuple[Expression, int], list[Affine]] = {}
+        self._plain_so_far: dict[Unknown | Expression, tuple[Affine, Affine, int, int]] = {}
         self._effort = self._depth = 0
 
     def prepare(self, variable: Variable) -> None:
@@ -161,6 +162,8 @@ class Limits:
     # Extents.
 
     def _plainly(self, key: Unknown | Expression) -> tuple[Affine, Affine, int, int]:
+        if key in self._plain_so_far:
+            return self._plain_so_far[key]
         subject = key.subject if isinstance(key, Unknown) else key
         if type(key) is Term:
             low = high = Affine({key: 1})
@@ -173,8 +176,7 @@ class Limits:
             )
             self._depth -= 1
         found = low, high, reach(low).low, reach(high).high
-        if not self._open:
-            self._plain[key] = found
+        (self._plain_so_far if self._open else self._plain)[key] = found
         return found
 
     def _of_form(self, form: Affine, facts: Facts) -> Extent:
@@ -274,6 +276,7 @@ class Limits:
             self._provisional[key] = found
         else:
             self._floors[key], self._provisional, self._effort = found, {}, effort
+            self._plain_so_far = {}
         return found
 
     def _if_natural(self, merge: Expression) -> list[Affine] | None:

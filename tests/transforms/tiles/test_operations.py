@@ -241,3 +241,8 @@ def test_views_move_no_data():
 def test_rows_within_a_warp_need_no_local_memory(function):
     text = emitted(function, (16, 32), (16, 32), 128)
     assert "__shared__" not in text and "shfl" in text
+
+
+def test_the_analysis_of_bounds_gets_through_a_wide_sorting_network():
+    x = normal(512)
+    check(tl.sort, [x], np.sort(x), "cpu", group=32)
