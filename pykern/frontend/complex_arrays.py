@@ -19,11 +19,8 @@ _WHOLE = Slice(None, None, None)
 
 @dataclass(eq=False)
 class ComplexView(Elements):
-    """The last axis of `view` is never indexed."""
-
     description = "a complex array"
     remedy = "Index it to get an element, or take its .real or .imag. To add to an element, use +=."
-    hidden_axes = 1
     holds_numbers = True
 
     def attribute(self, tracer: Tracer, name: str) -> Value:

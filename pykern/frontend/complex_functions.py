@@ -117,7 +117,9 @@ def _classify_any(name: str, tracer: Tracer, value: Value, /) -> Value:
 
 
 def _allocate(tracer: Tracer, usual: Handler, shape: Value, dtype: Value) -> Value:
+    part: Value
     if part := part_of(dtype):
+        part = float if dtype is complex else part
         sizes = shape if isinstance(shape, tuple) else (shape,)
         return ComplexView(usual((*(constant_integer(size, "an array's size") for size in sizes), 2), part))
     if getattr(dtype, "names", None) is not None:

@@ -147,6 +147,8 @@ def converted(number: Complex, type: Type) -> Complex:
 
 
 def as_type(tracer: Tracer, value: Value, dtype: Value) -> Value:
+    if dtype is complex:
+        return FUNCTIONS[complex](tracer, value)
     if (part := part_of(dtype)) is None:
         raise CompileError(f"a complex number cannot become {describe(dtype)}", Complex.remedy)
     return converted(lifted(value), part)

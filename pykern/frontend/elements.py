@@ -1,4 +1,4 @@
-"""What arrays of complex numbers and of records share: each is indexed through a plain view of the same axes."""
+"""What arrays of complex numbers and of records share: each is indexed through a plain view with one more axis."""
 
 from __future__ import annotations
 
@@ -23,14 +23,12 @@ Updater = Callable[[Tracer, str, Any, Value], None]
 class Elements(ArrayLike):
     """With no axes left it stands for one element. Subclasses say what reading and writing that means."""
 
+    # Its last axis lies within an element, and is never indexed.
     view: ArrayView
-    # How many of the last axes of `view` lie within an element.
-    hidden_axes = 0
 
     @property
     def shape(self) -> tuple[Expression, ...]:
-        shape = self.view.shape
-        return shape[: len(shape) - self.hidden_axes]
+        return self.view.shape[:-1]
 
     @property
     def name(self) -> str:
@@ -87,6 +85,8 @@ class Elements(ArrayLike):
                 f"{self.name} has {len(self.shape)} axes, and {count} are indexed",
                 "Give at most one index for each axis.",
             )
+        # The view checks its index, and so does each access through it.
+        index = map_expressions(index, partial(tracer.cheap, "index"))
         return replace(self, view=self.view.part(tracer, index))
 
     def get_item(self, tracer: Tracer, index: Value) -> Value:

@@ -26,7 +26,7 @@ from pykern.frontend.values import (
 )
 from pykern.ir import build
 from pykern.ir.nodes import Buffer, Expression, Load
-from pykern.language.types import float2
+from pykern.ir.types import int64, uint8
 
 Field = ArrayView | Elements
 # Stands for every subarray among the short slices that are traced as views.
@@ -115,9 +115,11 @@ class RecordView(Elements):
 
 
 def record_view(name: str, shape: tuple[Expression, ...], arrays: dict[str, Field | None]) -> RecordView:
-    # With elements that are vectors, no slice of it is taken for a vector.
     source = next(source for source in map(_source_of, arrays.values()) if source)
-    return RecordView(ArrayView(Buffer(name, float2, "global", shape, source=source), ()), Fields(arrays))
+    return RecordView(
+        ArrayView(Buffer(name, uint8, "global", (*shape, build.constant(1, int64)), source=source), ()),
+        Fields(arrays),
+    )
 
 
 def _source_of(field: Field | None) -> Value:

@@ -134,7 +134,7 @@ def test_pythons_complex_numbers_keep_their_digits(device):
     @pk.kernel
     def digits(out, singles, z):
         i = pk.global_id(0)
-        out[i, 0] = z * i
+        out[i, 0] = (z * i).astype(complex)
         out[i, 1] = (0.1 + 0j if i else singles[i]) * (1 + 0.1j)
         out[i, 2] = pk.complex64(z)
 
@@ -202,6 +202,7 @@ def test_views_and_scratch_arrays(device, in_python, monkeypatch):
         ("x[0] = max(z[0], 1)", "does not apply to a complex number"),
         ("z[0] = z[0] or 1", "no truth value"),
         ("z[0] = z[0] * pk.float2(1, 2)", "Vectors and tiles hold real numbers"),
+        ("z[0] = pk.private_array(1, complex)[0] * pk.complex128(z[0])", "would lose digits"),
         ("z[0].real = 1", "cannot be changed"),
         ("z[0] = z[0, 1]", "has 1 axes, and 2 are indexed"),
         ("z[0] = z * 2", "arithmetic on the whole of a complex array"),

@@ -162,11 +162,13 @@ def test_refusals(line, message):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("p[i + 1].b = 1", r"4 .* 'p\.b'"),
+        ("p[i + 1].b = 1", "4 on axis 0 of 'p'"),
         ("p[i].v[at[i]] = 1", "4 on a slice of 'p.v'"),
         ("p[i].a = p[i].b + 200", "int8"),
-        ("p[at[i]].z += 1j", r"4 .* 'p\.z'"),
-        ("p[i].b = (p[at[i]].b + 1j).imag", r"4 .* 'p\.b'"),
+        ("p[at[i]].z += 1j", "4 on axis 0 of 'p'"),
+        ("p[i].b = (p[at[i]].b + 1j).imag", "4 on axis 0 of 'p'"),
+        ("record = p[at[i]]", "4 on axis 0 of 'p'"),
+        ("p[i].b = (p.b[at[i]] + 1j).imag", r"4 on axis 0 of 'p\.b'"),
         ("p[i].b = (p.b, at)[at[i]][0]", "4 on a tuple"),
         ("p[i].b = (at, at[:1])[i // 3][i]", "3 on a slice of 'at'"),
     ],

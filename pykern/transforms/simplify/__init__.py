@@ -23,7 +23,7 @@ def simplify(kernel: Kernel) -> None:
                 statement.operands = operands
                 has_folded |= len(operands) == 1 and isinstance(operands[0], Constant)
         if isinstance(statement, Store):
-            statement.aligned = _is_aligned(statement, statement.operands[-1].type.lanes, bounds)
+            statement.aligned |= _is_aligned(statement, statement.operands[-1].type.lanes, bounds)
         elif isinstance(statement, For) and not _is_plain_loop(statement, bounds):
             awkward.add(statement)
     for block in walk.blocks(kernel.body) if awkward else ():
