@@ -10,7 +10,8 @@ from pykern.frontend import aliases, calls, names, operators, sequences
 from pykern.frontend.arrays import ArrayView
 from pykern.frontend.bindings import bindings_in
 from pykern.frontend.conversions import common_type, convert, fit, integer, typed
-from pykern.frontend.tracer import Tracer, syntax
+from pykern.frontend.elementwise import Elementwise
+from pykern.frontend.tracer import FUNCTIONS, Tracer, syntax
 from pykern.frontend.values import (
     ArrayLike,
     Special,
@@ -278,9 +279,17 @@ def _return(tracer: Tracer, node: ast.Return) -> bool:
     return True
 
 
+def _asserted(tracer: Tracer, node: ast.expr) -> bool | Expression:
+    """A tile is asserted element by element."""
+    if isinstance(node, ast.BoolOp):
+        return operators.condition(tracer, node)
+    value = tracer.visit(node)
+    return FUNCTIONS[bool](tracer, value.element if isinstance(value, Elementwise) else value)
+
+
 @syntax(ast.Assert)
 def _assert(tracer: Tracer, node: ast.Assert) -> None:
-    test = operators.condition(tracer, node.test)
+    test = tracer.visit(node.test, _asserted)
     if test is not True:
         is_text = isinstance(node.msg, ast.Constant) and isinstance(node.msg.value, str)
         message = node.msg.value if is_text else ast.unparse(node.msg or node.test)  # type: ignore[union-attr]

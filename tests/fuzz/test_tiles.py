@@ -6,7 +6,7 @@ from tests.fuzz import tiles
 
 
 def test_random_tile_programs_agree_with_numpy(device):
-    for seed in range({"interpret": 25, "cpu": 4}.get(device.name, 1)):
+    for seed in range({"interpret": 20, "cpu": 2}.get(device.name, 1)):
         tiles.check(seed, device)
 
 

@@ -94,6 +94,12 @@ class Tile(Elementwise):
             return Method(FUNCTIONS[getattr(language, name)], self)
         return super().attribute(tracer, name)
 
+    def length(self, tracer: Tracer) -> Value:
+        return self.sizes[0]
+
+    def items(self, tracer: Tracer) -> tuple[Value, ...]:
+        raise CompileError(f"{self.description} cannot be unpacked or looped over", self.remedy)
+
     def axis(self, axis: Value) -> int:
         number, rank = constant_integer(axis, "an axis"), len(self.sizes)
         if not -rank <= number < rank:

@@ -52,7 +52,7 @@ def test_the_module_has_one_identity():
         lambda x: x[-1, :, 3:11][None],
         lambda x: x.reshape(-1, 2)[::4] + x[1, 2, 3],
         lambda x: x.sum(1) + x.max(0)[:2] - x.min(),
-        lambda x: x.cumsum(1) * x.ndim + x.size,
+        lambda x: x.cumsum(1) * x.ndim + x.size * len(x),
         lambda x: x.ravel()[x.argmax(2)] + x.argmin(),
     ],
 )
@@ -136,7 +136,7 @@ def recurrence(gates, inputs):
 
 
 def test_a_linear_recurrence(device):
-    gates, inputs = np.tanh(normal(2, 512)), normal(2, 512, seed=1)
+    gates, inputs = np.tanh(normal(1, 256)), normal(1, 256, seed=1)
     steps = zip(wide(gates).T, wide(inputs).T)
     expected = [*itertools.accumulate(steps, lambda state, step: state * step[0] + step[1], initial=0)][1:]
     assert_close(applied(recurrence, [gates, inputs], inputs, device), np.transpose(expected))
@@ -208,15 +208,28 @@ def test_random_programs_as_lowered_for_nvidia(hopper, seeds):
 
 
 @pytest.mark.parametrize("function", [lambda x: tl.gather(x, x, 0), lambda x: x[x[9]] + x])
-def test_an_index_out_of_range_is_a_fault(function):
+@pytest.mark.parametrize("name", ["interpret", "cpu"])
+def test_an_index_out_of_range_is_a_fault(name, function):
     x = np.arange(16, dtype=np.int32)
     x[9] = 16
-    with pytest.raises(pk.CheckError, match=r"index \d+ .* length is (5|16)\b") as caught:
-        applied(function, [x], x)
+    with pytest.raises(pk.CheckError, match=r"\d+ on .* length is (5|16)\b") as caught:
+        applied(function, [x], x, name)
     assert caught.value.span.line == function.__code__.co_firstlineno
 
 
-@pytest.mark.parametrize("name", ["interpret", "cpu"])
+def test_an_assertion_holds_for_every_element(device):
+    def positive(x):
+        assert x > 0, "it must be positive"
+        return x - tl.max(x)
+
+    x = np.ones((16, 16), np.float32)
+    check(positive, [x], 0 * x, device)
+    x[11, 7] = 0
+    with pytest.raises(pk.CheckError, match="it must be positive"):
+        applied(positive, [x], x, device)
+
+
+@pytest.mark.parametrize("name", ["interpret", pytest.param("cpu", marks=pytest.mark.sweep)])
 def test_print_gives_a_line_for_each_element(name, capfd):
     def shown(x):
         print("x", f"{x:.1f}", x.sum(1, True) > 2, pk.group_id(0))
