@@ -206,7 +206,10 @@ class ArrayView(Record):
 
     def _written(self) -> tuple[tuple[Expression, ...], Type]:
         if self.buffer.space in ("constant", "table"):
-            raise CompileError(f"{self.buffer.name!r} is in constant memory and cannot be written")
+            raise CompileError(
+                f"{self.buffer.name!r} is in constant memory and cannot be written",
+                "Pass an array in global memory, or copy it into a pk.private_array.",
+            )
         return self._indices(), self.vector_type or self.buffer.element
 
     def _indices(self) -> tuple[Expression, ...]:
@@ -231,7 +234,10 @@ class ArrayView(Record):
         axes = [axis for axis, entry in enumerate(entries) if type(entry) is Window]
         axes += range(len(entries), len(buffer.shape))
         if len(given) > len(axes):
-            raise CompileError(f"{self.name} has {len(axes)} axes, and {len(given)} are indexed")
+            raise CompileError(
+                f"{self.name} has {len(axes)} axes, and {len(given)} are indexed",
+                "Give at most one index for each axis.",
+            )
         for axis, key in zip(axes, given):
             outer, size = entries[axis] if axis < len(entries) else None, buffer.shape[axis]
             entry: Value
@@ -334,7 +340,10 @@ def _allocate(tracer: Tracer, space: str, shape: Value, dtype: Value) -> ArrayVi
         for size in (shape if isinstance(shape, tuple) else (shape,))
     ]
     if not sizes or not all(0 < size < 1 << 30 for size in sizes):
-        raise CompileError(f"an array's sizes must be positive and below 2**30, not {tuple(sizes)}")
+        raise CompileError(
+            f"an array's sizes must be positive and below 2**30, not {tuple(sizes)}",
+            "Give each axis a length of at least 1.",
+        )
     element = resolve_type(tracer, dtype)
     if dtype is float:
         tracer.floats.unsized_array = tracer.span
@@ -385,7 +394,10 @@ def _atomic(name: str, tracer: Tracer, array: Value, index: Value, *values: Valu
 
 def check_atomic(tracer: Tracer, name: str, type: Type, values: tuple[Value, ...]) -> None:
     if type.is_float and name in ("and", "or", "xor"):
-        raise CompileError(f"atomic_{name} takes integers or bools, and this array holds {type}")
+        raise CompileError(
+            f"atomic_{name} takes integers or bools, and this array holds {type}",
+            "Keep the bits in an array of uint32, and convert with pk.bitcast.",
+        )
     if type.is_bool and name == "add":
         raise CompileError(f"atomic_add takes numbers, and this array holds {type}", "Use atomic_or.")
     if type.is_integer and common_type(tracer, values).is_float:

@@ -118,7 +118,9 @@ def zipped(tracer: Tracer, sequences: Sequence[Value], strict: Value = False) ->
             row = tracer.in_order(itertools.takewhile(lambda item: item is not _END, following))
             if len(row) < len(streams):
                 if strict and (row or any(item is not _END for item in following)):
-                    raise CompileError("these sequences differ in length")
+                    raise CompileError(
+                        "these sequences differ in length", "Make them equally long, or leave out strict=."
+                    )
                 return
             yield tuple(row)
 
@@ -170,7 +172,9 @@ def _length(tracer: Tracer, value: Value, /) -> Value:
         return value.type.lanes
     tracer.evaluated(value)
     if not isinstance(value, tuple | range | str | dict | set | frozenset):
-        raise CompileError(f"{describe(value)} has no length")
+        raise CompileError(
+            f"{describe(value)} has no length", "Take the length of an array, a tuple or a vector."
+        )
     return range_length(value) if isinstance(value, range) else len(value)
 
 
@@ -222,7 +226,10 @@ def _zip(tracer: Tracer, *sequences: Value, strict: Value = False) -> Value:
         return zipped(tracer, sequences, strict)
     rows = [iterated(tracer, sequence) for sequence in sequences]
     if strict and len(set(map(len, rows))) > 1:
-        raise CompileError(f"these sequences differ in length: {', '.join(str(len(row)) for row in rows)}")
+        raise CompileError(
+            f"these sequences differ in length: {', '.join(str(len(row)) for row in rows)}",
+            "Make them equally long, or leave out strict=.",
+        )
     return aliases.Once(zip(*rows))
 
 
@@ -349,7 +356,7 @@ def _bind_directly(tracer: Tracer, frame: Frame, target: ast.expr, value: Value)
         for inner, item in unpack(tracer, target.elts, value):
             _bind_directly(tracer, frame, inner, item)
     else:
-        raise CompileError("a comprehension can assign only to names")
+        raise CompileError("a comprehension can assign only to names", "Use a for loop.")
 
 
 def unpack(tracer: Tracer, targets: list[ast.expr], value: Value) -> list[tuple[ast.expr, Value]]:
@@ -359,7 +366,10 @@ def unpack(tracer: Tracer, targets: list[ast.expr], value: Value) -> list[tuple[
             end = len(values) - (len(targets) - position - 1)
             values[position:end] = [tuple(values[position:end])]
     if len(values) != len(targets):
-        raise CompileError(f"cannot unpack {len(values)} values into {len(targets)} targets")
+        raise CompileError(
+            f"cannot unpack {len(values)} values into {len(targets)} targets",
+            "Write one name for each value, or use *rest.",
+        )
     return [
         (target.value if isinstance(target, ast.Starred) else target, item)
         for target, item in zip(targets, values)
@@ -408,17 +418,26 @@ def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
     if isinstance(container, Table) and isinstance(index, tuple):
         for position in index:
             if isinstance(position, Slice):
-                raise CompileError("a constant array takes a slice only as its sole index")
+                raise CompileError(
+                    "a constant array takes a slice only as its sole index",
+                    "Index one axis at a time, as in table[i][a:b].",
+                )
             container = get_item(tracer, container, position)
         return container
     is_vector = isinstance(container, Expression) and container.type.lanes > 1
     if not is_vector and not isinstance(container, tuple | range | str):
-        remedy = "Pass it to the kernel as an argument." if hasattr(container, "__dlpack__") else None
+        remedy = (
+            "Pass it to the kernel as an argument."
+            if hasattr(container, "__dlpack__")
+            else "Index an array, a tuple or a vector."
+        )
         raise CompileError(f"{describe(container)} cannot be indexed", remedy)
     if isinstance(index, Slice):
         bounds = [None if part is None else constant_integer(part, "a slice bound") for part in index.bounds]
         if bounds[2] == 0:
-            raise CompileError("the step of a slice cannot be zero")
+            raise CompileError(
+                "the step of a slice cannot be zero", "Leave the step out, or use one that is not 0."
+            )
         if is_vector:
             return pick_lanes(container, list(range(container.type.lanes))[slice(*bounds)])
         selected = container[slice(*bounds)]
@@ -428,7 +447,7 @@ def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
         if not -length <= index < length:
             problem = f"index {index} is out of range for a length of {length}"
             if type(index) is not KnownInt or not length:
-                raise CompileError(problem)
+                raise CompileError(problem, "Check the index against len().")
             tracer.fault(problem)
         if is_vector:
             return build.swizzle(container, index % length)
@@ -444,13 +463,18 @@ def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
 
 def pick_lanes(vector: Expression, lanes: list[int]) -> Expression:
     if len(lanes) not in (1, 2, 4):
-        raise CompileError(f"a vector has 2 or 4 lanes, not {len(lanes)}")
+        raise CompileError(
+            f"a vector has 2 or 4 lanes, not {len(lanes)}", "Pick that many lanes, or use a tuple."
+        )
     return build.swizzle(vector, *lanes)
 
 
 def lanes_named(vector: Expression, name: str) -> list[int]:
     if not name or not set(name) <= set(LANE_NAMES[: vector.type.lanes]) or vector.type.lanes == 1:
-        raise CompileError(f"{vector.type} has no attribute {name!r}")
+        raise CompileError(
+            f"{vector.type} has no attribute {name!r}",
+            "A number has .dtype and .astype, and a vector also lanes such as .x. Use a function for the rest.",
+        )
     return [LANE_NAMES.index(letter) for letter in name]
 
 
@@ -464,7 +488,7 @@ def run_time_position(tracer: Tracer, index: Expression, length: int, what: str)
 def _select(tracer: Tracer, elements: tuple[Value, ...], index: Expression) -> Value:
     """Indexes run-time values with a run-time index."""
     if not elements:
-        raise CompileError("an empty tuple cannot be indexed")
+        raise CompileError("an empty tuple cannot be indexed", "Test its length first, which is a constant.")
     position = run_time_position(tracer, index, len(elements), "a tuple or vector")
 
     def among(options: tuple[Value, ...]) -> Value:
