@@ -15,6 +15,7 @@ from pykern.frontend.arrays import ArrayView, Slice
 from pykern.frontend.bindings import bindings_in
 from pykern.frontend.conversions import choose, chosen_type, convert, integer
 from pykern.frontend.dependencies import is_plain
+from pykern.frontend.elementwise import elementwise_in
 from pykern.frontend.keys import key_of
 from pykern.frontend.tensors import TensorView
 from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax, takes_views
@@ -415,6 +416,8 @@ def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
                 f"this dict has no key {describe(index)}", "A key must be known at compile time."
             )
         return imported(container[index])
+    if isinstance(container, tuple) and (tiles := elementwise_in(index)):
+        return tiles[0].map(tracer, partial(get_item, tracer, container), index)
     if isinstance(container, Table) and isinstance(index, tuple):
         for position in index:
             if isinstance(position, Slice):
@@ -457,7 +460,7 @@ def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
     position = integer(tracer, index, "an index")
     refuse_overloads(container, "getitem", "iter")
     elements = items(tracer, container)
-    table = _table(tracer, elements)
+    table = table_of(tracer, elements)
     return table.get_item(tracer, position) if table else _select(tracer, elements, position)
 
 
@@ -519,7 +522,7 @@ def _select(tracer: Tracer, elements: tuple[Value, ...], index: Expression) -> V
     return among(elements)
 
 
-def _table(tracer: Tracer, elements: tuple[Value, ...]) -> Special | None:
+def table_of(tracer: Tracer, elements: tuple[Value, ...]) -> Special | None:
     """Memory that holds `elements`, if they are a rectangular nest of scalar constants."""
     shape, flat = [len(elements)], list(elements)
     while flat and all(isinstance(row, tuple) and len(row) == len(flat[0]) for row in flat):

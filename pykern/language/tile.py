@@ -14,22 +14,47 @@ from pykern.language.intrinsics import kernel_only
 
 __all__ = [
     "arange",
+    "argmax",
+    "argmin",
+    "associative_scan",
     "atomic_add",
     "atomic_and",
     "atomic_max",
     "atomic_min",
     "atomic_or",
     "atomic_xor",
+    "broadcast_to",
+    "cat",
     "cdiv",
+    "cumprod",
+    "cumsum",
     "dot",
+    "expand_dims",
+    "flip",
     "full",
+    "gather",
+    "histogram",
+    "interleave",
+    "join",
     "load",
     "max",
     "min",
+    "permute",
+    "ravel",
+    "reduce",
+    "reduce_or",
+    "reshape",
+    "softmax",
+    "sort",
+    "split",
     "store",
     "sum",
+    "swizzle2d",
+    "topk",
     "trans",
+    "xor_sum",
     "zeros",
+    "zeros_like",
 ]
 # These are a tile's methods too.
 METHODS = {
@@ -92,7 +117,7 @@ def full(shape: int | tuple[int, ...], value: Any, dtype: Any) -> Any:
 
 @kernel_only
 def load(source: Any, indices: Any, mask: Any = None, other: Any = 0) -> Any:
-    """The elements of an array or a tensor at `indices`: an integer or an integer tile for each axis.
+    """The elements of an array, a constant array or a tensor at `indices`: an integer or a tile for each axis.
 
     A tensor's axes are HWC, BHWC or BHWDC. Where an index is negative or too large, or `mask` is false,
     the element is `other`.

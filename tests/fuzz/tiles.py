@@ -16,6 +16,8 @@ import numpy as np
 import pykern as pk
 
 HEADING = """\
+TABLE = np.array([[3, 1, 4, 1, 5, 2, 6], [2, 6, 5, 3, 5, 0, 0]])
+
 def compose(scale, shift, next_scale, next_shift):
     return scale * next_scale % 7, (shift * next_scale + next_shift) % 7
 
@@ -29,7 +31,7 @@ def kernel(a, out, turns):
 """
 VIEWS = ("permute", "reshape", "broadcast", "slice", "slice", "item", "flip", "cat", "join")
 ALONG = ("reduction", "reduction", "argmax", "reduce", "cumsum", "scan", "sort", "gather")
-KINDS = (*VIEWS, *ALONG, "add", "dot", "dot", "loop", "branch")
+KINDS = (*VIEWS, *ALONG, "add", "dot", "dot", "table", "loop", "branch")
 LARGEST = 1024
 
 
@@ -184,6 +186,10 @@ class Program:
         )
         batches = self.random.sample([batch, self.choose([batch, batch and self._smaller(batch), []])], 2)
         return f"({inner([*batches[0], rows, depth])} @ {inner([*batches[1], depth, columns])}) % 7"
+
+    def _table(self, shape, axis, inner):
+        index = f"{inner(shape)}.astype(np.int32)"
+        return self.choose([f"TABLE[turns % 2, {index} - 3]", f"tl.load(TABLE, (1, {index} + 2))"])
 
     def _nested(self, heading, shape, inner, update):
         name = inner(shape)

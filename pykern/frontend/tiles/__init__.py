@@ -19,6 +19,6 @@ def _first_call(function: Any, tracer: Tracer, /, *arguments: Value, **keywords:
     return tracer.invoke(FUNCTIONS[function], [*arguments], keywords)
 
 
-for _function in [*vars(tile).values()]:
+for _function in (getattr(tile, name) for name in tile.__all__):
     if hasattr(_function, "__wrapped__"):  # the others are plain helpers
         FUNCTIONS[_function] = takes_views(partial(_first_call, _function))

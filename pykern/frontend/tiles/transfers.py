@@ -6,6 +6,7 @@ import math
 from functools import partial
 
 from pykern.errors import CompileError
+from pykern.frontend import sequences
 from pykern.frontend.arrays import ArrayView, check_atomic
 from pykern.frontend.conversions import convert, fit, integer
 from pykern.frontend.tensors import Address, TensorView, coordinates_of, refuse_fraction
@@ -91,6 +92,8 @@ def _access(
 @takes_views
 @implements(language.load)
 def _load(tracer: Tracer, source: Value, indices: Value, mask: Value = None, other: Value = 0) -> Value:
+    if isinstance(source, tuple):
+        source = sequences.table_of(tracer, sequences.items(tracer, source)) or source
     read, holds, sizes = _access(tracer, source, indices, mask)
     other = fitted("other", other, sizes)
     loaded = build.variable("tile", read.type.scalar)

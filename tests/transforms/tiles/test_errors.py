@@ -50,6 +50,7 @@ CASES = {
     "tl.arange(0, a.shape[0])  # here": "known at compile time",
     "tl.sum(x, 2)  # here": "has no axis 2",
     "max(x)  # here": "cannot be unpacked",
+    "((1, 2), (3, 4))[i]  # here": "every axis",
     "x[16]  # here": "out of range",
     "x[0, 0, 0]  # here": "too few axes",
     "x[:3]  # here": "takes 3 elements",

@@ -14,6 +14,8 @@ from tests.fuzz import tiles
 from tests.transforms.tiles.cases import normal, wide
 from tests.transforms.tiles.nvidia_model import seen
 
+TABLE = np.array([0.5, 1.5, 2.5, 3.5, 4.5], np.float32)
+
 
 def places(shape):
     return tuple(
@@ -88,6 +90,15 @@ def test_what_numpy_spells_alike(function):
 def test_what_triton_spells_otherwise(function, reference):
     x = np.random.default_rng(0).permutation(64).reshape(4, 8, 2).astype(np.int32)
     check(function, [x], reference(x))
+
+
+def test_constant_tables(device):
+    def look_up(x):
+        return TABLE[x % 9 - 4] + (7, x[0])[x & 1] + tl.load(TABLE, tl.arange(-4, 60), other=9)
+
+    x = np.random.default_rng(0).permutation(64).astype(np.int32)
+    padded = np.pad(TABLE, (4, 55), constant_values=9)
+    check(look_up, [x], TABLE[x % 9 - 4] + np.where(x & 1, x[0], 7).astype(np.float32) + padded, device, 16)
 
 
 def test_softmax():
@@ -207,7 +218,9 @@ def test_random_programs_as_lowered_for_nvidia(hopper, seeds):
         tiles.check(seed, hopper)
 
 
-@pytest.mark.parametrize("function", [lambda x: tl.gather(x, x, 0), lambda x: x[x[9]] + x])
+@pytest.mark.parametrize(
+    "function", [lambda x: tl.gather(x, x, 0), lambda x: x[x[9]] + x, lambda x: TABLE[x]]
+)
 @pytest.mark.parametrize("name", ["interpret", "cpu"])
 def test_an_index_out_of_range_is_a_fault(name, function):
     x = np.arange(16, dtype=np.int32)

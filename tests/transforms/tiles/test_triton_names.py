@@ -19,7 +19,7 @@ NAMES = [
 def test_each_name_exists_or_has_a_remedy():
     assert len(set(NAMES)) == len(NAMES) == 140  # len(triton.language.__all__) in 3.6
     assert {*tl.__all__, *INSTEAD} <= set(NAMES)
-    for name in set(NAMES) - set(vars(tl)):
+    for name in set(NAMES) - set(tl.__all__):
         with pytest.raises(AttributeError, match="; use "):
             getattr(tl, name)
 
