@@ -1,13 +1,14 @@
 """Dropout, layer norm's backward pass, cumsum, argmax and a row sort against Triton, on an NVIDIA GPU.
 
-Run `python -m benchmarks.tile_operations`. Both sides use the same method and the same PyTorch tensors, and each gets
-the better of the same two group sizes. Every result is checked.
+Run `python -m benchmarks.tile_operations [CASE ...]`. Both sides use the same method and the same PyTorch tensors, and
+each gets the better of the same two group sizes. Every result is checked.
 """
 
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -108,12 +109,13 @@ def row_case(kernel: Any, width: int, groups: tuple[int, int], reference: Any, l
     )
 
 
-def cases() -> Iterator[Case]:
-    yield dropout_case()
-    yield layer_norm_case()
-    yield row_case(cumsum, 4096, (128, 256), lambda x: x.cumsum(1), 1e-5)
-    yield row_case(argmax, 4096, (128, 256), lambda x: x.argmax(1), 0)
-    yield row_case(sort, 1024, (32, 128), lambda x: x.sort(1).values, 0)
+CASES: dict[str, Callable[[], Case]] = {
+    "dropout": dropout_case,
+    "layer_norm": layer_norm_case,
+    "cumsum": partial(row_case, cumsum, 4096, (128, 256), lambda x: x.cumsum(1), 1e-5),
+    "argmax": partial(row_case, argmax, 4096, (128, 256), lambda x: x.argmax(1), 0),
+    "sort": partial(row_case, sort, 1024, (32, 128), lambda x: x.sort(1).values, 0),
+}
 
 
 def best_seconds(case: Case, build: Callable[[int], Callable[[], object]], who: str) -> tuple[float, int]:
@@ -131,13 +133,18 @@ def best_seconds(case: Case, build: Callable[[int], Callable[[], object]], who: 
 
 def main() -> None:
     common.gpu("cuda")
-    rows = []
-    for case in cases():
+    ratios = []
+    for name in sys.argv[1:] or CASES:
+        case = CASES[name]()
         ours, our_group = best_seconds(case, case.ours, "Our")
         peer, peer_group = best_seconds(case, case.peer, "Triton's")
-        rows.append([case.name, 1e6 * ours, our_group, 1e6 * peer, peer_group, peer / ours])
-    common.report("Tile operations", ["", "us", "group", "Triton us", "group", "of Triton"], rows)
-    print(f"Geometric mean: {statistics.geometric_mean(row[-1] for row in rows):.2f} of Triton's speed")
+        ratios.append(peer / ours)
+        print(
+            f"{case.name}: {1e6 * ours:.1f} us in groups of {our_group}, "
+            f"Triton {1e6 * peer:.1f} us in groups of {peer_group}: {ratios[-1]:.2f}",
+            flush=True,
+        )
+    print(f"Geometric mean: {statistics.geometric_mean(ratios):.2f} of Triton's speed")
 
 
 if __name__ == "__main__":
