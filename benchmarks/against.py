@@ -13,6 +13,7 @@ import argparse
 import compileall
 import importlib
 import multiprocessing
+import os
 import statistics
 import sys
 import time
@@ -30,6 +31,9 @@ _WAYS = ("proved", "decided at launch", "checked in the kernel")
 
 
 def serve(checkout: Path, group: str, device_name: str | None, driver: Connection) -> None:
+    if group == "launches" and hasattr(os, "sched_setaffinity"):
+        # Two cores can differ by more than two launches do.
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     sys.path.insert(0, str(checkout))
     pk = importlib.import_module("pykern")
     sys.path.pop(0)

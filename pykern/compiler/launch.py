@@ -17,7 +17,7 @@ from pykern.ir.interface import Slot
 from pykern.ir.nodes import Kernel, Source
 from pykern.ir.precision import Precision
 from pykern.ir.signature import ArrayType, TensorType
-from pykern.ir.types import Type
+from pykern.ir.types import Type, fixed, int32
 from pykern.targets.description import DeviceDescription
 
 
@@ -129,12 +129,14 @@ class CompiledLaunch:
         """As `premises.as_python`, for other scalars. `name_of` gives the text of the argument at a position."""
         if self.is_empty or '"value"' not in self.usage.premises:
             return [], ""
-        return premises.as_python(
-            self.usage.premises,
-            lambda source: (
-                name_of(source.argument or 0) if source.field == "value" else self._integer(source)
-            ),
-        )
+
+        def value_of(source: Source) -> int | premises.Open:
+            if source.field != "value":
+                return self._integer(source)
+            type = fixed(self.types[source.argument or 0], int32)  # type: ignore[arg-type]
+            return premises.Open(type.minimum, type.maximum, name_of(source.argument or 0))
+
+        return premises.as_python(self.usage.premises, value_of)
 
     def try_out(self) -> None:
         """Raises a fault or a race that the shapes and the scalars decide."""

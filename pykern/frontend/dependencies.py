@@ -88,6 +88,13 @@ class Dependencies:
 
     def guard(self) -> Callable[[], bool]:
         """A function that says whether everything is still as it was. It is generated, for speed."""
+        condition, scope = self.guard_text()
+        text = f"def guard():\n try: return {condition}\n except Exception: return False"
+        exec(_compile(text, "<pykern guard>", "exec"), scope)
+        return scope["guard"]
+
+    def guard_text(self) -> tuple[str, dict[str, Any]]:
+        """The same as an expression, and the names in it. If it raises, something has changed."""
         scope: dict[str, Any] = {"fingerprint": self._fingerprint}
 
         def hold(value: Any) -> str:
@@ -112,10 +119,7 @@ class Dependencies:
                 continue
             slow = f"fingerprint({now}) == {hold(was)}"
             tests.append(slow if _can_change(value) else f"({now} is {hold(value)} or {slow})")
-        condition = " and ".join(tests) or "True"
-        text = f"def guard():\n try: return {condition}\n except Exception: return False"
-        exec(_compile(text, "<pykern guard>", "exec"), scope)
-        return scope["guard"]
+        return " and ".join(tests) or "True", scope
 
     def _fingerprint(self, value: Any) -> Hashable:
         return key_of(value, self._identify)

@@ -20,7 +20,7 @@ from pykern.ir.interface import Slot
 from pykern.ir.signature import Alias
 from pykern.ir.tensor import TensorDescriptor
 from pykern.ir.terms import FUNCTIONS
-from pykern.ir.types import Type
+from pykern.ir.types import Type, abstract_int
 from pykern.runtime import borrowed, generated
 from pykern.runtime.borrowed import Borrowed, BorrowedArray, is_borrowed_on_gpu
 from pykern.runtime.driver import Device, Memory, Program, Triple
@@ -186,17 +186,15 @@ class Launch:
 
         It declines if a global has changed, a scalar fails a premise, or the arguments share memory in another way.
         """
-        scope: dict[str, Any] = {
-            "device": self.device,
-            "is_current": self.compiled.is_current,
-            "applies": still_applies,
-        }
+        is_current, scope = self.compiled.dependencies.guard_text()
         scope |= {
+            "device": self.device,
+            "applies": still_applies,
             "is_same": is_same_memory,
             "stage": _stage,
             "unstage": _unstage,
         }
-        stale = ["not is_current()"] + ["not applies()"] * bool(still_applies)
+        stale = ["not applies()"] * bool(still_applies)
         stale += [
             f"address{at} != address{type.argument}"
             if is_borrowed_on_gpu(self.values[at])
@@ -208,8 +206,14 @@ class Launch:
         for number, (written_at, constant) in enumerate(self._exposed_constants()):
             scope |= {"may_share": np.may_share_memory, f"constant{number}": constant}
             stale.append(f"may_share(a{written_at}, constant{number})")
-        before, passed = [f"if verify and ({' or '.join(stale)}): return False"], []
-        before += self._premises_text(scope)
+        before, passed = [], []
+        checks = [
+            "try:",
+            f"    if verify and not ({is_current}): return False",
+            "except Exception: return False",
+        ]
+        checks += [f"if verify and ({' or '.join(stale)}): return False"] * bool(stale)
+        checks += self._premises_text(scope)
         after: list[str] = []
         fixed: list[Any] = [self.plan.size_in(slot) for slot in self.interface.slots]
         for place, slot in enumerate(self.interface.slots):
@@ -219,7 +223,11 @@ class Launch:
             value = self.values[at or 0]
             if slot.kind == "scalar":
                 scope[f"convert{at}"] = self.plan.converter(slot)
-                passed.append(_scalar_text(f"a{at}", f"convert{at}", slot, self.plan.type_in(slot), value))
+                passed.append(
+                    _scalar_text(
+                        f"a{at}", f"convert{at}", slot, self.plan.type_in(slot), self.types[at or 0], value
+                    )
+                )
             elif is_borrowed_on_gpu(value):
                 passed.append(f"address{at}")
                 fixed[place] = int
@@ -232,7 +240,7 @@ class Launch:
                 before.append(f"staged{at} = stage(a{at}, device)")
                 passed.append(f"staged{at}")
                 after += [f"unstage(a{at}, device, staged{at})"] * slot.written
-        lines = before[:1]
+        lines = []
         if not self.plan.is_empty:
             scope["queue"] = self._queuer(fixed)
             memories = [self.values[at] for at in self.memories]
@@ -243,16 +251,18 @@ class Launch:
             ]
             before += borrowed.announcement_text(self.values, written, scope)
             lines = [*before, *borrowed.queue_text(memories, passed, scope), *after]
-        lines = [*borrowed.entry_text(self.values, scope), *lines]
+        lines = [*borrowed.entry_text(self.values, scope), *checks, *lines]
         parameters = [*(f"a{at}" for at in range(len(self.values))), "verify=True"]
         return generated.function(parameters, [*lines, "return True"], scope)
 
 
-def _scalar_text(name: str, converter: str, slot: Slot, type: Type, sample: Any) -> str:
+def _scalar_text(name: str, converter: str, slot: Slot, type: Type, declared: Any, sample: Any) -> str:
     """Python that gives a scalar slot's value, with no call in the usual case."""
     usual = float if type.is_float else bool if type.is_bool else int
     if sample.__class__ is not usual or type is not slot.type:
         return f"{converter}({name})"
+    if usual is int and declared is abstract_int:
+        return name  # a larger one has another key
     high = type.largest if type.is_float else type.maximum
     return (
         f"{name} if {-high if type.is_float else type.minimum} <= {name} <= {high} else {converter}({name})"

@@ -68,8 +68,9 @@ def bind(
     grid, group, device = first.plan.grid, first.compiled.signature.group, first.device
     # One tuple, so that no thread pairs a new check with old code.
     ready = first.compiled.is_current, first.bound()
+    is_as_at_first, scope = first.compiled.dependencies.guard_text()
 
-    def launch() -> None:
+    def after_a_change() -> None:
         nonlocal ready
         is_current, queue = ready
         if not is_current():
@@ -77,6 +78,12 @@ def bind(
             ready = _, queue = again.compiled.is_current, again.bound()
         queue()
 
+    lines = [
+        f"try: is_same = {is_as_at_first}",
+        "except Exception: is_same = False",
+        "queue() if is_same else again()",
+    ]
+    launch = generated.function([], lines, scope | {"queue": ready[1], "again": after_a_change})
     return foreign.guarded(definition.parameters, values, launch)
 
 
@@ -130,8 +137,13 @@ def binder(definition: Definition, record: Callable[..., None]) -> Callable[...,
             keys.append(f"key_of(a{at})")
             continue
         is_plain = f"kind is float or kind is int and {-(1 << 31)} <= a{at} < {1 << 31}"
+        if parameter.kind in (int, float):
+            keys.append(
+                f"kind if (kind := type(a{at})){is_plain.removeprefix('kind')} else key_makers[kind](a{at})"
+            )
+            continue
         keys.append(
-            f"a{at}.launch_key if (kind := type(a{at})) is Tensor or kind is Array "
+            f"a{at}.launch_key if (kind := type(a{at})) is Array or kind is Tensor "
             f"else kind if {is_plain} else key_makers[kind](a{at})"
         )
     values = "".join(f"a{at}, " for at in range(len(keys)))

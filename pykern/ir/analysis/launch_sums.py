@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 from pykern.ir.analysis.affine import Affine, Unknown
 from pykern.ir.nodes import Source
-from pykern.ir.terms import FUNCTIONS
+from pykern.ir.terms import FUNCTIONS, range_of
 
-Range = tuple[int, int]
 # The sizes and scalars of a small launch. What fails even for one of those is not worth assuming.
 _SMALL = 1, 8
 
@@ -81,8 +80,8 @@ class LaunchSums:
         key = name, *(operand.key for operand in operands)
         if key not in self._known:
             reaches = [reach(operand) for operand in operands]
-            low, high = _range(name, [each[:2] for each in reaches])
-            whole = Reach(low, high, *_range(name, [each[2:] for each in reaches]))
+            low, high = range_of(name, [each[:2] for each in reaches])
+            whole = Reach(low, high, *range_of(name, [each[2:] for each in reaches]))
             mark = digest(name, *((signature(operand), operand.constant) for operand in operands))
             self._known[key] = (
                 number(low) if low == high else Affine({Term((name, *operands), whole, mark): 1})
@@ -119,22 +118,6 @@ class LaunchSums:
             if not any(lead.high <= 0 for lead in leads):
                 kept = [*(other for other, lead in zip(kept, leads) if lead.low < 0), form]
         return self.call(name, *kept) if kept[1:] else kept[0]
-
-
-def _range(name: str, operands: list[Any]) -> Range:
-    function, (low, high), (other_low, other_high) = FUNCTIONS[name], operands[0], operands[-1]
-    if name == "when":
-        arms = [arm for arm, is_taken in zip(operands[1:], (high >= 0, low < 0)) if is_taken]
-        return min(arm[0] for arm in arms), max(arm[1] for arm in arms)
-    if name == "mod":
-        return min(other_low + 1, 0), max(other_high - 1, 0)
-    if name in ("mul", "floordiv"):
-        # A quotient is at its extremes where the divisor is nearest to zero, or furthest from it.
-        others = [other_low, other_high, *(unit for unit in (-1, 0, 1) if other_low < unit < other_high)]
-        corners = [function(left, right) for left in (low, high) for right in others]
-        return min(corners), max(corners)
-    lows, highs = zip(*operands)
-    return function(*lows), function(*highs)
 
 
 def as_program(forms: list[Affine]) -> tuple[list[Any], list[list[int]]]:
