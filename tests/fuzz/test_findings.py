@@ -168,3 +168,12 @@ def test_zip_of_a_private_array_and_an_argument(length):
 
     dot[1](a := np.arange(1, length + 1), out := np.zeros(1, int), device="interpret")
     assert out[0] == sum(weight * value for weight, value in zip((1, 10, 100), a))
+
+
+@pytest.mark.parametrize("index", ["min(10.0, min(max(x, 0.0), 3.0))", "max(-10.0, max(min(x, 0.0), -3.0))"])
+def test_a_nan_passes_a_tight_clamp_and_takes_a_loose_one(device, index):
+    kernel = pk.from_source(f"def look_up(table, x: pk.float32):\n    table[0] = table[int({index})]")
+    kernel[1](table := np.arange(11), np.nan)
+    assert table[0] == range(11)[int(eval(index, {"x": np.nan}))]
+    with pytest.raises(pk.CheckError, match="out of bounds"):
+        kernel[1](table[:4], np.nan)

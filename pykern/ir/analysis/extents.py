@@ -96,7 +96,11 @@ def truncated(node: Operation, values: dict[Expression, Expression]) -> Extent:
         if value.name not in ("min", "max", "fmin", "fmax") or len(limits) != 1:
             break
         limit = min(max(limits[0].value, low), high)
-        low, high = (low, math.ceil(limit)) if value.name.endswith("min") else (math.floor(limit), high)
+        # Only the outermost on each side counts, as a NaN may pass a tighter one within it.
+        if value.name.endswith("min"):
+            high = math.ceil(limit) if high == math.inf else high
+        elif low == -math.inf:
+            low = math.floor(limit)
         value = value.operands[value.operands[0] is limits[0]]
     type = node.type
     return number(int(max(min(low, 0), type.minimum))), number(int(min(max(high, 0), type.maximum)))
