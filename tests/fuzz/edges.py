@@ -113,7 +113,16 @@ class Edges(Chooser):
         second = self.literal() if self.chance(0.5) else self.small(self.random.randrange(depth))
         divisor = self.pick("2", "2", "3", "4", "-2", "-3", "7", self.atom(), f"({self.atom()} | 1)")
         match self.pick(
-            *["sum"] * 7, "product", "product", "divide", "divide", "extreme", "bits", "other", "narrowed"
+            *["sum"] * 7,
+            "product",
+            "product",
+            "divide",
+            "divide",
+            "extreme",
+            "bits",
+            "other",
+            "narrowed",
+            "float",
         ):
             case "product":
                 return f"({first} * {self.pick('2', '3', '-1', '-2', self.atom())})"
@@ -143,6 +152,8 @@ class Edges(Chooser):
                     f"int({first} * 0.5)",
                     f"pk.{self.pick('int8', 'uint8', 'int32')}({first})",
                 )
+            case "float" if self.chance(0.5):
+                return self.rounded(first)
             case "narrowed" if self.chance(3 * self.wideness):
                 wide = self.wide(depth)
                 return self.pick(
@@ -156,6 +167,21 @@ class Edges(Chooser):
         return self.pick(
             f"({first} + {second})", f"({first} + {second})", f"({first} - {second})", f"({second} - {first})"
         )
+
+    def rounded(self, whole):
+        """By way of a float, which may be infinite or NaN, and is clamped on both sides."""
+        value = (
+            f"pk.float32({whole}) {self.pick('* 0.5', '* 1.5', '- 0.25', f'/ pk.float32({self.atom()} & 1)')}"
+        )
+        clamps = ["min", "max", *self.random.sample(["min", "max"], self.pick(0, 0, 1, 2))]
+        for name in self.random.sample(clamps, len(clamps)):
+            limit = (
+                self.pick("2.0", "2.5", "3.75", "7.0")
+                if name == "min"
+                else self.pick("0.0", "-1.5", "-4.0", "1.0")
+            )
+            value = f"{name}({', '.join((value, limit)[:: self.pick(1, -1)])})"
+        return f"{self.pick('int', 'int', 'round', 'math.floor', 'math.ceil', 'pk.int32')}({value})"
 
     def wide(self, depth):
         if depth <= 0:
@@ -179,6 +205,7 @@ class Edges(Chooser):
             f"{self.pick('min', 'max')}({first}, {second})",
             f"{self.pick('abs', '-', '~', 'pk.int32', 'pk.int16')}({first})",
             f"int(pk.uint32({first}){self.pick('', ' + 1', ' * 3', ' >> 1')})",
+            f"(pk.uint32({first}) * 2654435761 {self.pick('%', '//', '&')} {self.shared() if not self.in_helper else 7})",
             f"({first} ** 2)",
             f"({first} if {self.condition(0)} else {second})",
         )
@@ -291,7 +318,7 @@ class Edges(Chooser):
         kinds += [self.view] * 3 * ("view" in self.extras) + [self.arithmetic] * round(10 * self.wideness)
         if depth > 0:
             kinds += [self.branch] * 2 + [self.range_loop] * 5 + [self.while_loop] * 3
-            kinds += [self.carried, self.carried, self.array_loop]
+            kinds += [self.carried, self.carried, self.array_loop, self.gather_loop, self.gather_loop]
         if self.can_break:
             kinds += [self.jump] * 2
         if self.uniform:
@@ -432,6 +459,28 @@ class Edges(Chooser):
             (self.wides if is_wide else self.smalls).append(name)
             return [f"{name} = {self.literal()}", f"for {name} in {items}:", *body, *self.use(0)]
         return [f"for {name} in {items}:", *body]
+
+    def gather_loop(self, depth):
+        """It has no branch, so its checks may be made before it or after it."""
+        bounds = self.pick(
+            "n", "len(at)", f"{self.small(0)}, {self.small(1)}", "at[i], at[i + 1]", "n, -1, -2"
+        )
+        with self.scope(can_break=True):
+            name = self.fresh(self.smalls)
+            index, array = self.beside(f"at[{self.beside(name)}]"), self.pick(*self.arrays)
+            options = [
+                self.observe(f"{array}[{index}]"),
+                self.observe(f"{array}[at[{index}]] * {self.atom()}"),
+                self.observe(
+                    f"{self.pick(*self.arrays)}[{name} * {self.pick('k', '2', '-1')} + {self.atom()}]"
+                ),
+                self.observe(f"{self.any(0)} // {index}"),
+                f"out[i, {index} % {SLOTS + self.chance(0.2)}] = {name}",
+            ]
+        return [
+            f"for {name} in range({bounds}):",
+            *indented(self.random.sample(options, self.pick(1, 2, 2, 3))),
+        ]
 
     def array_loop(self, depth):
         array, other = self.pick(*self.arrays), self.pick(*self.arrays)

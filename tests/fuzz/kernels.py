@@ -7,6 +7,7 @@ import argparse
 import collections
 import concurrent.futures
 import contextlib
+import dataclasses
 import functools
 import gc
 import json
@@ -75,11 +76,21 @@ def share_of(case, device):
     return case._replace(launches=[first, *rest[part * len(rest) // 3 : (part + 1) * len(rest) // 3]])
 
 
+@functools.cache
+def _device(name, is_gpu):
+    """The emulator can run the code that only a GPU is given."""
+    device = pk.device(name)
+    if name == "metal-emu" and is_gpu:
+        device = type(device)()
+        device.description = dataclasses.replace(device.description, is_gpu=True)
+    return device
+
+
 def run_batch(first, count, devices, is_cheap=False, reduces=False):
     """The counts for each device, and a report of each problem."""
     generate, counts, reports = functools.cache(seeds.generate), {}, []
     for name in devices:
-        device, start = pk.device(name), sum(os.times()[:4])
+        device, start = _device(name, is_gpu=first // BATCH % 4 > 0), sum(os.times()[:4])
         cases = [
             generate(seed, device.description.float64 or not seeds.uses_float64(seed))
             for seed in range(first, first + count)
@@ -90,7 +101,7 @@ def run_batch(first, count, devices, is_cheap=False, reduces=False):
                 [share_of(case, name) for case in cases] if is_cheap else cases, device
             )
             counts[name]["CPU ms"] = round(1000 * (sum(os.times()[:4]) - start))
-            reports += [str(reduce(problem) if reduces else problem) for problem in problems]
+            reports += [str(reduce(problem, device) if reduces else problem) for problem in problems]
     return counts, reports
 
 

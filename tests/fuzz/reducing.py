@@ -2,7 +2,6 @@
 
 import ast
 
-import pykern as pk
 from tests.fuzz.cases import evaluate
 from tests.fuzz.checking import check
 from tests.fuzz.oracle import Reference
@@ -33,7 +32,7 @@ def _smaller(tree):
                     setattr(node, field, children if isinstance(value, list) else children[0])
 
 
-def reduce(problem):
+def reduce(problem, device):
     """A problem of the same kind, in a shorter kernel."""
     case, [launch] = problem.case, problem.case.launches
     tree, kind = ast.parse(case.text), problem.message.partition(":")[0]
@@ -46,7 +45,7 @@ def reduce(problem):
         try:
             text = ast.unparse(tree)
             launches = [evaluate(Reference(text, case.options.group), launch.grid, launch.arguments)]
-            found = check(case._replace(text=text, launches=launches), pk.device(problem.device))
+            found = check(case._replace(text=text, launches=launches), device)
         except Exception:
             found = None
         if kept := bool(found) and found.message.partition(":")[0] == kind:

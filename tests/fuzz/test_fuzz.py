@@ -117,7 +117,7 @@ def test_the_fuzzer_notices_a_store_beside_an_array(memory):
 
 def test_a_failing_kernel_is_shortened():
     case = case_of("v = i * 2; out[i] = v; a[i] = v + n")
-    shorter = reduce(check(case, pk.device("interpret"))).case.text
+    shorter = reduce(check(case, device := pk.device("interpret")), device).case.text
     assert "out[" not in shorter and "a[i] = " in shorter
 
 
