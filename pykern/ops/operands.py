@@ -48,13 +48,15 @@ def described(x: Any, kinds: str = ANY) -> TensorDescriptor:
 
 
 def common(operands: Any, kinds: str = ANY) -> TensorDescriptor:
-    """The first tensor among `operands`. Any others must have its dtype and precision."""
+    """The first tensor among `operands`. Any others must have its dtype and precision, unless an int64 takes them in."""
     if not isinstance(operands, list | tuple):
         raise LaunchError("expected a list of tensors", "Put them in one list, as in [a, b].")
     tensors = [described(item, kinds) for item in operands if isinstance(item, Value)]
     if not tensors:
         raise LaunchError("no operand is a pk.Tensor", "Make one with pk.tensor(array).")
     first = tensors[0]
+    if any(item.dtype == np.int64 for item in tensors) and all(item.element.is_integer for item in tensors):
+        return first if first.dtype == np.int64 else first.replace(dtype=np.int64, storage="buffer")
     for other in tensors:
         if (other.dtype, other.precision) != (first.dtype, first.precision):
             raise LaunchError(

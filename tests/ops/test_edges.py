@@ -275,11 +275,34 @@ def test_groups_fit_the_device(limit):
         (ops.cumsum, np.cumsum, [2**30, 2**30 - 1, -5], [2**30, 2**30, -5]),
     ],
 )
-def test_totals_of_integers_widen_where_they_must(device, op, exact, fitting, too_large):
-    for values, dtype in ((fitting, np.int32), (too_large, np.int64)):
+def test_totals_of_integers_are_int64(device, op, exact, fitting, too_large):
+    for values in (fitting, too_large):
         total = op(x=row(values, device, np.int64), axis=-1)
         equal(total.numpy().ravel(), np.ravel(exact(values)))
-        assert total.dtype == dtype
+        assert total.dtype == np.int64
+
+
+@pytest.mark.parametrize(("dtype", "storage"), [(np.int32, "texture_2d"), (np.uint32, "buffer")])
+def test_a_total_goes_on_with_the_tensor_that_it_came_from(device, dtype, storage):
+    data = np.array([[[2**31 - 1, 5, 7], [1, 2, 2**31 - 1]]], dtype)
+    x = pk.tensor(data, storage=storage if device.name == "interpret" else "buffer", device=device)
+    running, wide = ops.cumsum(x, -1), data.astype(np.int64)
+    sums = wide.cumsum(-1)
+    for actual, expected in [
+        (ops.sub(x, ops.reduce_sum(x)), wide - wide.sum()),
+        (ops.floor_div(running, x), sums // wide),
+        (ops.maximum(x, running), sums),
+        (ops.select(ops.less(x, running), x, running), np.where(wide < sums, wide, sums)),
+        (ops.add_n([x, x, running]), 2 * wide + sums),
+        (ops.concat([x, running]), np.concatenate([wide, sums], -1)),
+        (ops.concat([running, x], 0), np.concatenate([sums, wide], 0)),
+        (ops.pad(running, [(0, 0), (1, 0), (0, 0)]), np.pad(sums, [(0, 0), (1, 0), (0, 0)])),
+        (ops.reduce_max(ops.neg(running), -1), -sums[..., :1]),
+        (ops.relu(running, max=9), sums.clip(0, 9)),
+        (ops.one_hot(ops.reduce_sum(ops.minimum(x, 1)), 8, dtype=np.int64), np.eye(8)[None, None, 6]),
+    ]:
+        assert actual.dtype == np.int64
+        equal(actual.numpy(), expected)
 
 
 @pytest.mark.parametrize("index", [-1, 4])
