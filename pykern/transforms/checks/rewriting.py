@@ -237,6 +237,7 @@ class Rewriting:
             operands, guard = self.accesses.of_array(node, operands, node.type.lanes)
         else:
             operands, guard = self.accesses.of_tensor(node, operands)
+            operands = *operands[:5], *as_traced(node.operands[5:], operands[5:])
         read = walk.with_operands(node, operands)
         return read if guard is build.TRUE else build.choose(guard, read, 0)
 
