@@ -86,12 +86,18 @@ def _new(variant: Variant, key: tuple[Signature, Any, str, DeviceDescription]) -
 
 def compile_kernel(variant: Variant, language: str, device: DeviceDescription) -> tuple[Code, Dependencies]:
     from pykern.compiler import pipeline
+    from pykern.transforms.checks.premises import UndecidedError
 
     back_end = codegen.back_end(language)
 
     try:
         traced, dependencies = variant.trace()
-        usage = pipeline.lower(traced, back_end.target(device), variant.signature, variant.doubts)
+        launch = back_end.target(device), variant.signature, variant.doubts
+        try:
+            usage = pipeline.lower(traced, *launch, variant.doubts is not None)
+        except UndecidedError:
+            traced, dependencies = variant.trace()
+            usage = pipeline.lower(traced, *launch, False)
         entry_point, text = back_end.emit(traced, device)
         return Code(pipeline.interface_of(traced, usage, entry_point), text, traced), dependencies
 

@@ -47,9 +47,12 @@ from pykern.transforms.unroll import unroll
 Pass = Callable[[Kernel], object]
 
 
-def lower(kernel: Kernel, target: Target, signature: Signature, doubts: Collection[int] | None) -> Usage:
+def lower(
+    kernel: Kernel, target: Target, signature: Signature, doubts: Collection[int] | None, may_assume: bool
+) -> Usage:
     """Takes a traced kernel to the form that back ends spell.
 
+    With `may_assume`, tiles may rely on premises, and `UndecidedError` says that they must not.
     PYKERN_DEBUG=verify checks the IR after every pass, and PYKERN_DEBUG=dump prints it too.
     """
     debug = os.environ.get("PYKERN_DEBUG")
@@ -91,7 +94,7 @@ def lower(kernel: Kernel, target: Target, signature: Signature, doubts: Collecti
     if kernel.group and has_tiles(kernel.body):
         from pykern.transforms.tiles import lower_tiles
 
-        run(Stage.UNTILED, *targeted(lower_tiles))
+        run(Stage.UNTILED, partial(lower_tiles, target=target, may_assume=may_assume and not target.checked))
     if not target.checked and walk.only(walk.statements(kernel.body), Print):
         from pykern.compiler.printing import lower_printing
 

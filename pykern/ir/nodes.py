@@ -479,6 +479,8 @@ class Assert(Statement):
     """Operands (condition,). Only checked targets see it."""
 
     message: str
+    # A pass has relied on it. It is never tested in the kernel: if no launch can decide it, that pass must do without.
+    is_premise: bool = False
 
 
 @dataclass(eq=False, slots=True)

@@ -24,7 +24,7 @@ from pykern.ir import build, nodes, walk
 from pykern.ir.nodes import Expression
 from pykern.ir.tile_nodes import Combined, Supplied, TileCombine, TileFunction, TileReduce, TileSort
 from pykern.ir.tile_views import folded
-from pykern.ir.types import Type, int32
+from pykern.ir.types import Type, int32, int64
 from pykern.language import intrinsics
 from pykern.language import tile as language
 
@@ -223,6 +223,12 @@ def _accumulate(
 ) -> Value:
     require_tile(tile, what)
     terms = Tile(build.cast(tile.element, summed_type(tracer, tile.element.type)), tile.shape)
+    if name == "mul" and terms.element.type is int64:
+        # Runs are multiplied apart, and one that comes after a zero must not overflow.
+        terms = Tile(tracer.temporary("factor", terms.element), tile.shape)
+        zeros = Tile(build.cast(build.apply("eq", terms.element, 0), int32), tile.shape)
+        is_past = build.apply("ne", _scan(tracer, zeros, axis, _Operation("or"), reverse).element, 0)
+        terms = Tile(build.choose(is_past, 0, terms.element), tile.shape)
     return _scan(tracer, terms, axis, _Operation(name), reverse)
 
 

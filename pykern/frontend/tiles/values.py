@@ -37,7 +37,7 @@ from pykern.ir.tile_nodes import (
     Viewed,
 )
 from pykern.ir.tile_views import View, axes_of, extent_of, folded
-from pykern.ir.types import Type, int64, promote, wraps
+from pykern.ir.types import Type, int64, promote, uint64
 from pykern.language import tile as language
 
 Sizes = tuple[int, ...]
@@ -347,7 +347,7 @@ def _cast(tracer: Tracer, value: Tile, dtype: Value) -> Tile:
 def summed_type(tracer: Tracer, type: Type) -> Type:
     if type.is_float:
         return tracer.precision.accum if type.is_half else type
-    return type if wraps(type) else int64
+    return type if type is uint64 else int64
 
 
 def _accumulated_product(tracer: Tracer, *terms: Value) -> Tile | None:

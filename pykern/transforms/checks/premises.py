@@ -16,6 +16,10 @@ from pykern.ir.types import Type
 _ROOMY = 1 << 30
 
 
+class UndecidedError(Exception):
+    """A pass has relied on something that the launch does not ensure."""
+
+
 class Side(NamedTuple):
     """A value is at least `bound`, or for a negative `sign` at most `bound`."""
 

@@ -33,7 +33,7 @@ from pykern.ir.types import int32, int64
 from pykern.transforms.checks import arithmetic
 from pykern.transforms.checks.accesses import Accesses
 from pykern.transforms.checks.arithmetic import Operands, as_traced
-from pykern.transforms.checks.premises import Side, at_least, at_most
+from pykern.transforms.checks.premises import Side, UndecidedError, at_least, at_most
 from pykern.transforms.checks.writer import Writer, converted, is_truncation
 
 
@@ -179,7 +179,10 @@ class Rewriting:
         writer.out.append(If((guard,), [statement], [], span=statement.span) if is_guarded else statement)
 
     def _assert(self, statement: Assert) -> None:
-        if self._writer.is_checked:
+        if statement.is_premise:
+            if not (build.is_constant(test := statement.operands[0], True) or self._is_sure(test)):
+                raise UndecidedError
+        elif self._writer.is_checked:
             test = self._expression(statement.operands[0])
             if not self._is_sure(statement.operands[0]):
                 reason = f": {statement.message}" if statement.message else ""

@@ -14,6 +14,7 @@ from pykern.ir.tile_nodes import TileReduce
 from pykern.targets.description import Target
 from pykern.transforms.tiles.analysis import Tiles
 from pykern.transforms.tiles.lowering import Lowering
+from pykern.transforms.tiles.narrowing import narrow_running_products, narrow_selections
 from pykern.transforms.tiles.operands import choose_operand_types, narrow_byte_products
 from pykern.transforms.tiles.pipelining import memories
 from pykern.transforms.tiles.placement import Placement
@@ -23,8 +24,10 @@ _MOST_STAGES = 4
 _COLLECTIVE_BYTES = 512
 
 
-def lower_tiles(kernel: Kernel, target: Target) -> None:
+def lower_tiles(kernel: Kernel, target: Target, may_assume: bool) -> None:
     choose_operand_types(kernel, target)
+    narrow_running_products(kernel, may_assume)
+    narrow_selections(kernel)
     if target.matrices != "mma":
         narrow_byte_products(kernel)
     tiles, device = Tiles(kernel), target.device

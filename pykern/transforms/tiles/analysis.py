@@ -14,6 +14,7 @@ from pykern.ir.nodes import (
     Assert,
     Assign,
     Block,
+    Bounded,
     Constant,
     Definition,
     Expression,
@@ -25,6 +26,7 @@ from pykern.ir.nodes import (
     Variable,
     WorkItem,
 )
+from pykern.ir.operations import can_fault
 from pykern.ir.tile_nodes import (
     TILE_STATEMENTS,
     AlongRows,
@@ -36,7 +38,7 @@ from pykern.ir.tile_nodes import (
     Viewed,
 )
 from pykern.ir.tile_views import COLUMNS, Bit, Extent, View, bits_of, log2
-from pykern.ir.types import holds
+from pykern.ir.types import holds, int64
 from pykern.transforms.uniformity import refuse_divergent
 from pykern.transforms.webs import split_webs
 
@@ -47,6 +49,23 @@ _WIDEST = 16
 
 def oriented(extent: Extent, flipped: bool) -> Extent:
     return (extent[1], extent[0]) if flipped else extent
+
+
+def may_fault(*values: Expression) -> bool:
+    return any(
+        isinstance(part, Bounded)
+        or (isinstance(part, Operation) and can_fault(part.name, part.type, part.exact))
+        for part in walk.subexpressions(values)
+    )
+
+
+def _may_fault(statement: Definition, following: Statement | None) -> bool:
+    if isinstance(following, TileDot) and statement.operands[:2] == following.operands[:2]:
+        return False  # `acc + a @ b` repeats the product
+    sums = isinstance(statement, TileDot | TileCombine) and statement.target.type is int64
+    return (
+        sums or (isinstance(statement, TileCombine) and not statement.name) or may_fault(*statement.operands)
+    )
 
 
 class Tiles:
@@ -236,6 +255,8 @@ class Tiles:
                 )
 
     def _drop_unused(self) -> None:
+        """A tile that may fault stays, and is worked out where it stands."""
+
         def is_pure(statement: Statement) -> bool:
             return isinstance(statement, Definition) and self.is_tile(statement)
 
@@ -246,6 +267,13 @@ class Tiles:
             if not is_pure(item)
             for variable in walk.read_by(item)
         )
+        self._unused = {
+            item.target
+            for item, following in zip(definitions.statements, [*definitions.statements[1:], None])
+            if isinstance(item, Definition) and is_pure(item) and item.target not in needed
+            if _may_fault(item, following)
+        }
+        needed |= definitions.behind(self._unused)
         for block in walk.blocks(self.body):
             block[:] = [item for item in block if not is_pure(item) or item.target in needed]  # type: ignore[attr-defined]
 
@@ -296,6 +324,7 @@ class Tiles:
                 isinstance(statement, Assign)
                 and self.is_tile(statement)
                 and self.assignments[statement.target] == 1
+                and statement.target not in self._unused
             ):
                 value = statement.operands[0]
                 source = self.source(value)

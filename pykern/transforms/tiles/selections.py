@@ -7,6 +7,7 @@ from pykern.ir.nodes import Expression, Load
 from pykern.ir.tile_nodes import TileGather, TileIndex, TileSlice
 from pykern.ir.tile_views import COLUMNS, ROWS, Extent
 from pykern.ir.types import int32
+from pykern.transforms.tiles.analysis import may_fault
 from pykern.transforms.tiles.emitter import Elements, Emitter
 from pykern.transforms.tiles.placement import sliced_view
 
@@ -26,6 +27,8 @@ def take_slice(emitter: Emitter, statement: TileSlice) -> None:
         _gather(emitter, statement, statement.extent, build.add(index, columns[0]))
         return
     source = emitter.elements(statement.operands[0], layout, statement.extent)
+    if may_fault(statement.operands[0]):  # in the elements that are left out too
+        source = {offset: emitter.name("element", value) for offset, value in source.items()}
     own, in_registers = layout.behind(view), ~layout.mask(COLUMNS)
     elements: Elements = {
         (row, column): source[row, columns[column] & in_registers]
