@@ -26,7 +26,7 @@ from examples.tile_matmul import matmul
 Row = list[Any]
 
 _SIDE = 4096
-_LIMITS = {torch.float32: 1e-5, torch.float16: 1e-3}
+_LIMITS = {torch.float32: 1e-5, torch.float16: 1e-3, torch.bfloat16: 4e-3}
 # Block and group. OpenCL's 48 KB of local memory allows only shallow steps.
 _MATMULS = {
     (torch.float16, "opencl"): ((128, 128, 32), 128),
@@ -54,7 +54,7 @@ def our_seconds(
     device: Any, build: Callable[..., Any], operands: list[Any], expected: Any, what: str
 ) -> float:
     """`build(*operands, result)` gives a launch. `expected` may cover only the start of the result."""
-    arrays = [pk.array(operand.cpu().numpy(), device=device) for operand in operands]
+    arrays = [pk.array(operand.cpu(), device=device) for operand in operands]
     result = pk.array(np.zeros(arrays[0].shape, arrays[0].dtype), device=device)
     seconds = common.seconds(build(*arrays, result), device.synchronize)
     common.check(result.numpy()[: len(expected)], expected.cpu(), _LIMITS[operands[0].dtype], what)
@@ -106,6 +106,22 @@ def matmul_rows(devices: dict[str, Any]) -> Iterator[Row]:
             times["CLBlast"] = clblast_seconds(devices["opencl"], a, b, expected)
         for name, seconds in times.items():
             yield [dtype, name, 2e-12 * _SIDE**3 / seconds, times["cuBLAS"] / seconds]
+
+
+def bfloat16_rows(devices: dict[str, Any]) -> Iterator[Row]:
+    """The two take turns, as the card's clock follows its temperature.
+
+    They multiply the same numbers, since the power that a product draws depends on its bits.
+    """
+    a, b = noise(2, _SIDE, _SIDE, dtype=torch.bfloat16).half().bfloat16()
+    expected = a[:512].double() @ b.double()
+    for name, device in devices.items():
+        block, group = _MATMULS[torch.float16, name]
+        build, times = partial(matmul, block=block, group=group), {torch.float16: [], torch.bfloat16: []}
+        for dtype in [*times] * 3:
+            times[dtype].append(our_seconds(device, build, [a.to(dtype), b.to(dtype)], expected, "matmul"))
+        half, bfloat16 = (min(each) for each in times.values())
+        yield [name, 2e-12 * _SIDE**3 / bfloat16, 2e-12 * _SIDE**3 / half, half / bfloat16]
 
 
 def convolution_rows(devices: dict[str, Any]) -> Iterator[Row]:
@@ -169,6 +185,8 @@ def main() -> None:
     common.report(
         f"Matmul, {_SIDE} cubed", ["type", "by", "TFLOP/s", "of cuBLAS"], list(matmul_rows(devices))
     )
+    headers = ["through", "TFLOP/s", "half TFLOP/s", "of our half"]
+    common.report(f"Matmul, {_SIDE} cubed in bfloat16", headers, list(bfloat16_rows(devices)))
     headers = ["layer", "through", "us", "cuDNN us", "of cuDNN", "times our f32"]
     common.report("Convolution in f32_f16", headers, list(convolution_rows(devices)))
     common.report(

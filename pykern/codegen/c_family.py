@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from pykern.codegen import Emitted, printf, ptx
+from pykern.codegen import Emitted, byte_dots, printf, ptx
 from pykern.codegen.names import Namer
 from pykern.ir import build, functions, nodes, walk
 from pykern.ir.analysis import scopes
@@ -149,6 +149,10 @@ class Printer(ABC):
         return self.helper(
             "pk_mul_wide", f"{self.function_prefix} {result} pk_mul_wide({word} a, {word} b) {{\n{body}}}"
         )
+
+    def byte_dot(self, signs: str) -> str:
+        """One of the bodies in `byte_dots`."""
+        return byte_dots.PLAIN
 
     def widens(self, type: Type) -> bool:
         """Whether integers of `type` are computed in 32 bits and then narrowed.
@@ -433,6 +437,8 @@ class Printer(ABC):
             )
         if name == "bitcast":
             return self.reinterpret(operands[0], type)
+        if name == "dot_bytes":
+            return self._dot_bytes(operands)
         if name == "vector":
             return self.construct(type, [self.code(lane) for lane in operands])
         if type.is_integer and self.widens(type):
@@ -454,6 +460,15 @@ class Printer(ABC):
             test, if_true, if_false = map(self.text, operands)
             return Text(f"{test.at_least(EITHER)} ? {if_true.at_least(EITHER)} : {if_false.code}", CHOICE)
         return self.where(*operands) if name == "where" else self.maths(name, type, operands)
+
+    def _dot_bytes(self, operands: tuple[Expression, ...]) -> Text:
+        signs = "".join("us"[operand.type.is_signed] for operand in operands[:2])
+        name, (left, right) = (
+            f"pk_dot_bytes_{signs}",
+            (self.type_name(operand.type) for operand in operands[:2]),
+        )
+        heading = f"{self.function_prefix} int {name}({left} a, {right} b, int sum)"
+        return call(self.helper(name, f"{heading} {{\n{self.byte_dot(signs)}\n}}"), *map(self.code, operands))
 
     def infix(self, name: str, operands: tuple[Expression, ...]) -> Text:
         symbol, binding = _INFIX[name]

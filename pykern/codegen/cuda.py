@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pykern.codegen import Emitted, ptx, ptx_functions
+from pykern.codegen import Emitted, byte_dots, ptx, ptx_functions
 from pykern.codegen.c_family import _INFIX, INDENT, PREFIX, PRODUCT, SUM, Printer, Text, call
-from pykern.ir import build, nodes
+from pykern.ir import build, nodes, walk
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel, Operation
 from pykern.ir.types import Type, float32, int32
+from pykern.locks import cached_property
 from pykern.targets.description import USUAL_ATOMICS, DeviceDescription, Target
 from pykern.targets.vendors import vendor_of
 from pykern.targets.vendors.nvidia import under_cuda
@@ -312,6 +313,13 @@ class Cuda(Printer):
             return call(self._lane_by_lane(f"pk_{name}", name, type, operands), *map(self.code, operands))
         return super().maths(name, type, operands)
 
+    @cached_property
+    def _has_byte_dots(self) -> bool:
+        return any(part.name == "dot_bytes" for part in walk.found_in(self.kernel.body, Operation))
+
+    def byte_dot(self, signs: str) -> str:
+        return byte_dots.PTX.format(signs=signs, bits=f"{self.helper('pk_as', _REINTERPRET)}<unsigned>")
+
     # Conversions.
 
     def convert(self, value: Expression, type: Type) -> Text:
@@ -369,6 +377,10 @@ class Cuda(Printer):
 
     def load_other(self, load: nodes.Load) -> Text:
         element, lanes = load.buffer.element, load.type.lanes
+        if element.is_byte and lanes == 4 and load.aligned and self._has_byte_dots:
+            # Loaded as four bytes, they would be taken apart and then put together again for dp4a.
+            word = f"*(const unsigned*){self.address(load.buffer, load.operands[0]).at_least(PREFIX)}"
+            return call(f"{self.helper('pk_as', _REINTERPRET)}<{self.type_name(load.type)}>", word)
         if place := self._place(load, lanes):
             return call("pk_unpack", place.code) if element.is_half else place
         parts = [f"pk_unpack(a[{lane}])" if element.is_half else f"a[{lane}]" for lane in range(lanes)]

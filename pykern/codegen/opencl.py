@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from pykern.codegen import Emitted, opencl_limits, ptx, ptx_functions
+from pykern.codegen import Emitted, byte_dots, opencl_limits, ptx, ptx_functions
 from pykern.codegen.c_family import INDENT, PREFIX, SUM, Printer, Text, call
 from pykern.ir import build, nodes, walk
 from pykern.ir.nodes import Buffer, Expression, Image, Kernel
@@ -255,6 +255,16 @@ class OpenCL(Printer):
         text = super().maths(name, type, operands)
         # OpenCL's abs gives the unsigned type.
         return call(f"as_{self.type_name(type)}", text.code) if name == "abs" and type.is_integer else text
+
+    def byte_dot(self, signs: str) -> str:
+        if self.vendor.has_dp4a:
+            return byte_dots.PTX.format(signs=signs, bits="as_uint")
+        if (arm := "cl_arm_integer_dot_product_int8") in self.device.extensions and signs in ("ss", "uu"):
+            self.extensions.add(arm)
+            return byte_dots.ARM
+        if "cl_khr_integer_dot_product" in self.device.extensions:
+            return byte_dots.KHRONOS.format(signs=signs, result="uint" if signs == "uu" else "int")
+        return byte_dots.PLAIN
 
     def work_item(self, name: str, axis: int, type: Type) -> Text:
         group, width = self.kernel.group, self.kernel.subgroup_size

@@ -63,7 +63,7 @@ class ArrayArgument(MemoryArgument):
     def array_type(self, static_shape: bool) -> ArrayType:
         element, shape = BY_DTYPE[self.dtype], self.shape if static_shape else None
         aligned = self.ndim < 2 or self.shape[-1] % 4 == 0
-        wide = element.is_half and self.ndim > 1 and self.shape[-1] % 8 == 0
+        wide = self.ndim > 1 and has_wide_rows(element, self.shape[-1])
         return ArrayType(element, self.ndim, "contiguous", aligned, self.space, shape, wide)
 
 
@@ -99,6 +99,11 @@ def is_complex_array(value: Any) -> bool:
 def _is_masked(value: Any) -> bool:
     # Naming np.ma imports it, which takes as long as compiling a kernel.
     return "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray)
+
+
+def has_wide_rows(element: Type, length: int) -> bool:
+    """Whether rows are a multiple of 16 bytes, for the types that a matrix unit takes and that four do not fill."""
+    return (element.is_narrow_float or element.is_byte) and length * element.size % 16 == 0
 
 
 def descriptor_of(value: TensorArgument | TensorDescriptor) -> TensorDescriptor:

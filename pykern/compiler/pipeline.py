@@ -17,6 +17,7 @@ from pykern.ir.nodes import Buffer, Check, Clear, Kernel, Parameter, Print, Stor
 from pykern.ir.printer import show
 from pykern.ir.signature import Signature
 from pykern.ir.tile_nodes import has_tiles
+from pykern.ir.types import LANES
 from pykern.targets.description import Target
 from pykern.transforms.accumulate import widen_sums
 from pykern.transforms.aggregates import split_aggregates
@@ -87,10 +88,15 @@ def lower(
     # The interpreter finds races as it runs.
     kernel.suspects = [] if target.checked else find_suspects(kernel)
     usage = replace(usage, suspects=as_json(kernel.suspects))
-    if any(type.is_abstract for type in {part.type for part in walk.expressions(kernel.body)}):
+    types = {part.type for part in walk.expressions(kernel.body)}
+    if any(type.is_abstract for type in types):
         from pykern.transforms.abstract import fix_abstract
 
         run(Stage.INLINED, *targeted(fix_abstract))
+    if any(type.lanes not in LANES for type in types):
+        from pykern.transforms.lanes import split_vectors
+
+        run(Stage.INLINED, split_vectors)
     if kernel.group and has_tiles(kernel.body):
         from pykern.transforms.tiles import lower_tiles
 
@@ -99,7 +105,7 @@ def lower(
         from pykern.compiler.printing import lower_printing
 
         run(Stage.UNTILED, *targeted(lower_printing))
-    run(Stage.UNTILED, widen_sums)
+    run(Stage.UNTILED, *[widen_sums] * any(map(kernel.precision.widens_terms, types)))
     run(Stage.TYPED, *targeted(round_literals))
     cleared = {clear.buffer.space for clear in walk.only(walk.statements(kernel.body), Clear)}
     if cleared:

@@ -37,7 +37,7 @@ from pykern.ir.signature import (
     TensorType,
 )
 from pykern.ir.tensor import TensorDescriptor
-from pykern.ir.types import BY_DTYPE, Type, abstract_float, abstract_int, bool_, float16, int32, int64, uint64
+from pykern.ir.types import BY_DTYPE, Type, abstract_float, abstract_int, bool_, int32, int64, uint64
 from pykern.language.types import Const, PrecisionType
 
 # The largest group that any device has, by which a grid may be rounded up.
@@ -108,6 +108,8 @@ def specialise(
             types.append(_host_array_type(value, in_place, static_shapes))
         else:
             types.append(_scalar_type(parameter, value, resolved))
+    if not shape:  # only tiles gain from wide rows, and they need a group
+        types = [type._replace(wide=False) if isinstance(type, ArrayType) else type for type in types]
     signature = definition.signature_for(
         Signature(tuple(types), resolved, index, shape, definition.simd, definition.checked)
     )
@@ -177,10 +179,9 @@ def _precision(operands: list[tuple[Declared, Any]]) -> Precision:
         raise LaunchError(
             f"the tensors' precisions differ: {listed}", "Say which to compute in with precision=."
         )
-    has_halves = any(
-        isinstance(value, _ARRAYS) and value.dtype.char == float16.dtype.char for _, value in operands
-    )
-    return next(iter(named), Precision.F32_F16 if has_halves else Precision.F32)
+    held = {value.dtype.type.__name__ for _, value in operands if isinstance(value, _ARRAYS)}
+    implied = (each for each in (Precision.F32_F16, Precision.F32_BF16) if each.flt.name in held)
+    return next(iter(named or implied), Precision.F32)
 
 
 def _needs_64_bits(operands: list[tuple[Declared, Any]], grid: Triple) -> bool:
@@ -221,7 +222,8 @@ def _scalar_type(parameter: Declared, value: Any, precision: Precision) -> Type:
     if isinstance(kind, PrecisionType):
         return kind.resolve(precision)
     type = {bool: bool_, int: int64, float: abstract_float}.get(kind, kind)
-    if not type.is_float and isinstance(value, float | np.floating):
+    is_real = isinstance(value, float) or (isinstance(value, np.generic) and BY_DTYPE[value.dtype].is_float)
+    if is_real and not type.is_float:
         raise LaunchError(
             f"{parameter.name!r} takes {'a bool' if type.is_bool else 'an integer'}, not {value}",
             "Convert it, or annotate the parameter as float.",

@@ -163,7 +163,7 @@ class Manifest:
                 if type.storage == "single_texture_2d":
                     yield f"{owner}.channels <= 4"
             elif isinstance(type, ArrayType) and type.aligned and type.rank > 1:
-                yield f"{owner}.shape[{type.rank - 1}] % {8 if type.wide else 4} == 0"
+                yield f"{owner}.shape[{type.rank - 1}] % {16 // type.element.size if type.wide else 4} == 0"
         if self.usage.repeated_writes:
             yield "launch.batch == 1"
         for axis, size in enumerate(self.interface.group or (1, 1, 1)):

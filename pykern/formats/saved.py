@@ -18,7 +18,7 @@ from pykern.graph import limits, registry
 from pykern.graph.builder import GraphValue
 from pykern.graph.importing import ImportedGraph, State
 from pykern.graph.network import VERSION, Network, Port
-from pykern.graph.saving import ARRAYS, DTYPES, FORMAT, GRAPH
+from pykern.graph.saving import ARRAYS, FORMAT, GRAPH, TYPES
 from pykern.ops.op import Op
 
 MAGIC = b"PK\x03\x04"
@@ -81,7 +81,7 @@ class _Reader:
         _check_known(document["nodes"])
         for port in document["inputs"]:
             declared = self._declared[port["value"]]
-            self._define(port["value"], graph.input(declared["shape"], DTYPES[declared["dtype"]]))
+            self._define(port["value"], graph.input(declared["shape"], TYPES[declared["dtype"]].dtype))
         for entry in document["constants"]:
             self._define(entry["value"], graph.constant(self._array(entry["array"])))
         for entry in document["variables"]:
@@ -147,14 +147,14 @@ class _Reader:
             case {"bytes": text}:
                 return bytes.fromhex(text)
             case {"dtype": name}:
-                return DTYPES[name]
+                return TYPES[name].dtype
             case dict():
                 raise ModelError(f"the attribute {item} is of an unknown kind", "Upgrade pykern.")
         return item
 
     def _array(self, entry: dict[str, Any]) -> np.ndarray:
         limits.check_shape("an array", entry["shape"])
-        count, dtype = math.prod(entry["shape"]), DTYPES[entry["dtype"]].newbyteorder("<")
+        count, dtype = math.prod(entry["shape"]), TYPES[entry["dtype"]].dtype.newbyteorder("<")
         self._elements += count
         limits.check_count("elements of constants", self._elements, limits.CONSTANT_ELEMENTS)
         return np.frombuffer(self._arrays, dtype, count, entry["offset"]).reshape(entry["shape"])

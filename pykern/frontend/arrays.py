@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -42,7 +43,11 @@ from pykern.ir.types import Type, float32
 from pykern.language import intrinsics
 
 MAX_PRIVATE_BYTES = 16 * 1024
-_VECTORS = "A slice is a vector if it is plainly 2 or 4 long, on the last axis, as in a[i : i + 4]."
+_VECTORS = (
+    "A slice is a vector if it is plainly 2 or 4 long, on the last axis, as in a[i : i + 4]. "
+    "pk.float3(a[i]) reads a row as one."
+)
+_OPERATORS = {name for name, _ in operators.BINARY.values()}
 
 
 @dataclass(eq=False)
@@ -105,7 +110,7 @@ class ArrayView(Record):
         if type := self.vector_type:
             if name == "astype":
                 return Method(_converted, self.as_vector())
-            if len(name) in (1, 2, 4) and set(name) <= set("xyzw"[: type.lanes]):
+            if 1 <= len(name) <= 4 and set(name) <= set("xyzw"[: type.lanes]):
                 return build.swizzle(self.as_vector(), *map("xyzw".index, name))
         return super().attribute(tracer, name)
 
@@ -136,6 +141,14 @@ class ArrayView(Record):
         return elements
 
     def operate(self, tracer: Tracer, name: str, operands: tuple[Value, ...]) -> Value:
+        if name == "cast" and operands[1].lanes > 1:
+            return integers.wrapped(self.read_as_vector(tracer, operands[1].lanes), operands[1])
+        vectors = [each.type for each in map(as_vector, operands) if isinstance(each, Expression)]
+        if (lanes := max((type.lanes for type in vectors), default=1)) > 1 and name in _OPERATORS:
+            read = (
+                each.read_as_vector(tracer, lanes) if each is self else as_vector(each) for each in operands
+            )
+            return operators.binary(tracer, name, *read)
         if self.vector_type:
             operands = tuple(map(as_vector, operands))
             if name in ("min", "max"):
@@ -149,6 +162,33 @@ class ArrayView(Record):
     def as_vector(self) -> Value:
         type = self.vector_type
         return Load(type, self._indices(), self.buffer) if type else self
+
+    def read_as_vector(self, tracer: Tracer, lanes: int) -> Value:
+        """The elements of a view of one axis, which must be that long. A short slice is a vector already."""
+        if self.vector_type:
+            return self.as_vector()
+        view = map_expressions(self, partial(tracer.temporary, "row"))
+        runs = [
+            tracer.temporary("lanes", as_vector(run.get_item(tracer, ())))
+            for run in view._runs(tracer, lanes)
+        ]
+        return build.vector([lane for run in runs for lane in build.lanes_of(run)]) if runs[1:] else runs[0]
+
+    def _runs(self, tracer: Tracer, lanes: int) -> list[ArrayView]:
+        """The elements in order, as short slices where they form any. There must be `lanes` of them."""
+        if len(self.shape) != 1 or self.buffer.element.lanes > 1:
+            raise CompileError(f"{self.name} is not a row of numbers, so it is no vector", _VECTORS)
+        length = known(self.shape[0])
+        if isinstance(length, int) and length != lanes and not self.buffer.source:
+            raise CompileError(f"{self.name} has {length} elements here, and the vector has {lanes} lanes")
+        fits = build.apply("eq", self.shape[0], lanes)
+        tracer.require(fits, f"a row of {self.buffer.name!r} must have {lanes} elements, as the vector has")
+        width = math.gcd(lanes, 4)
+        if width > 1:
+            runs = [self.part(tracer, Slice(first, first + width, None)) for first in range(0, lanes, width)]
+            if all(run.vector_type for run in runs):
+                return runs
+        return [self.part(tracer, lane) for lane in range(lanes)]
 
     def get_item(self, tracer: Tracer, index: Value) -> Value:
         site = tracer.node, self.buffer.source or tracer.origins.get(self.buffer)
@@ -174,7 +214,14 @@ class ArrayView(Record):
 
     def for_each(self, tracer: Tracer, value: Value, action: Callable[..., None]) -> None:
         """Loops over the elements, and calls `action(view, value=value)` with a view of each that has no axes."""
-        if not is_number(value) or common_type(tracer, [value]).lanes > self.buffer.element.lanes:
+        lanes = common_type(tracer, [value]).lanes if is_number(value) else 0
+        if lanes > self.buffer.element.lanes and len(self.shape) == 1:
+            view, value = map_expressions((self, value), partial(tracer.temporary, "row"))
+            runs = view._runs(tracer, lanes)
+            for run, first in zip(runs, range(0, lanes, width := lanes // len(runs))):
+                action(run, value=build.swizzle(value, *range(first, first + width)))
+            return
+        if not 0 < lanes <= self.buffer.element.lanes:
             raise CompileError(
                 f"only a number can be assigned to the whole of {self.name}, not {describe(value)}",
                 f"Loop over its elements. {_VECTORS}",
@@ -347,7 +394,7 @@ def _allocate(tracer: Tracer, space: str, shape: Value, dtype: Value) -> ArrayVi
     element = resolve_type(tracer, dtype)
     if dtype is float:
         tracer.floats.unsized_array = tracer.span
-    if element.is_half and tracer.node in tracer.widened:
+    if element.is_narrow_float and tracer.node in tracer.widened:
         element = element.with_scalar(float32)
     lengths = tuple(build.constant(size, tracer.index) for size in sizes)
     buffer = Buffer(

@@ -319,9 +319,9 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
     if isinstance(callee, FunctionType):
         return _call_function(tracer, callee, arguments, keywords)
     if isinstance(callee, MethodType) and isinstance(callee.__self__, Type):
-        if callee.__name__ != "with_lanes" or arguments not in ([1], [2], [4]):
+        if callee.__name__ != "with_lanes" or arguments not in ([1], [2], [3], [4], [8]):
             raise CompileError(
-                "a type's only method in a kernel is with_lanes(1 | 2 | 4)",
+                "a type's only method in a kernel is with_lanes(1 | 2 | 3 | 4 | 8)",
                 "Work out other types outside the kernel.",
             )
         return callee(*arguments)

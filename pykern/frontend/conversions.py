@@ -82,6 +82,7 @@ def _fixed_for(literal: float, type: Type, context: Type, tracer: Tracer) -> Typ
         type = type.with_scalar(tracer.real if type.is_float else int64)
     if type.is_float:
         is_lost = 0 < abs(literal) < type.smallest or type.largest < abs(literal) < math.inf
+        is_lost = is_lost or (abs(literal) == math.inf and not type.row.infinities)
         return promote(type, float32) if is_lost else type
     if _fits(literal, type):
         return type

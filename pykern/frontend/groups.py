@@ -91,8 +91,8 @@ def _collective(tracer: Tracer, scope: str, name: str, *operands: Expression) ->
 def _reduce(scope: str, name: str, tracer: Tracer, value: Value) -> Value:
     operand = typed(tracer, value)
     type = operand.type
-    if type.is_half and name == "sum":
-        type = type.with_scalar(tracer.precision.accum)
+    if type.is_float and name == "sum":
+        type = tracer.precision.summed(type)
     elif name == "sum" and not type.is_float:
         count = math.prod(tracer.require_group(f"a {scope} operation"))
         total = integers.total(tracer, operand, count, partial(_collective, tracer, scope, name))

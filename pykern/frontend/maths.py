@@ -228,8 +228,8 @@ def _hypotenuse(tracer: Tracer, *sides: Value) -> Value:
 
 def _accumulated(tracer: Tracer, value: Value) -> Value:
     """`value` at the width at which it is summed."""
-    if isinstance(value, Expression) and value.type.is_half:
-        return build.cast(value, value.type.with_scalar(tracer.precision.accum))
+    if isinstance(value, Expression) and value.type.is_float:
+        return build.cast(value, tracer.precision.summed(value.type))
     return value
 
 
@@ -274,8 +274,7 @@ def _all(tracer: Tracer, values: Value, /) -> Value:
     )
 
 
-@implements(maths.dot)
-def _dot(tracer: Tracer, left: Value, right: Value) -> Value:
+def dot(tracer: Tracer, left: Value, right: Value) -> Value:
     if special := operators.special_among(left, right):
         return special.operate(tracer, "dot", (left, right))
     left, right = _accumulated(tracer, left), _accumulated(tracer, right)

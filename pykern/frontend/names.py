@@ -51,7 +51,7 @@ def look_up(tracer: Tracer, name: str) -> Value:
 def variable_for(tracer: Tracer, name: str, path: Path, type: Type, undecided: bool = False) -> Variable:
     frame = tracer.frame
     origin = frame.node, name, path
-    if type.is_half and origin in tracer.widened:
+    if type.is_narrow_float and origin in tracer.widened:
         type = type.with_scalar(float32)
     variable = frame.variables.get((name, path, type, undecided))
     if variable is None:

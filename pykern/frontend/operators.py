@@ -44,7 +44,7 @@ from pykern.frontend.values import (
 from pykern.ir import build, exact
 from pykern.ir.nodes import Expression, If, Load, Operation, Parameter, Swizzle, Variable
 from pykern.ir.operations import OPERATIONS, SAME
-from pykern.ir.types import Type, bool_, int64
+from pykern.ir.types import Type, bool_, float32, int64
 
 # Each operator's name in the IR, and Python's own for constants.
 BINARY: dict[type, tuple[str, Callable[[Any, Any], Any]]] = {
@@ -126,6 +126,8 @@ def on_floats(tracer: Tracer, name: str, left: Value, right: Value) -> Expressio
     if name == "div" and _is_integer(left) and is_literal(known(right)) and known(right) == 1:
         # Folding this now would hide a quotient, which is rounded in integers.
         return Operation(type, (convert(left, type), convert(right, type)), name)
+    if type.is_encoded and name in exact.MIRRORED and (isinstance(left, int) or isinstance(right, int)):
+        type = type.with_scalar(float32)  # even a small integer would be rounded
     if type.is_float and name in exact.MIRRORED and _is_integer(left) != _is_integer(right):
         if _is_integer(left):
             return _compare_mixed(tracer, name, type, left, right)

@@ -21,7 +21,7 @@ from pykern.frontend.values import (
 )
 from pykern.ir import build, formats
 from pykern.ir.nodes import Expression, Print
-from pykern.ir.types import Type
+from pykern.ir.types import Type, float32
 
 _CONVERSIONS = {ord("r"): repr, ord("s"): str, ord("a"): ascii}
 
@@ -117,7 +117,9 @@ def _print(tracer: Tracer, *values: Value, sep: Value = " ", end: Value = "\n", 
                 lanes = build.lanes_of(tracer.cheap("printed", value.value))
                 add([tuple(Field(lane, value.specification) for lane in lanes)], "")
             elif isinstance(value, Field):
-                fields.append(value)
+                number = value.value
+                wide = build.cast(number, float32) if number.type.is_encoded else number
+                fields.append(Field(wide, value.specification))
                 texts.append("")
             elif is_number(value) or value is None or isinstance(value, str | Type):
                 texts[-1] += str(value)

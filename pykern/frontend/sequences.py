@@ -465,9 +465,9 @@ def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
 
 
 def pick_lanes(vector: Expression, lanes: list[int]) -> Expression:
-    if len(lanes) not in (1, 2, 4):
+    if len(lanes) not in (1, 2, 3, 4, 8):
         raise CompileError(
-            f"a vector has 2 or 4 lanes, not {len(lanes)}", "Pick that many lanes, or use a tuple."
+            f"a vector has 2, 3, 4 or 8 lanes, not {len(lanes)}", "Pick that many lanes, or use a tuple."
         )
     return build.swizzle(vector, *lanes)
 

@@ -1,9 +1,10 @@
-"""Finds the sums of halves that loops carry, however they are spelled."""
+"""Finds the sums of narrow floats that loops carry, however they are spelled."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from pykern.errors import CompileError
@@ -29,35 +30,41 @@ from pykern.ir.nodes import (
     While,
 )
 from pykern.ir.operations import ADDITIONS
+from pykern.ir.precision import Precision
+from pykern.ir.types import Type
 
 # A variable, an array, or the `walk.structure` of a field.
 Holder = Any
 Definitions = dict[Any, list[Definition]]
 
 
+def _is_too_narrow(precision: Precision, type: Type) -> bool:
+    return type.is_narrow_float and precision.summed(type) is not type
+
+
 def narrow_sums(tracer: Tracer) -> set[Any]:
-    """The origins of the half variables and arrays that a loop adds into."""
-    found = set()
+    """The origins of the variables and arrays that a loop adds into, and that are too narrow for a sum."""
+    found, is_narrow = set(), partial(_is_too_narrow, tracer.precision)
     types = (holder.element if isinstance(holder, Buffer) else holder.type for holder in tracer.origins)
-    for body, carried in tracer.loops if any(type.is_half for type in types) else ():
+    for body, carried in tracer.loops if tracer.loops and any(map(is_narrow, set(types))) else ():
         arrays = {
             statement.buffer
             for statement in walk.statements(body)
-            if isinstance(statement, Store) and statement.buffer.element.is_half
+            if isinstance(statement, Store) and is_narrow(statement.buffer.element)
         }
-        halves: list[Holder] = [*(variable for variable in carried if variable.type.is_half), *arrays]
-        if candidates := [holder for holder in halves if holder in tracer.origins]:
+        narrow: list[Holder] = [*(variable for variable in carried if is_narrow(variable.type)), *arrays]
+        if candidates := [holder for holder in narrow if holder in tracer.origins]:
             flows = _flows(body)
             found |= {tracer.origins[holder] for holder in candidates if _is_sum(flows, holder)}
     return found
 
 
-def refuse_sums_in_memory(block: Block) -> None:
-    """A half in the user's own memory cannot be widened, so a sum there would narrow at every step."""
+def refuse_sums_in_memory(block: Block, precision: Precision) -> None:
+    """A narrow float in the user's own memory cannot be widened, so a sum there would narrow at every step."""
     loops: list[For | While] = walk.only(walk.statements(block), For, While)
     for loop in loops:
         stores: list[Store | TensorWrite] = walk.only(walk.statements(loop.body), Store, TensorWrite)
-        stores = [store for store in stores if store.operands[-1].type.is_half]
+        stores = [store for store in stores if _is_too_narrow(precision, store.operands[-1].type)]
         if not stores:
             continue
         definitions = defaultdict(list)
@@ -78,8 +85,9 @@ def refuse_sums_in_memory(block: Block) -> None:
                 for read, added in _reads(value, values)
             )
             if rereads and not walk.variables_in(place) & advancing:
+                narrow = "half" if value.type.is_half else value.type.scalar
                 raise CompileError(
-                    f"this loop sums into an element of {memory.name!r}, which would round to half at every step",
+                    f"this loop sums into an element of {memory.name!r}, which would round to {narrow} at every step",
                     "Sum in a variable and store it after the loop.",
                     store.span,
                 )

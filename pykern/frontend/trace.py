@@ -18,6 +18,7 @@ from pykern.frontend import (  # noqa: F401 (they register handlers)
     sums,
     tensors,
     tiles,
+    vectors,
 )
 from pykern.frontend.dependencies import Dependencies
 from pykern.frontend.retracing import with_views
@@ -25,7 +26,6 @@ from pykern.frontend.tracer import Frame, Tracer
 from pykern.frontend.values import Value, imported
 from pykern.ir.forms import Arrangement
 from pykern.ir.nodes import Block, Kernel, Parameter, Source
-from pykern.ir.precision import Precision
 from pykern.ir.signature import Alias, ArrayType, Signature, TensorType
 from pykern.ir.types import Type, abstract_float, fixed, float32, float64
 
@@ -71,13 +71,11 @@ def _trace_as(
 
     while True:
         tracer, kernel = with_views(partial(Tracer, signature, dependencies, widened), run)
-        if signature.precision is Precision.F16:
-            return tracer, kernel
         # Widening a sum changes the type of all that follows from it, so the kernel is traced again.
         narrow = sums.narrow_sums(tracer) - widened
         if not narrow:
             if tracer.loops:
-                sums.refuse_sums_in_memory(kernel.body)
+                sums.refuse_sums_in_memory(kernel.body, signature.precision)
             return tracer, kernel
         widened |= narrow
 

@@ -25,7 +25,7 @@ from pykern.ops.plan import Value
 FORMAT = "pykern-model"
 GRAPH, ARRAYS = "model.json", "arrays.bin"
 _ALIGNMENT = 64
-DTYPES = {scalar.name: scalar.dtype for scalar in SCALARS}
+TYPES = {scalar.name: scalar for scalar in SCALARS}
 
 
 def file_path(path: Any) -> Path:
@@ -108,11 +108,11 @@ class _Writer:
                 return {"map": {name: self._item(part) for name, part in item.items()}}
             case Value():
                 return {"value": self._number(item)}
-            case np.ndarray() if item.dtype.name in DTYPES:
+            case np.ndarray() if item.dtype.name in TYPES:
                 return {"array": self._array(item)}
             case bytes():
                 return {"bytes": item.hex()}
-            case np.dtype() | Type() | type() if np.dtype(item).name in DTYPES:
+            case np.dtype() | Type() | type() if np.dtype(item).name in TYPES:
                 return {"dtype": np.dtype(item).name}
         raise ModelError(
             f"the attribute {item!r} cannot be saved", "Use numbers, strings, tuples and arrays."

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pykern.errors import LaunchError
+from pykern.ir.types import SCALARS
 
 HOST, CUDA = 1, 2
 # Pinned and managed memory count as the host's and as the GPU's.
@@ -16,7 +17,9 @@ DEVICE_TYPES = {HOST: HOST, 3: HOST, CUDA: CUDA, 13: CUDA}
 # The protocol's name for CUDA's default stream, as it reserves 0.
 DEFAULT_STREAM = 1
 _VERSION = (1, 0)
-_KINDS = {0: "i", 1: "u", 2: "f", 6: "b"}
+# The protocol's type codes.
+_CODES = {"i": 0, "u": 1, "f": 2, "bfloat16": 4, "b": 6, "float8_e4m3fn": 10, "float8_e5m2": 12}
+_TYPES = {(_CODES.get(type.name, _CODES[type.kind]), type.bits): type for type in SCALARS}
 # Either flag means that a write would not reach the array.
 _READ_ONLY, _COPIED = 1, 2
 
@@ -93,8 +96,20 @@ def array_at(address: int, layout: Layout, owner: object = None) -> np.ndarray:
     """A NumPy array over that memory. If it is a GPU's, nothing may touch or print the elements."""
     if 0 in layout.shape:
         return np.empty(layout.shape, layout.dtype)
-    interface = {"version": 3, "data": (address, not layout.writable), "typestr": layout.dtype.str}
-    return np.asarray(_Interface(interface | {"shape": layout.shape, "strides": layout.strides}, owner))
+    interface = {"version": 3, "data": (address, not layout.writable), "typestr": _plain(layout.dtype).str}
+    array = np.asarray(_Interface(interface | {"shape": layout.shape, "strides": layout.strides}, owner))
+    return array if array.dtype == layout.dtype else array.view(layout.dtype)
+
+
+def owner_of(array: np.ndarray) -> object:
+    """What `array_at` was given, if it made this array."""
+    base = array.base
+    return getattr(base.base if isinstance(base, np.ndarray) else base, "owner", None)
+
+
+def _plain(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """NumPy's protocols know nothing of the types of ml_dtypes, so those pass through them as their bits."""
+    return np.dtype(f"u{dtype.itemsize}") if dtype.isbuiltin == 2 else dtype
 
 
 def _open(capsule: object) -> tuple[_Tensor, bool]:
@@ -115,9 +130,9 @@ def read(value: Any, stream: int | None) -> tuple[int, Layout, object]:
     except TypeError:  # a producer from before version 1
         capsule = value.__dlpack__(stream=stream)
     tensor, writable = _open(capsule)
-    if tensor.code not in _KINDS or tensor.lanes != 1 or tensor.bits not in (8, 16, 32, 64):
+    if (tensor.code, tensor.bits) not in _TYPES or tensor.lanes != 1:
         raise BufferError(f"a kernel cannot take the dtype {getattr(value, 'dtype', tensor.code)}")
-    dtype, shape = np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}"), tuple(tensor.shape[: tensor.ndim])
+    dtype, shape = _TYPES[tensor.code, tensor.bits].dtype, tuple(tensor.shape[: tensor.ndim])
     strides = (
         # CuPy gives a negative stride as one that wraps round when it is scaled to bytes.
         tuple(ctypes.c_int64(stride * dtype.itemsize).value for stride in tensor.strides[: tensor.ndim])
@@ -129,8 +144,9 @@ def read(value: Any, stream: int | None) -> tuple[int, Layout, object]:
 
 def capsule(address: int, layout: Layout, owner: object, place: tuple[int, int], **options: Any) -> object:
     """`__dlpack__` for memory at `place`. NumPy makes the capsule, so that no Python code has to run to free it."""
-    made = array_at(address, layout, owner).__dlpack__(**options)
+    made = array_at(address, layout._replace(dtype=_plain(layout.dtype)), owner).__dlpack__(**options)
     tensor = _open(made)[0]
+    tensor.code = _CODES.get(layout.dtype.type.__name__, tensor.code)
     tensor.device_type, tensor.device_id = place
     if place[0] == CUDA:  # an empty array was made on the host
         tensor.data = address

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from pykern.errors import LaunchError
 from pykern.interop import dlpack
 from pykern.interop.dlpack import Layout
@@ -68,6 +70,15 @@ def read(value: Any, name: str) -> tuple[int, Layout, object]:
     if value.numel() and not value.data_ptr():
         raise BufferError("it has no memory of its own")
     return value.data_ptr(), layout, value
+
+
+def as_numpy(value: Any) -> np.ndarray:
+    """`value.numpy()`, which itself refuses bfloat16 and float8."""
+    scalar = BY_NAME.get(str(value.dtype).removeprefix("torch."))
+    if not (scalar and scalar.is_encoded):
+        return value.numpy()
+    bits = getattr(sys.modules["torch"], scalar.signed.name)
+    return value.view(bits).numpy().view(scalar.dtype)
 
 
 def entry_lines(

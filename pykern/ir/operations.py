@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pykern.ir import philox
-from pykern.ir.types import BY_DTYPE, Type, bool_, float32, uint32, uint64
+from pykern.ir.types import BY_DTYPE, Type, bool_, float32, int32, uint32, uint64
 
 
 class Form(NamedTuple):
@@ -44,6 +44,12 @@ WHERE = Form(
     lambda last: last, lambda operands, result: [*operands] == [result.with_scalar(bool_), result, result]
 )
 WIDENING = Form(lambda last: last.with_lanes(2), lambda operands, result: set(operands) == {uint32})
+BYTE_DOT = Form(
+    lambda last: last,
+    lambda operands, result: (
+        result is int32 and all(each.is_byte and each.lanes == 4 for each in operands[:2])
+    ),
+)
 CAST = Form(None, lambda operands, result: result.lanes == operands[0].lanes and not result.fields)
 BITCAST = Form(
     None,
@@ -92,6 +98,10 @@ def _log_gamma(value: float) -> float:
         return math.lgamma(value)
     except (OverflowError, ValueError):
         return math.inf
+
+
+def _dot_bytes(left: Any, right: Any, addend: Any) -> Any:
+    return addend + (left.astype(np.int32) * right).sum(-1, keepdims=True)
 
 
 def _quotient(left: Any, right: Any) -> Any:
@@ -179,6 +189,8 @@ OPERATIONS: dict[str, Row] = {
     "bitcast": Row(1, BITCAST, "iuf"),
     "vector": Row(None, VECTOR, "biuf"),
     "dot": Row(2, DOT, "f"),
+    # The dot product of two vectors of 4 bytes, of either sign, added to an int32 that has room for it.
+    "dot_bytes": Row(3, BYTE_DOT, "i", _dot_bytes),
     "fma": Row(3, SAME, "f", _precise(lambda left, right, addend: left * right + addend)),
     "pow": Row(2, SAME, "f", _precise(np.power)),
     "atan2": Row(2, SAME, "f", _precise(np.arctan2)),

@@ -31,6 +31,9 @@ TABLE = {
     "float16": Scalar("f", 16, exponent_bits=5, mantissa_bits=10),
     "float32": Scalar("f", 32, exponent_bits=8, mantissa_bits=23),
     "float64": Scalar("f", 64, exponent_bits=11, mantissa_bits=52),
+    "bfloat16": Scalar("f", 16, exponent_bits=8, mantissa_bits=7, host="ml_dtypes"),
+    "float8_e4m3fn": Scalar("f", 8, exponent_bits=4, mantissa_bits=3, infinities=False, host="ml_dtypes"),
+    "float8_e5m2": Scalar("f", 8, exponent_bits=5, mantissa_bits=2, host="ml_dtypes"),
 }
 
 # Python's own numbers, which no memory holds, and the rows that stand for them until they are fixed.

@@ -37,7 +37,7 @@ class ArrayType(NamedTuple):
     aligned: bool = False
     space: str = "global"
     shape: tuple[int, ...] | None = None
-    # Rows of halves that start at multiples of 16 bytes, which is what tiles copy fastest.
+    # Rows of narrow floats or bytes that start at multiples of 16 bytes, which is what tiles copy fastest.
     wide: bool = False
     # It is a view that starts part-way through its memory, at an element that the launch gives.
     has_offset: bool = False

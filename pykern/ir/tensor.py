@@ -195,7 +195,9 @@ def _element_and_precision(dtype: Any, precision: Precision | str | None) -> tup
         raise LaunchError(f"a tensor cannot hold {element}", "Use a 32-bit dtype or int64, or pk.array.")
     if not element.is_float:
         return element, None
-    resolved = resolved or (Precision.F32_F16 if element.is_half else Precision.F32)
+    if element.bits == 8:
+        raise LaunchError(f"a tensor cannot hold {element}", "Use bfloat16, or pk.array.")
+    resolved = resolved or next(each for each in Precision if each.flt is element)
     if resolved.flt is not element:
         raise LaunchError(
             f"precision '{resolved}' stores {resolved.flt}, not {element}", "Give one of the two."

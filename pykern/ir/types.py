@@ -14,12 +14,13 @@ from pykern.errors import CompileError
 from pykern.ir.scalars import ABSTRACT, TABLE, Scalar
 from pykern.locks import cached_property
 
+# Those that a back end sees.
 LANES = (1, 2, 4)
 _VECTOR_NAMES = {"float16": "half", "float32": "float", "int32": "int", "uint32": "uint", "bool": "bool"}
 
 
 class Type:
-    """A scalar, or a vector of 2 or 4 lanes. There is one object per type, so `is` compares them.
+    """A scalar, or a vector of 2, 3, 4 or 8 lanes. There is one object per type, so `is` compares them.
 
     Calling a type converts to it: `pk.float32(n)`, `pk.float4(0)`, `pk.int2(x, y)`.
     """
@@ -34,6 +35,7 @@ class Type:
         self.is_float = row.kind == "f"
         self.is_integer = row.kind in ("i", "u")
         self.is_signed = row.kind == "i"
+        self.is_byte = self.is_integer and row.bits == 8
         self.is_half = name == "float16"
         self.is_narrow_float = self.is_float and row.bits < 32
         # No language that we emit has these, so memory holds their bits.
@@ -141,6 +143,9 @@ bool_ = _intern("bool", 1)
 int8, int16, int32, int64 = (_intern(f"int{bits}", 1) for bits in (8, 16, 32, 64))
 uint8, uint16, uint32, uint64 = (_intern(f"uint{bits}", 1) for bits in (8, 16, 32, 64))
 float16, float32, float64 = (_intern(f"float{bits}", 1) for bits in (16, 32, 64))
+bfloat16, float8_e4m3fn, float8_e5m2 = (
+    _intern(name, 1) for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")
+)
 # The types of Python's numbers, until their context fixes them. No back end sees one.
 abstract_int, abstract_float = _intern("int", 1), _intern("float", 1)
 

@@ -241,6 +241,16 @@ def dot(left: Any, right: Any) -> Any:
     return sum(left * right)
 
 
+def cross(left: Any, right: Any) -> Any:
+    """The cross product of two vectors of 3 lanes, at the width of `pk.accum` or wider."""
+    return np.cross(left, right)
+
+
+def norm(vector: Any) -> Any:
+    """The Euclidean length: `sqrt(dot(vector, vector))`."""
+    return np.linalg.norm(vector)
+
+
 def where(condition: Any, if_true: Any, if_false: Any) -> Any:
     """Chooses lane by lane. Unlike a conditional expression, it evaluates both values."""
     return np.where(condition, if_true, if_false)[()]

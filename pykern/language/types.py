@@ -11,7 +11,7 @@ from pykern.ir.precision import Precision
 from pykern.ir.types import Type, float16, float32, int32
 
 half2, half4 = float16.with_lanes(2), float16.with_lanes(4)
-float2, float4 = float32.with_lanes(2), float32.with_lanes(4)
+float2, float3, float4 = (float32.with_lanes(lanes) for lanes in (2, 3, 4))
 int2, int4 = int32.with_lanes(2), int32.with_lanes(4)
 # In a kernel each is a pair of floats, so NumPy's own classes serve to name them.
 complex64, complex128 = np.complex64, np.complex128

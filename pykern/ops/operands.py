@@ -12,6 +12,7 @@ import numpy as np
 
 from pykern.errors import LaunchError
 from pykern.ir.tensor import TensorDescriptor
+from pykern.ir.types import BY_DTYPE
 from pykern.ops.plan import Plan, Step, Value, Weights
 from pykern.runtime.storage import choose_storage
 from pykern.targets.description import DeviceDescription
@@ -39,7 +40,7 @@ def described(x: Any, kinds: str = ANY) -> TensorDescriptor:
         raise LaunchError(
             f"a tensor is HWC or BHWC here, not {src.shape}", "Fold the depth into another axis."
         )
-    if src.dtype.kind not in kinds:
+    if src.element.kind not in kinds:
         raise LaunchError(
             f"expected {_KIND_NAMES[kinds]}, but the tensor of shape {src.shape} holds {src.dtype}",
             "Convert it with pk.ops.cast.",
@@ -132,7 +133,7 @@ def scalar(name: str, value: Any, dtype: np.dtype[Any]) -> Any:
     """`value` as a Python number that a tensor of `dtype` can hold."""
     if isinstance(value, Value) or array(value).ndim:
         raise LaunchError(f"{name} is one number, not something of shape {shape_of(value)}")
-    return real(name, array(value).item()) if dtype.kind == "f" else converted(value, dtype).item()
+    return real(name, array(value).item()) if BY_DTYPE[dtype].is_float else converted(value, dtype).item()
 
 
 def array(value: Any, name: str = "a constant") -> np.ndarray:
@@ -143,6 +144,8 @@ def array(value: Any, name: str = "a constant") -> np.ndarray:
         data = np.asarray(value)
     except ValueError:
         raise LaunchError(f"{name} must be an array, and its rows differ in length") from None
+    if data.dtype in BY_DTYPE and BY_DTYPE[data.dtype].is_encoded:
+        return data.astype(np.float32)  # NumPy itself does not take these for floats
     if data.dtype.kind not in ANY:
         found = data.dtype if isinstance(value, np.ndarray) else f"this {type(value).__name__}"
         raise LaunchError(f"{name} must hold real numbers of at most 64 bits, unlike {found}")
@@ -154,7 +157,7 @@ def converted(value: Any, dtype: np.dtype[Any]) -> np.ndarray:
     data = array(value)
     with np.errstate(all="ignore"):
         result = data.astype(dtype)
-    if dtype.kind != "f" and not np.array_equal(result, data):
+    if not BY_DTYPE[dtype].is_float and not np.array_equal(result, data):
         raise LaunchError(
             f"{dtype} cannot hold the constant {data[result != data][0]}",
             "Convert the tensor with pk.ops.cast.",

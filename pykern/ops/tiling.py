@@ -57,7 +57,7 @@ class Tiling:
 
 def has_matrix_units(device: DeviceDescription, tensor: TensorDescriptor) -> bool:
     """Whether tiles are known to win."""
-    return vendor_of(device).has_matrix_units and tensor.element.is_half
+    return vendor_of(device).has_matrix_units and tensor.element.is_narrow_float
 
 
 def choose_tiling(

@@ -32,8 +32,8 @@ _LARGEST_HALF = 65504
 def unary(src: pk.Tensor, dst: pk.Tensor, function: pk.Const, spread: pk.Const) -> None:
     def texel(x: Any, y: Any, s: Any, b: Any) -> Any:
         value = src.Read(x, y, s, b=b)
-        # A formula of several steps would round at each one in half.
-        return function(pk.float4(value) if value.dtype is pk.float16 else value)
+        # A formula of several steps would round at each one in 16 bits.
+        return function(pk.float4(value) if value.dtype in (pk.float16, pk.bfloat16) else value)
 
     spread.fill(dst, texel)
 

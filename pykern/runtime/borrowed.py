@@ -136,7 +136,7 @@ def entry_text(values: Sequence[Any], scope: dict[str, Any]) -> list[str]:
 def _lender(value: Any) -> Any:
     """What holds an argument's memory: for one that was borrowed from PyTorch, the tensor."""
     holder = value.memory.handle if isinstance(value, Borrowed) else value
-    return getattr(holder.base, "owner", None) if isinstance(holder, np.ndarray) else holder
+    return dlpack.owner_of(holder) if isinstance(holder, np.ndarray) else holder
 
 
 def announcement_text(values: Sequence[Any], written: Sequence[int], scope: dict[str, Any]) -> list[str]:

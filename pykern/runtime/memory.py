@@ -20,6 +20,7 @@ from pykern.compiler.arguments import (
     integer_type,
 )
 from pykern.errors import LaunchError, entry_point
+from pykern.interop import pytorch
 from pykern.interop.dlpack import Layout, NotShareable
 from pykern.ir.precision import Precision
 from pykern.ir.signature import ArrayType
@@ -389,7 +390,7 @@ def host_array(data: Any, what: str, is_real: bool = True) -> np.ndarray:
     if isinstance(data, np.ndarray) and hasattr(data, "mask"):
         raise LaunchError(f"{what} is a masked array, and its mask would be lost", "Pass .filled(...).")
     try:
-        array = data.numpy() if isinstance(data, Tensor | Array) else np.asarray(data)
+        array = pytorch.as_numpy(data) if pytorch.is_tensor(type(data)) else np.asarray(data)
     except (TypeError, ValueError, RuntimeError) as error:
         raise LaunchError(f"{what} is not an array: {error}") from None
     is_compound = array.dtype.type in COMPLEX_KINDS or array.dtype.names
@@ -448,7 +449,7 @@ def tensor(
     """
     data = host_array(array, "the data for pk.tensor")
     if dtype is None and precision is None:
-        dtype = np.dtype(f"{data.dtype.kind}{min(data.dtype.itemsize, 4)}")
+        dtype = np.dtype(f"{data.dtype.kind}4") if data.itemsize > 4 else data.dtype
     result = empty(data.shape, precision, dtype, storage, device)
     element = result.descriptor.element
     if element.is_integer and data.size and not np.can_cast(data.dtype, element.dtype):

@@ -112,6 +112,11 @@ class Vendor:
         return False
 
     @property
+    def has_dp4a(self) -> bool:
+        """Whether PTX has the dot product of four bytes."""
+        return False
+
+    @property
     def has_bfloat16(self) -> bool:
         """Whether PTX has conversions to it."""
         return False

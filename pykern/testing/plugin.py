@@ -32,7 +32,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         names = listed.split(",") if listed else [found.name for found in devices.devices()]
         metafunc.parametrize("device", [name.strip() for name in names], indirect=True)
     if {"precision", "_pykern_precision"} <= wanted:
-        metafunc.parametrize("precision", list(Precision), ids=str)
+        metafunc.parametrize("precision", [Precision.F32, Precision.F32_F16, Precision.F16], ids=str)
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def _pykern_precision() -> None:
 
 @pytest.fixture
 def precision(_pykern_precision: None) -> Precision:
-    """Each precision in turn."""
+    """Each precision that every storage can hold, in turn."""
     return Precision.F32
 
 

@@ -1,4 +1,4 @@
-"""Under "f32_f16", does the half arithmetic that is added into a float32 in float32."""
+"""Does the narrow arithmetic that is added into a float32 in float32, where the precision says so."""
 
 from __future__ import annotations
 
@@ -25,22 +25,22 @@ from pykern.ir.types import float32
 
 
 def widen_sums(kernel: Kernel) -> None:
-    if kernel.precision is Precision.F32_F16:
-        widener = _Widener(kernel.body)
-        widener.run(kernel.body)
-        widener.add_twins(kernel.body)
+    widener = _Widener(kernel.body, kernel.precision)
+    widener.run(kernel.body)
+    widener.add_twins(kernel.body)
 
 
 class _Widener(walk.Rewriter):
-    """A half variable on the way into a sum gets a float32 twin; other readers still see the half."""
+    """A narrow variable on the way into a sum gets a float32 twin; other readers still see the narrow one."""
 
     kinds = (Operation,)
 
-    def __init__(self, body: Block) -> None:
+    def __init__(self, body: Block, precision: Precision) -> None:
         super().__init__()
+        self.is_narrow = precision.widens_terms
         self.definitions: dict[Expression, list[Definition]] = defaultdict(list)
         for statement in walk.statements(body):
-            if isinstance(statement, Definition) and statement.target.type.is_half:
+            if isinstance(statement, Definition) and self.is_narrow(statement.target.type):
                 self.definitions[statement.target].append(statement)
         self.twins: dict[Expression, Variable] = {}
         self.pending: list[Expression] = []
@@ -63,7 +63,7 @@ class _Widener(walk.Rewriter):
         if not isinstance(value, Operation) or value.type.scalar is not float32:
             return value
         if value.name == "cast":
-            return self._wide(value.operands[0]) if value.operands[0].type.is_half else value
+            return self._wide(value.operands[0]) if self.is_narrow(value.operands[0].type) else value
         return (
             value
             if value.name in ADDITIONS
@@ -71,7 +71,7 @@ class _Widener(walk.Rewriter):
         )
 
     def _wide(self, value: Expression) -> Expression:
-        if not value.type.is_half:
+        if not self.is_narrow(value.type):
             return value
         type = value.type.with_scalar(float32)
         if isinstance(value, Literal):

@@ -36,8 +36,8 @@ from pykern.ir.nodes import (
     While,
     WorkItem,
 )
-from pykern.ir.precision import Precision
 from pykern.ir.tile_nodes import TileAtomic
+from pykern.ir.types import float16
 from pykern.transforms.legalise.tensors import real_lanes
 
 
@@ -105,9 +105,9 @@ def _reads(kernel: Kernel, argument: int) -> bool:
 
 def _take_over(kernel: Kernel, parts: Sequence[Kernel]) -> None:
     kernel.name = "_".join(part.name for part in parts)
-    # Lowering widens sums under this precision alone.
-    if any(part.precision is Precision.F32_F16 for part in parts):
-        kernel.precision = Precision.F32_F16
+    # Lowering widens sums of halves under these precisions alone.
+    mixed = (part.precision for part in parts if part.precision.widens_terms(float16))
+    kernel.precision = next(mixed, kernel.precision)
 
 
 def renumber(kernel: Kernel, positions: Sequence[int], tensors: dict[int, Tensor]) -> None:

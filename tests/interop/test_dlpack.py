@@ -173,3 +173,11 @@ def test_an_export_shares_memory_and_outlives_the_array(device):
 )
 def test_exports_keep_shape_and_dtype(data):
     np.testing.assert_array_equal(np.from_dlpack(pk.array(data, device="cpu")), data, strict=True)
+
+
+@pytest.mark.parametrize("small", [pk.bfloat16, pk.float8_e4m3fn, pk.float8_e5m2], ids=str)
+def test_narrow_floats_are_lent_and_borrowed(small):
+    data = numbers(4, 6).astype(small)
+    src, dst = (pk.array(each, device="cpu") for each in (data, np.zeros_like(data)))
+    scale[6, 4](Foreign(src), Foreign(dst), device="cpu")
+    np.testing.assert_array_equal(dst.numpy().astype(float), 2 * data.astype(float))

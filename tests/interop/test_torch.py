@@ -11,7 +11,7 @@ import pytest
 import pykern as pk
 from pykern.interop import pytorch
 from pykern.testing import assert_close
-from tests.interop.kernels import add_position, scale, scale_by_four
+from tests.interop.kernels import Foreign, add_position, scale, scale_by_four
 
 pytestmark = pytest.mark.sweep
 
@@ -126,7 +126,7 @@ def test_refusals(torch, place):
     for like in (data.clone(), torch.complex(data, data).imag):
         scale[6, 4](like, data)
     for src, dst, message in [
-        (data.bfloat16(), data, "cannot take the dtype torch.bfloat16"),
+        (data.to(torch.float8_e5m2fnuz), data, "cannot take the dtype torch.float8_e5m2fnuz"),
         (data.to("meta"), data, "is on meta"),
         (data.to_sparse(), data, "'src' cannot be passed"),
         (torch.nested.as_nested_tensor(data), data, "'src' cannot be passed"),
@@ -238,3 +238,18 @@ def test_the_private_call_gives_the_current_stream(torch, cuda):
     with torch.cuda.stream(side := torch.cuda.Stream()):
         assert pytorch.current_stream(0)() == side.cuda_stream
     assert pytorch.current_stream(0)() == torch.cuda.current_stream(0).cuda_stream
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_narrow_floats_go_both_ways(torch, place, name):
+    dtype = getattr(torch, name)
+    src = torch.linspace(-9, 9, 48, device=place).to(dtype).reshape(4, 12)[:, ::2]
+    dst, expected = torch.empty(4, 6, dtype=dtype, device=place), 2 * src.float().cpu()
+    for count in (1, 2):
+        scale[6, 4](src, dst)
+        assert dst._version == count and torch.equal(dst.float().cpu(), expected)
+    own = pk.array(dst.cpu(), device=place)
+    assert own.dtype == getattr(pk, name).dtype and torch.from_dlpack(own).dtype is dtype
+    assert torch.equal(torch.from_dlpack(own).float().cpu(), expected)
+    scale[6, 4](Foreign(dst), own)
+    assert_close(own, (2 * expected).to(dtype))

@@ -6,8 +6,10 @@ import pytest
 
 import pykern as pk
 from pykern.ir import types
-from pykern.ir.types import BY_DTYPE, SCALARS, abstract_float, abstract_int, aggregate, holds, promote
+from pykern.ir.types import BY_DTYPE, abstract_float, abstract_int, aggregate, holds, promote
 
+# NumPy's own. The others are tested with the pass that legalises them.
+SCALARS = [scalar for scalar in types.SCALARS if not scalar.is_encoded]
 PAIRS = list(itertools.product(SCALARS, repeat=2))
 
 

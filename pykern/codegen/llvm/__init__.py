@@ -37,7 +37,7 @@ def target(device: DeviceDescription) -> Target:
 
 
 def emit(kernel: Kernel, device: DeviceDescription) -> Emitted:
-    frame, width = scheduled(kernel, _gang_width(kernel, device))
+    frame, width = scheduled(kernel, _gang_width(kernel, device), device.extensions)
     lacks_halves = device.api == "cpu" and "sse2" in device.extensions and "f16c" not in device.extensions
     parts = (
         f"; {kernel.name!a}, in gangs of up to {width} work items",

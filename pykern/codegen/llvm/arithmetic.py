@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pykern.codegen.llvm import linear
 from pykern.codegen.llvm.builder import literal, mangle, spell
+from pykern.codegen.llvm.byte_dots import dot_bytes
 from pykern.codegen.llvm.gang import Gang, Value, common_shape
 from pykern.ir.nodes import Constant, Expression, Operation
 from pykern.ir.types import Type, bool_, float64
@@ -71,6 +72,8 @@ def apply(gang: Gang, name: str, type: Type, operands: list[Value], exact: bool 
         text = convert(gang, texts[0], source, type, repeat)
     elif name == "bitcast":
         text = gang.builder.pure(f"bitcast {spell(source, repeat)} {texts[0]} to {spell(type, repeat)}")
+    elif name == "dot_bytes":
+        text = dot_bytes(gang, source, operands[1].type, repeat, texts)
     elif source.is_float:
         text = _float(gang, name, source, repeat, texts)
     elif name in ("quotient", "remainder") and not uniform and operands[1].constant is None:

@@ -53,6 +53,8 @@ class Builder:
         self.block = BasicBlock("entry")
         self.blocks = [self.block]
         self.declarations: dict[str, None] = {}
+        # The processor's, as LLVM names them.
+        self.features: frozenset[str] = frozenset()
         # The operator and operands of each signed add, sub and mul that cannot overflow, by its result.
         self.exact: dict[str, tuple[str, str, str]] = {}
         # The pointer that each is a constant number of bytes beyond, and that number.

@@ -24,10 +24,11 @@ from pykern.ir.types import int64, uint8
 _MOST_SPLIT_ACCESSES = 1536
 
 
-def scheduled(kernel: Kernel, width: int) -> tuple[Frame, int]:
+def scheduled(kernel: Kernel, width: int, features: frozenset[str]) -> tuple[Frame, int]:
     """The kernel's code, and the width of its gangs, which is at most `width`."""
     while True:
         frame = Frame(kernel)
+        frame.builder.features = features
         if kernel.group is None:
             _run_items(frame, width)
         elif synchronises(kernel.body) or any(buffer.space == "local" for buffer in kernel.allocations):

@@ -23,7 +23,7 @@ _LONGEST_SHAPE = 8
 _LONGEST_NAME = 256
 # Places in their tables' lists of fields: Model.operator_codes, and OperatorCode.builtin_code.
 _OPERATOR_CODES, _BUILTIN_CODE = 6, 10
-_NUMERIC = {scalar.name for scalar in SCALARS}
+_NUMERIC = {scalar.name for scalar in SCALARS if not scalar.is_encoded}
 
 # What the generated accessors raise when an offset or a length points outside the file.
 _OUT_OF_BOUNDS = (struct.error, IndexError, OverflowError, TypeError, ValueError)

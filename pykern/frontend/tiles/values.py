@@ -346,7 +346,7 @@ def _cast(tracer: Tracer, value: Tile, dtype: Value) -> Tile:
 
 def summed_type(tracer: Tracer, type: Type) -> Type:
     if type.is_float:
-        return tracer.precision.accum if type.is_half else type
+        return tracer.precision.summed(type)
     return type if type is uint64 else int64
 
 

@@ -67,7 +67,8 @@ class Mali(Vendor):
 
     def convolution(self, problem: Problem) -> Parameters:
         precision, family = (
-            problem.dst.precision,
+            # To this GPU bfloat16 is float32, in less memory.
+            "f32" if problem.dst.precision == "f32_bf16" else problem.dst.precision,
             self.device.generation if self.device.generation in _LOADS else VALHALL,
         )
         load = problem.texels / self.device.compute_units / 256

@@ -143,6 +143,10 @@ class NVIDIA(Vendor):
         return self.device.generation >= 80
 
     @property
+    def has_dp4a(self) -> bool:
+        return self.device.generation >= 61
+
+    @property
     def has_bfloat16(self) -> bool:
         return self.device.generation >= 80
 

@@ -23,6 +23,7 @@ from pykern.ir.nodes import (
     Load,
     MatrixInstruction,
     Operation,
+    Parameter,
     Statement,
     Store,
     Variable,
@@ -189,7 +190,10 @@ class _Legaliser(walk.Rewriter):
             return expression
         type = expression.type.with_scalar(form.working)
         if isinstance(expression, Variable):
-            return self._variable(expression, form)
+            variable = self._variable(expression, form)
+            # The host of exported source passes a float32, which it need not have rounded.
+            is_passed = isinstance(expression, Parameter) and expression.type.is_encoded
+            return form.converted(variable) if is_passed else variable
         if isinstance(expression, Constant):
             return build.constant(expression.value, type)
         wide = _retyped(expression, type)

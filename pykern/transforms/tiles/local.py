@@ -11,6 +11,7 @@ from pykern.ir.tile_views import Extent
 from pykern.ir.types import Type, int32
 from pykern.transforms.tiles.analysis import oriented
 from pykern.transforms.tiles.layouts import log2
+from pykern.transforms.tiles.operands import is_packed
 
 # The widest access, and the bytes that one pass over the banks covers.
 UNIT, BANKS = 16, 128
@@ -92,7 +93,7 @@ class Arena:
         is_swizzled = banks == "swizzle" and type.size <= 4
         # NVIDIA's asynchronous copies are much slower into lines that do not start at the first bank.
         alignment = BANKS if banks == "swizzle" else UNIT
-        if self._has_panels and type.is_half:
+        if self._has_panels and is_packed(type):
             # Warpgroups swizzle by the bits of the address, so a stage starts where that pattern does.
             pitch = min(pitch, BANKS // type.size) if banks else pitch
             alignment, unit = 8 * BANKS, 8 * BANKS // type.size

@@ -23,7 +23,7 @@ def choose_operand_types(kernel: Kernel, target: Target) -> None:
             is_taken = type.size == 2 or (target.float8_matrices and dot.depth >= STEP_BYTES)
             if not (is_taken and target.matrices == "mma"):
                 factors = [build.cast(each, float16 if holds(float16, type) else float32) for each in factors]
-        elif all(_is_byte(_unwidened(factor).type) for factor in factors):
+        elif all(_unwidened(factor).type.is_byte for factor in factors):
             factors = list(map(_unwidened, factors))
         dot.operands = (*factors, addend)
 
@@ -33,16 +33,12 @@ def narrow_byte_products(kernel: Kernel) -> None:
     for block in walk.blocks(kernel.body):
         for dot in walk.only(block, TileDot):
             left, right, addend = dot.operands
-            are_bytes = _is_byte(left.type) and _is_byte(right.type)
+            are_bytes = left.type.is_byte and right.type.is_byte
             if are_bytes and dot.target.type is int64 and dot.depth <= _MOST_BYTE_PRODUCTS:
                 total, dot.target = dot.target, build.variable("product", int32)
                 dot.operands = left, right, build.constant(0, int32)
                 added = build.apply("add", addend, build.cast(dot.target, int64))
                 block.insert(block.index(dot) + 1, Assign((added,), total, span=dot.span))
-
-
-def _is_byte(type: Type) -> bool:
-    return type.is_integer and type.size == 1
 
 
 def _unwidened(value: Expression) -> Expression:
@@ -52,7 +48,7 @@ def _unwidened(value: Expression) -> Expression:
 
 def is_packed(type: Type) -> bool:
     """Whether NVIDIA's units take several of this type in each register."""
-    return type.is_narrow_float or _is_byte(type)
+    return type.is_narrow_float or type.is_byte
 
 
 def packed_sums(dot: TileDot) -> Type | None:

@@ -97,7 +97,7 @@ class Placement:
             fits = 2 * dot.rows >= self.items and count <= min(
                 _WARPGROUP_SUMS, MAX_ELEMENTS // 2 * self.items
             )
-            return "warpgroup" if self._has_warpgroups and fits and type.is_half else "mma"
+            return "warpgroup" if self._has_warpgroups and fits else "mma"
         if dot.target.type in (float16, float32):
             if self.matrices == "mma" and least >= 16 and type is float32 and dot.allows_tf32:
                 return "tf32"

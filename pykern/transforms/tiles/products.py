@@ -116,7 +116,8 @@ def _in_registers(
 ) -> Elements:
     extent, type = (dot.rows // dot.batches, dot.columns), dot.target.type
     rows, columns = layout.steps(extent, ROWS), layout.steps(extent, COLUMNS)
-    width = min(4, dot.columns)
+    takes_words = type is int32 and dot.operands[0].type.is_byte and dot.depth >= 4
+    width, held = (1, None) if takes_words else (min(4, dot.columns), type)
     sums = {
         (row, column): emitter.variable(
             "sum", gathered([addend[row, column + lane] for lane in range(width)])
@@ -136,10 +137,20 @@ def _in_registers(
             shared = range(first, first + group)
             a, b = (
                 emitter.read(
-                    stage, _own_axis(layout, side), [(own, k) for k in shared for own in steps], type
+                    stage, _own_axis(layout, side), [(own, k) for k in shared for own in steps], held
                 )
                 for side, (stage, steps) in enumerate(((left, rows), (right, columns)))
             )
+            if takes_words:
+                lefts, rights = (
+                    {own: emitter.variable("word", gathered([read[own, k] for k in shared])) for own in steps}
+                    for read, steps in ((a, rows), (b, columns))
+                )
+                for (row, column), total in sums.items():
+                    emitter.emit(
+                        Assign((build.apply("dot_bytes", lefts[row], rights[column], total),), total)
+                    )
+                continue
             for k in shared:
                 factors = {
                     column: gathered([b[column + lane, k] for lane in range(width)])

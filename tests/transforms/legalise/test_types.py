@@ -1,4 +1,4 @@
-"""Types that a target can only store. The floats here are rows that the test adds to the table."""
+"""Types that a target can only store."""
 
 import dataclasses
 import pickle
@@ -11,27 +11,19 @@ import pytest
 
 import pykern as pk
 from pykern.codegen import llvm
-from pykern.ir import build, scalars, types
-from pykern.ir.scalars import Scalar
+from pykern.ir import build, types
 from pykern.targets.description import USUAL_SCALARS
-
-ROWS = {
-    "bfloat16": Scalar("f", 16, exponent_bits=8, mantissa_bits=7, host="ml_dtypes"),
-    "float8_e4m3fn": Scalar("f", 8, exponent_bits=4, mantissa_bits=3, infinities=False, host="ml_dtypes"),
-    "float8_e5m2": Scalar("f", 8, exponent_bits=5, mantissa_bits=2, host="ml_dtypes"),
-}
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-@pytest.fixture(params=ROWS)
-def real(request, monkeypatch):
-    monkeypatch.setitem(scalars.TABLE, request.param, ROWS[request.param])
-    return types.scalar_named(request.param)
+@pytest.fixture(params=[pk.bfloat16, pk.float8_e4m3fn, pk.float8_e5m2], ids=str)
+def real(request):
+    return request.param
 
 
 def every_value(real):
-    return np.arange(1 << real.bits).astype(f"u{real.size}").view(getattr(ml_dtypes, real.name))
+    return np.arange(1 << real.bits).astype(f"u{real.size}").view(real.dtype)
 
 
 def assert_same_bits(found, expected):
@@ -58,11 +50,11 @@ def test_a_row_gives_the_range_and_the_promotions(real):
 
 
 def test_a_rows_host_is_imported_only_for_a_host_value():
-    program = f"""
+    program = """
 import sys
-from pykern.ir import scalars, types
-scalars.TABLE["bfloat16"] = scalars.{ROWS["bfloat16"]!r}
-real = types.scalar_named("bfloat16")
+import pykern.graph.saving
+from pykern.ir import types
+real = types.bfloat16
 assert types.promote(real, types.float16) is types.BY_DTYPE[types.float32.dtype]
 assert "ml_dtypes" not in sys.modules
 assert float(real(1.001)) == 1

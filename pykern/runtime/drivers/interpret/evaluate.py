@@ -19,6 +19,7 @@ _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%", "l
 _WIDER_PRECISION = {
     Precision.F16: "Use precision='f32_f16', which stores halves and sums in float32.",
     Precision.F32_F16: "Even 'f32_f16' stores halves: compute in pk.accum, scale down, or use 'f32'.",
+    Precision.F32_BF16: "Compute in pk.flt or pk.accum, which have the range of a float32.",
     Precision.F32: "Compute in float32, as precision='f32_f16' does for sums, or scale down.",
 }
 
