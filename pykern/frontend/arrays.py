@@ -180,7 +180,10 @@ class ArrayView(Record):
             raise CompileError(f"{self.name} is not a row of numbers, so it is no vector", _VECTORS)
         length = known(self.shape[0])
         if isinstance(length, int) and length != lanes and not self.buffer.source:
-            raise CompileError(f"{self.name} has {length} elements here, and the vector has {lanes} lanes")
+            raise CompileError(
+                f"{self.name} has {length} elements here, and the vector has {lanes} lanes",
+                "Slice as many elements as it has lanes.",
+            )
         fits = build.apply("eq", self.shape[0], lanes)
         tracer.require(fits, f"a row of {self.buffer.name!r} must have {lanes} elements, as the vector has")
         width = math.gcd(lanes, 4)

@@ -428,7 +428,7 @@ def empty_like(like: Any, /) -> Any:
         return like.empty_like()
     if not isinstance(like, Array | np.ndarray):
         raise LaunchError(
-            f"expected a pk.Tensor, a pk.Array or a NumPy array, not {type(like).__name__}",
+            f"expected a pk.Tensor, a pk.Array or a NumPy array, not {type(like).__module__}.{type(like).__name__}",
             "Use pk.zeros(shape, dtype) for an array, or pk.empty(shape) for a tensor.",
         )
     device = like.device if isinstance(like, Array) else devices.device()

@@ -1,6 +1,8 @@
 """What a user reads when a kernel is refused. `#!` marks the line that the error must point at."""
 
+import ast
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,6 +88,18 @@ def test_the_cause_and_the_line(cause):
     assert cause in error.message
     assert "#!" in text.splitlines()[error.span.line - 1]
     assert "^" in str(error)
+    assert error.remedy
+
+
+def test_every_refusal_is_written_with_a_remedy():
+    bare = [
+        f"{path.name}:{node.lineno}"
+        for path in (Path(pk.__file__).parent / "frontend").rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Call) and ast.unparse(node.func) == "CompileError" and len(node.args) < 2
+        if not any(isinstance(argument, ast.Starred) for argument in node.args)
+    ]
+    assert bare == []
 
 
 def test_the_whole_message_with_a_helper():

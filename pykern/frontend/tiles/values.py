@@ -103,7 +103,9 @@ class Tile(Elementwise):
     def axis(self, axis: Value) -> int:
         number, rank = constant_integer(axis, "an axis"), len(self.sizes)
         if not -rank <= number < rank:
-            raise CompileError(f"{self.description} has no axis {number}")
+            raise CompileError(
+                f"{self.description} has no axis {number}", "Count axes from 0, or from -1 for the last."
+            )
         return number % rank
 
     def _viewed(self, view: View, sizes: Sizes) -> Tile:
@@ -163,7 +165,10 @@ class Tile(Elementwise):
             return self.gathered(tracer, 0, index.reshaped((math.prod(index.sizes),))).reshaped(index.sizes)
         spare = len(self.sizes) - sum(key is not None and key is not ... for key in keys)
         if spare < 0 or sum(key is ... for key in keys) > 1:
-            raise CompileError(f"{self.description} has too few axes for these indices")
+            raise CompileError(
+                f"{self.description} has too few axes for these indices",
+                "Give at most one index for each axis.",
+            )
         at = next((at for at, key in enumerate(keys) if key is ...), len(keys))
         keys[at : at + 1] = [Slice(None, None, None)] * spare
         result, sizes, axes = self, [], iter(range(len(self.sizes)))
@@ -180,7 +185,9 @@ class Tile(Elementwise):
         if isinstance(key, Slice):
             bounds = [end if end is None else constant_integer(end, "a slice bound") for end in key.bounds]
             if bounds[2] == 0:
-                raise CompileError("the step of a slice cannot be zero")
+                raise CompileError(
+                    "the step of a slice cannot be zero", "Leave the step out, or use one that is not 0."
+                )
             return self.sliced(tracer, axis, range(length)[slice(*bounds)])
         if isinstance(key, Tile):
             raise CompileError("only a tile of one axis takes a tile as its index", "Use pk.tile.gather.")
@@ -188,7 +195,10 @@ class Tile(Elementwise):
         if not isinstance(place, Constant):
             return self.gathered(tracer, axis, shaped(place, (1,) * len(self.sizes)))
         if not -length <= place.value < length:
-            raise CompileError(f"index {place.value} is out of range for a length of {length}")
+            raise CompileError(
+                f"index {place.value} is out of range for a length of {length}",
+                "Check the index against the shape.",
+            )
         return self.sliced(tracer, axis, range(length)[place.value :][:1])
 
     def set_item(self, tracer: Tracer, index: Value, value: Value) -> None:
@@ -203,7 +213,10 @@ class Tile(Elementwise):
             if isinstance(result, tuple):
                 return with_parts(result, [*map(as_tiles, result)])
             if isinstance(result, ArrayView):
-                raise CompileError("with a tile as an index, every axis of a constant array needs one")
+                raise CompileError(
+                    "with a tile as an index, every axis of a constant array needs one",
+                    "Give an index for each axis.",
+                )
             return shaped(typed(tracer, element_of(tracer, result)), sizes)
 
         return as_tiles(function(_elements_in(tracer, value, sizes)))
@@ -301,7 +314,10 @@ def broadcast_sizes(*values: Value) -> Sizes:
 
 def fitted(what: str, value: Value, sizes: Sizes) -> Value:
     if broadcast_sizes(value, shaped(build.TRUE, sizes)) != sizes:
-        raise CompileError(f"{what} is {describe(value)}, which does not broadcast to {sizes}")
+        raise CompileError(
+            f"{what} is {describe(value)}, which does not broadcast to {sizes}",
+            "Make its sides equal to those, or 1. tile[:, None] is a column.",
+        )
     return spread(value, sizes)
 
 
