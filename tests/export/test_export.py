@@ -76,12 +76,18 @@ def test_metal_bindings_are_those_of_the_source(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("shape", "dtype", "multiple"),
-    [((2, 7), np.float32, None), ((2, 8), np.float32, 4), ((2, 8), np.float16, 8)],
+    ("shape", "dtype", "group", "multiple"),
+    [
+        ((2, 7), np.float32, 1, None),
+        ((2, 8), np.float32, 1, 4),
+        ((2, 8), np.float16, 1, 8),
+        ((2, 16), np.uint8, 1, 16),
+        ((2, 16), np.uint8, None, 4),
+    ],
 )
-def test_the_manifest_states_what_rows_were_assumed_to_be(tmp_path, shape, dtype, multiple):
+def test_the_manifest_states_what_rows_were_assumed_to_be(tmp_path, shape, dtype, group, multiple):
     clear = pk.from_source("def clear(a):\n    a[pk.global_id(0), 0:4] = 0")
-    manifest = pk.export(clear, tmp_path, np.zeros(shape, dtype), language="opencl")[1]
+    manifest = pk.export(clear, tmp_path, np.zeros(shape, dtype), language="opencl", group=group)[1]
     rows = [f"args.a.shape[1] % {multiple} == 0"] if multiple else []
     assert json.loads(manifest.read_text())["requires"] == [
         *rows,
