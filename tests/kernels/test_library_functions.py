@@ -75,6 +75,7 @@ def test_numpys_functions_over_views(device):
     check(reduced, ROWS, np.float32([-1, 0, 0, 3, 7, np.nan]))
 
 
+@pytest.mark.sweep
 def test_sums_over_views_lose_nothing(device):
     check(lambda i, a, _: (np.sum(a[i]),), np.full((1, 300), 200, np.uint8), dtype=np.int64, rtol=0)
 
@@ -122,6 +123,7 @@ def test_ufuncs(device):
     check(applied, x, np.float32([1, 0, 2, 3.00001, -100, np.inf, -np.inf, 1]))
 
 
+@pytest.mark.sweep
 def test_counting_functions(device):
     def counted(i, a, _):
         n = int(a[i])

@@ -20,7 +20,7 @@ def draw(seed, offsets, bits, uniform, normal):
     normal[i] = pk.randn(seed=seed, offset=offsets[i])
 
 
-@pytest.mark.parametrize("seed", [7, 2**64 - 3])
+@pytest.mark.parametrize("seed", [pytest.param(7, marks=pytest.mark.sweep), 2**64 - 3])
 def test_every_device_gives_the_hosts_bits(device, seed):
     outputs = [np.zeros(len(OFFSETS), dtype) for dtype in (np.uint32, np.float32, np.float32)]
     draw[len(OFFSETS)](seed, OFFSETS, *outputs)

@@ -10,6 +10,7 @@ def test_monte_carlo_gives_black_and_scholes_price_for_one_step(device):
     assert abs(price - 10.4506) < 3 * error < 0.4
 
 
+@pytest.mark.sweep
 def test_monte_carlo_agrees_with_numpys_generator(device):
     draws = np.random.default_rng(0).standard_normal((1 << 16, 8))
     paths = 100 * np.exp(np.cumsum(0.03 / 8 + 0.2 / np.sqrt(8) * draws, axis=1))

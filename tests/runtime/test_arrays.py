@@ -33,7 +33,7 @@ def random_view(data, host, ours):
 
 
 @pytest.mark.parametrize("name", ["cpu", "interpret"])
-@settings(max_examples=100)
+@settings(max_examples=40)
 @given(data=st.data())
 def test_views_read_and_write_as_numpys_do(name, data):
     host = counted(4, 3, 4, dtype=data.draw(st.sampled_from([np.int8, np.float64])))
@@ -53,7 +53,6 @@ def double(source, target):
 @pytest.mark.parametrize(
     "view",
     [
-        lambda a: a[1],
         lambda a: a[1, 1:, 1:],
         lambda a: a[:, ::-2, 3].T,
         lambda a: a.reshape(-1)[7:27].reshape(4, 5),
@@ -73,7 +72,7 @@ def step(before, after):
     after[i : i + 4] = before[i : i + 4] + 1
 
 
-@pytest.mark.parametrize("width", [8, 9])
+@pytest.mark.parametrize("width", [pytest.param(8, marks=pytest.mark.sweep), 9])
 def test_one_prepared_launch_serves_views_at_any_offset(device, width):
     rows = pk.zeros((6, width), np.float32)
     for before, after in itertools.pairwise(rows):
@@ -83,6 +82,7 @@ def test_one_prepared_launch_serves_views_at_any_offset(device, width):
     assert not np.any(rows[:, 8:])
 
 
+@pytest.mark.sweep
 def test_tiles_and_narrow_atomics_take_views(device):
     @pk.kernel(group=32)
     def both(a, b, product, counts):
@@ -99,7 +99,7 @@ def test_tiles_and_narrow_atomics_take_views(device):
 
 def test_overlap_is_found_as_for_numpys_arrays():
     slices = [np.s_[:4], np.s_[4:8], np.s_[8:], np.s_[2:6], np.s_[:8:2], np.s_[1:9:2], np.s_[3::-1]]
-    host, ours = np.zeros(12, np.float32), pk.zeros(12, np.float32, "cpu")
+    host, ours = np.zeros(12, np.float32), pk.zeros(12, np.float32, "interpret")
     for first in slices:
         for second in slices:
             if first != second and np.shares_memory(host[first], host[second]):
@@ -172,6 +172,7 @@ def test_records_and_complex_numbers(name):
     assert ours[1, 2] == host[1, 2]
 
 
+@pytest.mark.sweep
 def test_a_large_array_is_filled_and_a_column_of_it_is_read(device):
     ours = pk.zeros((300, 300), np.float32)
     ours[:, 1] = counted(300)

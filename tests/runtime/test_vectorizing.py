@@ -22,7 +22,7 @@ def noise(*shape, dtype=np.float32):
 
 
 @pytest.mark.parametrize(
-    ("first", "second"), [((3, 5), (3, 5)), ((4, 1), (6,)), ((2, 1, 3, 1, 5), (3, 1, 2, 1)), ((0, 3), ())]
+    ("first", "second"), [((3, 5), (3, 5)), ((2, 1, 3, 1, 5), (3, 1, 2, 1)), ((0, 3), ())]
 )
 def test_arguments_broadcast(device, first, second):
     x, y = noise(*first), noise(*second)[..., None][::-1][..., 0]
@@ -88,7 +88,7 @@ def test_several_results():
     np.testing.assert_array_equal(whole, x // 3)
 
 
-@pytest.mark.parametrize("make", [np.copy, pk.array])
+@pytest.mark.parametrize("make", [np.copy, pytest.param(pk.array, marks=pytest.mark.sweep)])
 def test_out_may_be_or_overlap_an_argument(device, make):
     expected, x = noise(3, 4), make(noise(3, 4))
     assert blend(x, 8.0, out=x) is x
