@@ -111,6 +111,30 @@ def test_an_index_is_reported_whole_and_nothing_else_is_touched(device, index, g
     assert not np.delete(guarded.numpy(), range(guarded.size // 3, guarded.size // 3 + 16)).any()
 
 
+@pytest.mark.parametrize(
+    "access",
+    [
+        "v = a[x + x - x - x + 1]",
+        "v = a[x] if 0 <= x and x + x - x - x + x < len(a) else 0",
+        "p = pk.private_array(4, int)\np[x + x - x - x + (i & 3)] = 1\nv = p[a[1] & 3]",
+    ],
+)
+def test_an_overflow_leads_no_access_astray(device, access):
+    """Each index is in range if the sum fits."""
+    kernel = kernel_of(f"x = a[0]\n{access}\nfor _ in range(pk.group_max(v) & 3): pk.barrier()\no[i] = v", 4)
+    with pytest.raises(pk.CheckError, match="overflows"):
+        kernel[4](np.zeros(4, np.int64), np.array([2**63 - 2**29, 0]))
+
+
+@pytest.mark.parametrize("index", ["int(pk.float32(o[0]))", "o[0] ^ 1", "1 if o[0] < 0.5 else 4000"])
+def test_an_index_that_is_read_anew_is_checked_anew(device, index):
+    kernel = kernel_of(
+        f"p = pk.private_array(2, int)\nfor k in range(2):\n p[k] = a[{index}]\n o[0] = 4000\no[1] = p[i]"
+    )
+    with pytest.raises(pk.CheckError, match=r"out of bounds: .*400\d"):
+        kernel[1](np.zeros(2, np.int64), np.zeros(4, np.int32))
+
+
 def test_each_of_many_sites_has_its_own_line(device):
     kernel = kernel_of("\n".join(f"o[i, {at}] = a[a[i] + {at}]" for at in range(20)))
     with pytest.raises(pk.CheckError, match=r"work item 3 .* 40 on axis 0 of 'a'") as caught:

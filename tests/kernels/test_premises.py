@@ -41,6 +41,18 @@ def test_a_scalar_that_changes_is_checked_again(device):
         assert device.name == "interpret" or (out.numpy() == before).all()
 
 
+@pk.kernel
+def beside_a_large_shift(a, out, start, step):
+    for k in range(start, start + 4, step):
+        out[0] = k + (a[0] >> 56)
+
+
+def test_a_bound_that_a_launch_leaves_open_is_not_divided_into_one(device):
+    out = np.zeros(1, np.int64)
+    beside_a_large_shift[1](np.array([2**62]), out, 2**31 - 5, 1, device=device)
+    assert out[0] == 2**31 - 2 + 64
+
+
 def test_arithmetic_widens_for_the_launch_that_needs_it(device):
     out = np.zeros(320, np.int64)
     for stride, start in [

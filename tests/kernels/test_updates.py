@@ -26,6 +26,16 @@ def test_a_sum_and_a_histogram(device, dtype):
     assert o.tolist() == [1000, *2 * np.bincount(a), 5]
 
 
+def test_subtracting_the_least_int64(device):
+    subtract, a, o = kernel_of("o[0] -= a[i]"), np.array([0, -(2**63)]), np.array([-1])
+    if not has_wide_atomics(device):
+        pytest.skip("no 64-bit atomics")
+    subtract[2](o, a)
+    assert o[0] == 2**63 - 1
+    with pytest.raises(pk.CheckError, match="overflows"):
+        subtract[2](np.array([0]), a)
+
+
 def test_a_large_histogram(device):
     a = np.random.default_rng(0).integers(0, 3, 1 << 17).astype(np.int32)
     o = np.zeros(3, np.int32)

@@ -16,7 +16,7 @@ from pykern.codegen.llvm.gang import Gang, Value, constant, varying
 from pykern.ir import walk
 from pykern.ir.analysis.definitions import Definitions
 from pykern.ir.analysis.effects import effects_of
-from pykern.ir.nodes import Assign, Atomic, Buffer, Check, Kernel, Statement, Variable
+from pykern.ir.nodes import Assign, Atomic, Buffer, Check, Kernel, Operation, Statement, Variable
 from pykern.ir.types import bool_, int64, uint64
 
 
@@ -47,6 +47,9 @@ def _check_of(atomic: Atomic, uses: dict[Variable, list[Statement]]) -> Check | 
     readers = [*uses[atomic.target]]
     for reader in readers:
         readers += uses.get(reader.target, ()) if isinstance(reader, Assign) else ()
+    # The least int64 has no negative, so the addend may not be what is subtracted.
+    if atomic.target.type is int64 and any(part.name == "sub" for part in walk.found_in(readers, Operation)):
+        return None
     return next(reversed(walk.only(readers, Check)), None)
 
 

@@ -149,7 +149,9 @@ class Limits:
                 found.append(self._least(rest, facts).plus(least, factor))
         if low >= 0:
             return found, True
-        return [sums.when(given, sums.largest(*found), number(-_FAR))], False
+        # The goal may be a multiple of the caller's, who then divides.
+        lowest = goal.constant - _FAR * sum(map(abs, goal.terms.values()))
+        return [sums.when(given, sums.largest(*found), number(lowest))], False
 
     def _roughly(self, goal: Affine) -> Affine:
         result = number(goal.constant)

@@ -152,8 +152,10 @@ class Paths(Forms):
             if (found := self._of_operations.get(value)) is None:
                 reads, found = self._reads, self._operation(value, value)
                 # A node may stand in two statements, between which memory changes.
-                if reads == self._reads:
+                if reads == self._reads and not any(map(self._hides_read, value.operands)):
                     self._of_operations[value] = found
+                else:
+                    self._reads += 1
             return found
         if type(value) is Parameter:
             type_ = int32 if value.type is int64 and self.is_narrow(value) else value.type
@@ -163,6 +165,10 @@ class Paths(Forms):
             return self._bounded(value)
         self._reads += bool(value.operands)
         return super().of(value)
+
+    def _hides_read(self, operand: Expression) -> bool:
+        """The operands of an operation that is no sum have not been looked at."""
+        return bool(operand.operands) and operand not in self._of_operations and walk.reads_memory(operand)
 
     def _id(self, name: str, axis: int) -> Affine:
         if name != "grid_size":
@@ -200,7 +206,9 @@ class Paths(Forms):
     def _bounded(self, node: Bounded) -> Affine:
         index, length = map(self.of, node.operands)
         unknown, form = new_unknown(node)
-        unknown.cases = [(index, [index]), *[(index + length, [index * -1 - 1])] * node.wraps]
+        unknown.cases = (
+            [(index, [index]), (index + length, [index * -1 - 1])] if node.wraps else [(index, [])]
+        )
         if self.relies_on(node):
             unknown.facts = [Fact(form), Fact(length - form - node.width)]
         return form

@@ -126,7 +126,7 @@ def _checked(writer: Writer, name: str, operands: Operands) -> Expression:
     sign = apply("xor", left, right) if name in ("mul", "floordiv") else left
     lowest, highest = (build.constant(end, type) for end in (type.minimum, type.maximum))
     nearest = highest if name in ("neg", "abs") else build.choose(apply("lt", sign, 0), lowest, highest)
-    return build.choose(fits, result, nearest)
+    return writer.stand_in(build.choose(fits, result, nearest))
 
 
 def _product_fits(left: Expression, right: Expression, result: Expression) -> Expression:
@@ -160,7 +160,9 @@ def _fitted(writer: Writer, value: Expression, type: Type) -> Expression:
     # A detail is signed.
     shown = (value,) if source.scalar is not uint64 else ()
     writer.check(fits, f"has {'{0}' if shown else 'a uint64'}, which does not fit in {type.scalar}", *shown)
-    return build.cast(value if writer.stops else apply("min", apply("max", value, low), high), type)
+    if not writer.stops:
+        value = writer.stand_in(apply("min", apply("max", value, low), high))
+    return build.cast(value, type)
 
 
 def _truncated(writer: Writer, value: Expression, type: Type) -> Expression:

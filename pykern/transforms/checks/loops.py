@@ -155,6 +155,10 @@ class _Loop:
             len(walk.only(parts, *walk.READS)) == len(walk.only(parts, Load))
             and all(walk.any_is(self._behind(check.operands[:1]), Load) for check in checks)
             and not any(map(self._is_carried, self._behind(indices)))
+            # As in `a[:n][k]` for a loaded `n`, where the check is all that keeps `k` inside `a`.
+            and not any(
+                check.is_of_range and walk.any_is(self._behind(check.operands[2:]), Load) for check in checks
+            )
         )
 
     def defer(self) -> tuple[Block, Block]:

@@ -36,6 +36,10 @@ def place_checks(
     rewriting = Rewriting(writer)
     rewriting.block(kernel.body)
     _narrow_sizes(kernel, writer)
+    if writer.stand_ins:
+        from pykern.transforms.checks.stand_ins import guard_accesses
+
+        guard_accesses(kernel.body, writer.stand_ins)
     if writer.checks and not stops:
         _guard_stores(kernel.body, writer, False)
         kernel.body.insert(0, Assign((build.TRUE,), writer.sound, span=kernel.span))

@@ -29,6 +29,8 @@ class Writer:
         self.narrowed: dict[Any, Any] = {}
         # Where a work item goes on after a fault: that it has had none.
         self.sound = build.variable("sound", bool_)
+        # And what it goes on with, in place of each integer that may not fit.
+        self.stand_ins: set[Expression] = set()
 
     def holds(self, value: Expression, *sides: Side, before_wrapping: bool = False) -> bool:
         return self.premises.holds(value, self.path, *sides, before_wrapping=before_wrapping)
@@ -89,6 +91,10 @@ class Writer:
             return value
         self.out.append(Assign((value,), target := build.variable(name, value.type), span=self.span))
         return target
+
+    def stand_in(self, value: Expression) -> Expression:
+        self.stand_ins.add(named := self.name("nearest", value))
+        return named
 
     def check(
         self, condition: Expression, message: str, *details: Expression, is_of_range: bool = False

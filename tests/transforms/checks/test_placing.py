@@ -93,6 +93,11 @@ def test_checked_takes_nothing_else():
         compiled("pass", checked=0)
 
 
+def test_a_check_that_a_read_rests_on_stays_in_its_loop():
+    text = body_of(compiled("t = 0.0\nfor k in range(q[0]):\n t += x[: q[i] & 7][k]\no[i] = t"))
+    assert "pk_fault" in re.search(r"\n    for \(.*?\n    }", text, re.DOTALL)[0]
+
+
 def test_a_loop_holds_no_branch_for_its_checks():
     text = body_of(compiled("t = 0.0\nfor k in range(q[i], q[0]):\n t += x[q[k]]\no[i] = t"))
     loop = re.search(r"\n    for \(.*?\n    }", text, re.DOTALL)[0]
