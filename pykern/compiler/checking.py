@@ -13,7 +13,7 @@ from pykern.ir.verifier.failure import require
 from pykern.targets.description import Target
 from pykern.transforms.legalise.emulate import ALWAYS_EMULATED
 
-_TILES = (tile_nodes.TileIndex, tile_nodes.Viewed, tile_nodes.Supplied, *tile_nodes.TILE_STATEMENTS)
+_TILES = (nodes.OfTiles, tile_nodes.Supplied)
 _INSTRUCTIONS = {
     "mma": (
         matrix_nodes.Fragment,

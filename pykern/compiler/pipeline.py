@@ -13,10 +13,20 @@ from pykern.compiler.stages import Stage
 from pykern.ir import walk
 from pykern.ir.analysis.suspects import as_json, find_suspects
 from pykern.ir.interface import FAULT_SLOTS, Interface, Slot, Usage
-from pykern.ir.nodes import Buffer, Check, Clear, Kernel, Parameter, Print, Store
-from pykern.ir.printer import show
+from pykern.ir.nodes import (
+    Atomic,
+    Buffer,
+    Check,
+    Clear,
+    Kernel,
+    OfTiles,
+    Parameter,
+    Print,
+    Statement,
+    Store,
+    Update,
+)
 from pykern.ir.signature import Signature
-from pykern.ir.tile_nodes import has_tiles
 from pykern.ir.types import LANES
 from pykern.targets.description import Target
 from pykern.transforms.accumulate import widen_sums
@@ -25,10 +35,8 @@ from pykern.transforms.asserts import check_asserts
 from pykern.transforms.checks.placing import place_checks
 from pykern.transforms.copies import remove_copies
 from pykern.transforms.dead_code import remove_dead_code
-from pykern.transforms.indices import bound_indices
 from pykern.transforms.inline import inline
 from pykern.transforms.legalise.arrays import lower_arrays
-from pykern.transforms.legalise.atomics import legalise_atomics
 from pykern.transforms.legalise.collectives import lower_collectives
 from pykern.transforms.legalise.emulate import emulate_operations
 from pykern.transforms.legalise.grid import find_usage, lower_grid
@@ -38,8 +46,6 @@ from pykern.transforms.legalise.types import legalise_types
 from pykern.transforms.literals import round_literals
 from pykern.transforms.registers import keep_in_registers
 from pykern.transforms.resources import check_limits, collect_resources, local_bytes
-from pykern.transforms.sharing.repeats import check_repeats
-from pykern.transforms.sharing.updates import resolve_updates
 from pykern.transforms.simplify import simplify
 from pykern.transforms.ssa import into_ssa, out_of_ssa
 from pykern.transforms.uniformity import check_uniformity
@@ -60,6 +66,8 @@ def lower(
 
     def inspect(stage: Stage, heading: str) -> None:
         if debug == "dump":
+            from pykern.ir.printer import show
+
             print(f"# after {heading}\n{show(kernel)}", file=sys.stderr)
         if debug:
             from pykern.compiler.checking import verify_stage
@@ -76,6 +84,9 @@ def lower(
         """The interpreter runs the program as it was written."""
         run(stage, *() if target.checked else passes)
 
+    def has(*kinds: type[Statement]) -> bool:
+        return bool(walk.only(walk.statements(kernel.body), *kinds))
+
     def targeted(*passes: Callable[..., object]) -> list[Pass]:
         return [partial(step, target=target) for step in passes]
 
@@ -83,7 +94,11 @@ def lower(
     # What is refused does not depend on the device, so these come before anything is optimised.
     run(Stage.TRACED, split_aggregates)
     run(Stage.INLINED, inline, check_asserts, check_uniformity)
-    run(Stage.INLINED, check_repeats, resolve_updates)
+    if has(Atomic, Update):
+        from pykern.transforms.sharing.repeats import check_repeats
+        from pykern.transforms.sharing.updates import resolve_updates
+
+        run(Stage.INLINED, check_repeats, resolve_updates)
     usage = find_usage(kernel)
     # The interpreter finds races as it runs.
     kernel.suspects = [] if target.checked else find_suspects(kernel)
@@ -97,11 +112,11 @@ def lower(
         from pykern.transforms.lanes import split_vectors
 
         run(Stage.INLINED, split_vectors)
-    if kernel.group and has_tiles(kernel.body):
+    if kernel.group and walk.only(walk.everything(kernel.body), OfTiles):
         from pykern.transforms.tiles import lower_tiles
 
         run(Stage.UNTILED, partial(lower_tiles, target=target, may_assume=may_assume and not target.checked))
-    if not target.checked and walk.only(walk.statements(kernel.body), Print):
+    if not target.checked and has(Print):
         from pykern.compiler.printing import lower_printing
 
         run(Stage.UNTILED, *targeted(lower_printing))
@@ -113,25 +128,33 @@ def lower(
     if "local" in cleared:
         run(Stage.TYPED, zeroing.zero_local_arrays)
     # Arrays whose indices are constant already go first, which spares most kernels a second entry into SSA form.
-    optimise(Stage.TYPED, *[keep_in_registers] * _has_private_arrays(kernel), into_ssa)
-    optimise(Stage.TYPED, *[unroll, keep_in_registers] * _has_private_arrays(kernel))
+    has_private_arrays = _has_private_arrays(kernel)
+    optimise(Stage.TYPED, *[keep_in_registers] * has_private_arrays, into_ssa)
+    optimise(Stage.TYPED, *[unroll, keep_in_registers] * (has_private_arrays and _has_private_arrays(kernel)))
     if "private" in cleared:
         run(Stage.TYPED, zeroing.zero_private_arrays)
     if target.checked:
+        from pykern.transforms.indices import bound_indices
+
         run(Stage.TYPED, bound_indices)
     else:
         # Before anything is found to be unused, since an unused value can fault too.
         usage = place_checks(kernel, target, signature, doubts, usage)
         inspect(Stage.TYPED, "place_checks")
     optimise(Stage.TYPED, remove_dead_code, simplify)
-    if walk.only(walk.statements(kernel.body), Check):
+    if has(Check):
         from pykern.transforms.legalise.faults import lower_checks
 
         run(Stage.TYPED, partial(lower_checks, target=target, usage=usage))
     run(Stage.TYPED, partial(lower_grid, usage=usage), lower_arrays)
     run(Stage.ADDRESSED, *targeted(lower_tensors))
     optimise(Stage.ADDRESSED, remove_dead_code, out_of_ssa)
-    run(Stage.ADDRESSED, *targeted(lower_collectives, legalise_atomics, legalise_types, guard_comparisons))
+    run(Stage.ADDRESSED, *targeted(lower_collectives))
+    if has(Atomic):
+        from pykern.transforms.legalise.atomics import legalise_atomics
+
+        run(Stage.ADDRESSED, *targeted(legalise_atomics))
+    run(Stage.ADDRESSED, *targeted(legalise_types, guard_comparisons))
     optimise(Stage.LOWERED, *targeted(emulate_operations), remove_copies)
     if target.merges_barriers:
         from pykern.transforms.legalise.barriers import merge_barriers

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pykern.frontend import (  # noqa: F401 (they register handlers)
     arrays,
@@ -14,7 +14,6 @@ from pykern.frontend import (  # noqa: F401 (they register handlers)
     complex_hooks,
     groups,
     loops,
-    printing,
     sums,
     tensors,
     tiles,
@@ -22,12 +21,28 @@ from pykern.frontend import (  # noqa: F401 (they register handlers)
 )
 from pykern.frontend.dependencies import Dependencies
 from pykern.frontend.retracing import with_views
-from pykern.frontend.tracer import Frame, Tracer
+from pykern.frontend.tracer import FUNCTIONS, SYNTAX, Frame, Tracer
 from pykern.frontend.values import Value, imported
-from pykern.ir.forms import Arrangement
 from pykern.ir.nodes import Block, Kernel, Parameter, Source
 from pykern.ir.signature import Alias, ArrayType, Signature, TensorType
 from pykern.ir.types import Type, abstract_float, fixed, float32, float64
+
+if TYPE_CHECKING:
+    from pykern.ir.forms import Arrangement
+
+
+def _first_text(
+    table: dict[Any, Any], key: Any, tracer: Tracer, /, *arguments: Any, **keywords: Any
+) -> Value:
+    from pykern.frontend import printing  # noqa: F401 (it replaces these handlers)
+
+    return (
+        tracer.invoke(table[key], [*arguments], keywords) if key is print else table[key](tracer, *arguments)
+    )
+
+
+FUNCTIONS.setdefault(print, partial(_first_text, FUNCTIONS, print))
+SYNTAX.setdefault(ast.JoinedStr, partial(_first_text, SYNTAX, ast.JoinedStr))
 
 
 def trace(

@@ -264,6 +264,12 @@ class Statement(_Surveyed):
 Block = list[Statement]
 
 
+class OfTiles:
+    """Marks the nodes of `tile_nodes.py` that show a kernel to have tiles. Most kernels need not load them."""
+
+    __slots__ = ()
+
+
 class MatrixInstruction:
     """Marks the statements of `matrix_nodes.py`, which most kernels need not load."""
 

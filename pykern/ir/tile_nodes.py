@@ -10,27 +10,26 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from pykern.ir import walk
-from pykern.ir.nodes import Block, Definition, Expression, Print, Statement, Store, Tensor
+from pykern.ir.nodes import Block, Definition, Expression, OfTiles, Print, Statement, Store, Tensor
 from pykern.ir.tile_views import Extent, View, folded
 
 
 @dataclass(eq=False, slots=True)
-class TileIndex(Expression):
+class TileIndex(Expression, OfTiles):
     """The column, of `length`."""
 
     length: int
 
 
 @dataclass(eq=False, slots=True)
-class Viewed(Expression):
+class Viewed(Expression, OfTiles):
     """The one operand, with its elements at other positions."""
 
     view: View
 
 
 @dataclass(eq=False, slots=True)
-class TileLoad(Definition):
+class TileLoad(Definition, OfTiles):
     """Operands (read, mask, other).
 
     The read is a `Load`, or a `TensorRead` that has a channel in place of its slice. It is made only where
@@ -39,7 +38,7 @@ class TileLoad(Definition):
 
 
 @dataclass(eq=False, slots=True)
-class TileStore(Store):
+class TileStore(Store, OfTiles):
     """Operands (*indices, mask, value)."""
 
 
@@ -61,7 +60,7 @@ class Supplied(Expression):
 
 
 @dataclass(eq=False, slots=True)
-class TileWrite(Statement):
+class TileWrite(Statement, OfTiles):
     """Operands (x, y, channel, b, z, mask, value).
 
     `body` runs once for each texel. It starts as a plain `TensorWrite`, which fusion treats like any other.
@@ -76,7 +75,7 @@ class TileWrite(Statement):
 
 
 @dataclass(eq=False, slots=True)
-class TileDot(Definition):
+class TileDot(Definition, OfTiles):
     """Operands (left, right, addend), the first two of one type.
 
     Each holds `batches` matrices, one below another. `rows` counts those of them all.
@@ -90,7 +89,7 @@ class TileDot(Definition):
 
 
 @dataclass(eq=False, slots=True)
-class AlongRows(Definition):
+class AlongRows(Definition, OfTiles):
     """Works on each row of its first operand, which has that `extent`."""
 
     extent: Extent
@@ -112,7 +111,7 @@ class TileReduce(AlongRows):
 
 
 @dataclass(eq=False, slots=True)
-class TileFunction(Statement):
+class TileFunction(Statement, OfTiles):
     """Defines the user's function for the `TileCombine` statements that follow with the same `key`.
 
     `body` takes two sets of `Supplied` elements, has no effects, and ends in a `Combined`.
@@ -180,7 +179,7 @@ class TileGather(AlongRows):
 
 
 @dataclass(eq=False, slots=True)
-class TilePrint(Print):
+class TilePrint(Print, OfTiles):
     """Prints once for each position in a tile of that `shape`, in order, and starts with the position."""
 
     shape: tuple[int, ...]
@@ -188,10 +187,3 @@ class TilePrint(Print):
     @property
     def extent(self) -> Extent:
         return folded(self.shape)
-
-
-TILE_STATEMENTS = (TileLoad, TileStore, TileWrite, TileDot, AlongRows, TileFunction, TilePrint)
-
-
-def has_tiles(body: Block) -> bool:
-    return bool(walk.only(walk.everything(body), TileIndex, Viewed, *TILE_STATEMENTS))

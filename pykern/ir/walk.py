@@ -49,8 +49,12 @@ def statements(block: Block) -> list[Statement]:
 def _gather(block: Block, found: list[Statement]) -> None:
     for statement in block:
         found.append(statement)
-        for inner in statement.blocks:
-            if inner:
+        # Every pass walks every statement, so the commonest kinds are spared a call.
+        if (kind := statement.__class__) is If:
+            _gather(statement.then, found)  # type: ignore[attr-defined]
+            _gather(statement.otherwise, found)  # type: ignore[attr-defined]
+        elif kind is not Assign:
+            for inner in statement.blocks:
                 _gather(inner, found)
 
 

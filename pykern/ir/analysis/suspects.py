@@ -26,6 +26,7 @@ from pykern.ir.nodes import (
     Jump,
     Kernel,
     Load,
+    OfTiles,
     Operation,
     Parameter,
     Return,
@@ -38,7 +39,6 @@ from pykern.ir.nodes import (
     WorkItem,
 )
 from pykern.ir.operations import LAZY
-from pykern.ir.tile_nodes import TILE_STATEMENTS
 
 # A number, ("id", name, axis), ("size", *source), ("in_view", index, length), or an operation's name and its operands.
 Formula = Any
@@ -49,7 +49,7 @@ OPERATIONS = frozenset(
 )
 _MOST_NODES = 64
 _MOST_ACCESSES = 16
-_JOINT = (Barrier, *TILE_STATEMENTS)
+_JOINT = (Barrier, OfTiles)
 
 
 class Suspect(NamedTuple):

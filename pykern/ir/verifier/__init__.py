@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from pykern.ir import walk
-from pykern.ir.nodes import Kernel, MatrixInstruction, Operation
-from pykern.ir.tile_nodes import has_tiles
+from pykern.ir.nodes import Kernel, MatrixInstruction, OfTiles, Operation
 from pykern.ir.verifier.failure import require
 from pykern.ir.verifier.flow import verify_flow
 from pykern.ir.verifier.typing import verify_types
@@ -23,7 +22,7 @@ def verify(kernel: Kernel, gone: tuple[type, ...] = (), emulated: Collection[str
                 require(node.name not in emulated, statement, f"a {node.name} is left")
         verify_types(statement)
     verify_flow(kernel)
-    if has_tiles(kernel.body):
+    if walk.only(walk.everything(kernel.body), OfTiles):
         from pykern.ir.verifier.tiles import verify_tiles
 
         verify_tiles(kernel)

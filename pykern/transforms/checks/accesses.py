@@ -70,6 +70,11 @@ class Accesses:
         index = self._index(traced, operands[0], length, node.what, node.wraps, node.width, operands[1])
         return build.cast(index, node.type) if node.type is not int64 else index
 
+    def forget(self, count: int) -> None:
+        """Keeps only the first of `passed`, as a block ends."""
+        while len(self.passed) > count:
+            self.passed.popitem()
+
     def _begin(self) -> int:
         self._guards, self._is_assumed = [], False
         return self._writer.checks
@@ -130,7 +135,7 @@ class Accesses:
             writer.check(inside, message, index, length, is_of_range=width == 1 or place is index)
         )
         if writer.stops:
-            self.passed[self._paths.of(traced).key, wraps, width] = traced_length
+            self.passed.setdefault((self._paths.of(traced).key, wraps, width), traced_length)
         return place
 
     def _is_inside(

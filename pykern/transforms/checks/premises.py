@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from typing import NamedTuple
 
 from pykern.ir.analysis.affine import Affine
@@ -48,6 +48,7 @@ class Premises:
         self.limits, self._doubts = limits, doubts
         # Each is a sum that must not be negative.
         self._assumed: dict[int, list[Affine]] = {}
+        self._keys: dict[Hashable, int] = {}
         # How many answers have needed one.
         self.uses = 0
 
@@ -75,8 +76,8 @@ class Premises:
                 is_hopeful = small_low >= 0 if side.is_gain or where is not path else high >= 0
                 if is_hopeful and may_assume and self._doubts is not None:
                     # Those that differ in a small constant stand or fall together, as for `a[i]` and `a[i + 1]`.
-                    key = digest(
-                        signature(margin), where is None, side.is_gain, side.bound.constant.bit_length() // 8
+                    key = self._key(
+                        margin, where is None, side.is_gain, side.bound.constant.bit_length() // 8
                     )
                     if key not in self._doubts:
                         needed.append((key, margin))
@@ -89,6 +90,10 @@ class Premises:
                 alike[:] = [*(other for other in alike if other.terms != margin.terms), margin]
         self.uses += bool(needed)
         return True
+
+    def _key(self, margin: Affine, *kind: object) -> int:
+        known = *margin.terms.items(), kind
+        return self._keys.get(known) or self._keys.setdefault(known, digest(signature(margin), *kind))
 
     def as_json(self) -> str:
         """For `compiler/premises.py`. Empty if nothing has been assumed."""

@@ -49,13 +49,14 @@ class Rewriting:
 
     def block(self, block: Block) -> None:
         writer, accesses = self._writer, self.accesses
-        outer, passed = writer.out, accesses.passed
-        writer.out, accesses.passed = [], passed.copy()
+        outer, passed, writer.out = writer.out, len(accesses.passed), []
         feed = None
         for statement, following in zip(block, [*block[1:], None]):
             writer.path, writer.span = self._paths.at[statement], statement.span
             kind = type(statement)
-            if kind is Assign:
+            if kind is Assign and not any(part.type.is_integer for part in walk.parts(statement)):
+                writer.out.append(statement)
+            elif kind is Assign:
                 self._assign(statement)  # type: ignore[arg-type]
             elif kind is Feed:
                 if isinstance(following, (For, While)):
@@ -69,7 +70,8 @@ class Rewriting:
                 feed = None
             else:
                 self._simple(statement)
-        block[:], writer.out, accesses.passed = writer.out, outer, passed
+        block[:], writer.out = writer.out, outer
+        accesses.forget(passed)
 
     def _narrowed(self, variable: Variable) -> Variable:
         first = origin(variable)
@@ -94,6 +96,8 @@ class Rewriting:
     def _feed(self, feed: Feed, block: Block) -> None:
         """A feed cannot compute, so its conversions go before it."""
         writer, outer = self._writer, self._writer.out
+        if not any(merge.type.scalar is int64 for merge in feed.targets):
+            return block.append(feed)
         writer.out, writer.span = block, feed.span
         feed.targets = tuple([writer.narrowed.get(merge, merge) for merge in feed.targets])
         feed.operands = tuple(
@@ -247,10 +251,10 @@ class Rewriting:
     def _apart(self, node: Expression) -> tuple[Expression, Block]:
         """`node` rewritten, and what must run first if it is evaluated."""
         writer, accesses = self._writer, self.accesses
-        outer, passed = writer.out, accesses.passed
-        writer.out, accesses.passed = [], passed.copy()
+        outer, passed, writer.out = writer.out, len(accesses.passed), []
         value = self._expression(node)
-        before, writer.out, accesses.passed = writer.out, outer, passed
+        before, writer.out = writer.out, outer
+        accesses.forget(passed)
         return value, before
 
     def _lazy(self, node: Operation) -> Expression:

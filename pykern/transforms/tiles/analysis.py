@@ -21,6 +21,7 @@ from pykern.ir.nodes import (
     For,
     Kernel,
     Load,
+    OfTiles,
     Operation,
     Statement,
     Variable,
@@ -28,7 +29,6 @@ from pykern.ir.nodes import (
 )
 from pykern.ir.operations import can_fault
 from pykern.ir.tile_nodes import (
-    TILE_STATEMENTS,
     AlongRows,
     TileCombine,
     TileDot,
@@ -117,7 +117,7 @@ class Tiles:
             return statement.target in self.extents
         if isinstance(statement, Assert):
             return self.extent(*statement.operands) != SCALAR
-        return isinstance(statement, TILE_STATEMENTS)
+        return isinstance(statement, OfTiles)
 
     def held(self, *expressions: Expression) -> Iterator[tuple[Variable, View]]:
         """The tiles other than formulas that `expressions` read, and how they see each."""
