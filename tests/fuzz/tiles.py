@@ -39,7 +39,18 @@ class Program:
     def __init__(self, seed):
         self.random, self.lines, self.count, self.indent = random.Random(seed), [], 0, "    "
         self.choose = choose = self.random.choice
-        self.dtype = choose([np.float32, np.float32, np.float16, np.float16, np.int32, np.int8, np.int64])
+        self.dtype = choose(
+            [
+                np.float32,
+                np.float32,
+                np.float16,
+                np.float16,
+                np.int32,
+                np.int8,
+                np.int64,
+                pk.bfloat16.dtype.type,
+            ]
+        )
         self.group, self.turns = choose([16, 32, 64, 128, 128, 256]), choose([0, 1, 3])
         self.shape = self.split(choose([4, 32, 64, 256, 512, LARGEST]))
         result = self.tile(self.shape, choose([1, 2, 2, 3]))
@@ -264,6 +275,7 @@ NUMPY = SimpleNamespace(
 
 
 def check(seed, device):
+    """Whether the device could run it. Intel's CPU runtime has too little stack for the largest programs."""
     program = Program(seed)
     a = np.random.default_rng(seed).integers(0, 7, (39, program.choose([200, 200, 131])))
     actual, expected, scope = (
@@ -280,9 +292,12 @@ def check(seed, device):
             a.astype(program.dtype), actual, program.turns, group=program.group, device=device
         )
     except Exception as error:
+        if isinstance(error, pk.LaunchError) and "runs this kernel with at most" in str(error):
+            return False
         error.add_note(what)
         raise
     np.testing.assert_array_equal(actual, expected, what)
+    return True
 
 
 def main():
@@ -290,16 +305,16 @@ def main():
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int)
     parser.add_argument("--devices", default="interpret")
-    options, failures = parser.parse_args(), 0
+    options, failures, too_large = parser.parse_args(), 0, 0
     for device, seed in itertools.product(
         options.devices.split(","), range(options.first, options.first + options.count)
     ):
         try:
-            check(seed, device)
+            too_large += not check(seed, device)
         except Exception as error:
             failures += 1
             print(f"seed {seed} on {device}: {error!r}", *getattr(error, "__notes__", ()), sep="\n")
-    print(f"{options.count} programs on {options.devices}: {failures} failed")
+    print(f"{options.count} programs on {options.devices}: {failures} failed, {too_large} were too large")
     sys.exit(failures > 0)
 
 

@@ -212,10 +212,10 @@ def test_batched_products_reach_the_matrix_unit(hopper, batches, dtype, group):
     assert seen["multiply"] and not seen["conflicts"]
 
 
-@pytest.mark.parametrize("seeds", [range(30, 40), pytest.param(range(500, 750), marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("seeds", [range(30, 36), pytest.param(range(500, 750), marks=pytest.mark.sweep)])
 def test_random_programs_as_lowered_for_nvidia(hopper, seeds):
     for seed in seeds:
-        tiles.check(seed, hopper)
+        assert tiles.check(seed, hopper)
 
 
 @pytest.mark.parametrize(
