@@ -28,35 +28,39 @@ LAUNCHES = [
 
 
 class Generator:
-    def __init__(self, seed):
-        self.random = random.Random(seed)
+    def __init__(self, seed, type=int32):
+        self.random, self.type = random.Random(seed), type
         self.source, self.output = (
             nodes.Buffer(
-                name, int32, "global", (build.constant(LENGTH, int32),), source=nodes.Source(at, "data")
+                name,
+                self.type,
+                "global",
+                (build.constant(LENGTH, self.type),),
+                source=nodes.Source(at, "data"),
             )
             for at, name in enumerate(("source", "output"))
         )
         self.group = self.random.choice((None, (4, 1, 1)))
         ids = ["global_id", "global_id", "grid_size", *["local_id", "group_id"] * bool(self.group)]
-        self.leaves = [nodes.WorkItem(int32, (), name) for name in ids]
-        self.leaves += [nodes.Parameter(int32, (), "size", SIZE)] * 2 + [
-            nodes.Parameter(int32, (), "n", NUMBER)
+        self.leaves = [nodes.WorkItem(self.type, (), name) for name in ids]
+        self.leaves += [nodes.Parameter(self.type, (), "size", SIZE)] * 2 + [
+            nodes.Parameter(self.type, (), "n", NUMBER)
         ]
-        self.names = [build.variable(name, int32) for name in "abcd"]
+        self.names = [build.variable(name, self.type) for name in "abcd"]
 
     def integer(self, known, depth=2):
         pick, chance = self.random.choice, self.random.random()
         if not depth or chance < 0.3:
             return (
-                build.constant(pick((0, 1, 2, 3, 4, -1)), int32)
+                build.constant(pick((0, 1, 2, 3, 4, -1)), self.type)
                 if chance < 0.06
                 else pick([*self.leaves, *known * 2])
             )
         first = self.integer(known, depth - 1)
         if chance < 0.35:
-            return nodes.Load(int32, (build.apply("and", first, LENGTH - 1),), self.source)
+            return nodes.Load(self.type, (build.apply("and", first, LENGTH - 1),), self.source)
         if chance < 0.4:
-            return build.cast(build.apply("add", build.cast(first, pick((int8, int64))), 3), int32)
+            return build.cast(build.apply("add", build.cast(first, pick((int8, int64))), 3), self.type)
         if chance < 0.45:
             return build.apply(pick(("neg", "abs")), first)
         if chance < 0.52:
@@ -112,28 +116,28 @@ class Generator:
         return block
 
     def store(self, known):
-        index = build.constant(self.random.randrange(LENGTH), int32)
+        index = build.constant(self.random.randrange(LENGTH), self.type)
         return nodes.Store((index, self.integer(known)), self.output)
 
     def loop(self, known, depth):
         """Ends soon, whatever the launch."""
-        counter, pick = build.variable("k", int32), self.random.choice
+        counter, pick = build.variable("k", self.type), self.random.choice
         if self.random.random() < 0.3:
             test = build.apply("logical_and", build.apply("lt", counter, 3), self.test([*known, counter]))
             body = [nodes.Assign((build.apply("add", counter, 1),), counter)]
             body += self.block([*known, counter], depth - 1, True)
-            return [nodes.Assign((build.constant(0, int32),), counter), nodes.While((test,), body)]
-        end = build.variable("end", int32)
+            return [nodes.Assign((build.constant(0, self.type),), counter), nodes.While((test,), body)]
+        end = build.variable("end", self.type)
         value = pick((self.leaves[-2], self.leaves[0], build.apply("mod", self.integer(known), 5)))
-        near, step = pick((build.constant(0, int32), self.leaves[0])), pick((1, 1, 2, -1))
-        operands = (*((near, end) if step > 0 else (end, near)), build.constant(step, int32))
+        near, step = pick((build.constant(0, self.type), self.leaves[0])), pick((1, 1, 2, -1))
+        operands = (*((near, end) if step > 0 else (end, near)), build.constant(step, self.type))
         body = self.block([*known, counter, end], depth - 1, True)
         return [nodes.Assign((value,), end), nodes.For(operands, counter, body)]
 
     def kernel(self):
         body = [nodes.Assign((self.integer([], 1),), name) for name in self.names[:3]]
         body += [item for _ in range(2) for item in self.block(self.names[:3], 3, False)]
-        body += [nodes.Store((build.constant(0, int32), name), self.output) for name in self.names[:3]]
+        body += [nodes.Store((build.constant(0, self.type), name), self.output) for name in self.names[:3]]
         return nodes.Kernel("drawn", body, Precision.F32, int32, self.group, 32)
 
 
