@@ -110,8 +110,14 @@ def specialise(
             types.append(_scalar_type(parameter, value, resolved))
     if not shape:  # only tiles gain from wide rows, and they need a group
         types = [type._replace(wide=False) if isinstance(type, ArrayType) else type for type in types]
+    large = [
+        position
+        for position, (parameter, value) in enumerate(zip(parameters, values))
+        if types[position] is uint64
+        and (parameter.kind or type(value)) not in (uint64, np.uint64, np.ulonglong)
+    ]
     signature = definition.signature_for(
-        Signature(tuple(types), resolved, index, shape, definition.simd, definition.checked)
+        Signature(tuple(types), resolved, index, shape, definition.simd, definition.checked, (*large,))
     )
     constants = [value for parameter, value in zip(parameters, values) if parameter.kind is Const]
     return Variant(definition, signature, constants)

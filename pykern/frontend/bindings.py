@@ -19,6 +19,7 @@ class Bindings(NamedTuple):
     changed: tuple[str, ...]
     # Or hands on a generator. Either may read the function's names after it has returned.
     defines_functions: bool
+    returns: int
 
 
 @lru_cache(maxsize=4096)
@@ -46,7 +47,10 @@ def bindings_in(root: ast.AST) -> Bindings:
                     defines_functions |= getattr(node.func, "id", "") not in _CONSUMERS  # type: ignore[attr-defined]
                 _add_children(node, nodes)
     return Bindings(
-        tuple(dict.fromkeys(assigned)), tuple(dict.fromkeys(assigned + owners)), defines_functions
+        tuple(dict.fromkeys(assigned)),
+        tuple(dict.fromkeys(assigned + owners)),
+        defines_functions,
+        [*map(type, own)].count(ast.Return),
     )
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from pykern.errors import CompileError
-from pykern.frontend import aliases, maths, names, numba_calls, operators, sequences
+from pykern.frontend import aliases, integers, maths, names, numba_calls, operators, sequences
 from pykern.frontend.arrays import ArrayView
 from pykern.frontend.bindings import bindings_in
 from pykern.frontend.conversions import concrete, truth, typed
@@ -591,7 +591,8 @@ def _inline(
             frame.returns.append(tracer.edge())
     tracer.stack.pop()
     tracer.frame = caller
-    return _result(tracer, name, frame, Region((), body))
+    result = _result(tracer, name, frame, Region((), body))
+    return integers.chosen(result) if frame.has_chosen and bindings_in(node).returns > 1 else result
 
 
 def _argument(tracer: Tracer, name: str, copy: bool, value: Expression) -> Expression:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from pykern.errors import CompileError
 from pykern.frontend.dependencies import is_plain
-from pykern.frontend.tracer import Tracer
+from pykern.frontend.tracer import Mark, Tracer
 from pykern.frontend.values import LITERALS, KnownInt, Special, Table, Value, describe, is_number, known
 from pykern.ir import build
 from pykern.ir.nodes import Expression
@@ -38,8 +38,10 @@ def common_type(tracer: Tracer, values: Iterable[Value]) -> Type:
             type = promote(type, value.type)
     if has_abstract and not type.is_abstract:
         type = promote(type, float32)  # its value is not known, so a half may not hold it
+    if type is bool_ and literals[1:] and all(isinstance(item, int) and item >= 0 for item in literals):
+        literals.sort(reverse=True, key=lambda item: item > int64.maximum)  # a uint64 holds the rest too
     for literal in literals:
-        if type.scalar is uint32 and literal.__class__ is KnownInt:
+        if type.scalar is uint32 and isinstance(literal, KnownInt):
             type = type.with_scalar(int64)
         if not (type.is_integer and isinstance(literal, int) and type.minimum <= literal <= type.maximum):
             type = _fixed_for(literal, promote(type, _literal_type(literal)), type, tracer)
@@ -53,13 +55,21 @@ def chosen_type(tracer: Tracer, values: Sequence[Value]) -> Type:
     return type.with_scalar(tracer.real) if is_open else type
 
 
-def is_undecided(tracer: Tracer, values: Sequence[Value], type: Type) -> bool:
-    """Whether some of `values`, which meet as `type`, wrap otherwise than the rest."""
+def chosen_mark(tracer: Tracer, values: Sequence[Value], type: Type) -> Mark | None:
+    """The mark of whichever of `values` a path brings, as `type`."""
     if not type.is_integer:
-        return False
-    given = [value for value in values if isinstance(value, Expression)]
-    kinds = {wraps(item) and item.scalar for item in (type, *(value.type for value in given))}
-    return len(kinds) > 1 or not tracer.undecided.isdisjoint(given)
+        return None
+    given = [(value.type, tracer.mark_of(value)) for value in values if isinstance(value, Expression)]
+    kinds = {not mark and wraps(item) and item.scalar for item, mark in given}
+    marks = {mark for _, mark in given}
+    if Mark.UNDECIDED in marks:
+        return Mark.UNDECIDED
+    if any(kinds):
+        return Mark.UNDECIDED if kinds != {wraps(type) and type.scalar} else None
+    # One large literal by itself is a uint64, as where a hash starts.
+    if type.scalar is not uint64 or not (given or values[1:]):
+        return None
+    return Mark.LITERAL if marks <= {Mark.LITERAL} else Mark.LARGE
 
 
 def _has_more_digits(value: Value) -> bool:

@@ -6,14 +6,16 @@ Any other mixture computes as `int`, an int64 whose overflow is a fault.
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from pykern.errors import CompileError
-from pykern.frontend.conversions import common_type, convert, fit, require_64_bits
-from pykern.frontend.tracer import Tracer
-from pykern.frontend.values import KnownInt, Table, Value, is_literal, known, parts, with_parts
+from pykern.frontend.conversions import chosen_mark, common_type, convert, fit, require_64_bits
+from pykern.frontend.tracer import Mark, Tracer
+from pykern.frontend.values import ChosenInt, KnownInt, Table, Value, is_literal, known, parts, with_parts
 from pykern.ir import build, exact
-from pykern.ir.nodes import Assign, Expression, If, While
+from pykern.ir.nodes import Assign, Expression, If, Operation, While
 from pykern.ir.types import Type, bool_, int32, int64, promote, uint64, wraps
 
 _BITWISE = ("and", "or", "xor")
@@ -31,13 +33,49 @@ def carried(value: Value) -> Value:
     """What a loop carries is an `int`, though it starts as a literal. So `total = 0` sums uint32s exactly."""
     fields = None if isinstance(value, Table) else parts(value)
     if fields is None:
-        return KnownInt(value) if value.__class__ is int else value
+        if value.__class__ not in (int, ChosenInt):
+            return value
+        return build.constant(value, uint64) if int64.maximum < value <= uint64.maximum else KnownInt(value)
     return with_parts(value, [*map(carried, fields)])
 
 
+@lru_cache(maxsize=1024)
+def may_vary(test: ast.expr) -> bool:
+    """Whether a test that is a constant here could be decided at run time elsewhere. One of types or text cannot."""
+    if isinstance(test, ast.BoolOp):
+        return any(map(may_vary, test.values))
+    if isinstance(test, ast.UnaryOp):
+        return may_vary(test.operand)
+    if not isinstance(test, ast.Compare):
+        return True
+    is_about_types = any(getattr(part, "attr", "") in ("dtype", "ndim") for part in ast.walk(test))
+    has_text = any(isinstance(getattr(part, "value", None), str) for part in ast.walk(test))
+    return not (is_about_types or has_text or isinstance(test.ops[0], ast.Is | ast.IsNot))
+
+
+def chosen(value: Value, kind: type[KnownInt] = ChosenInt) -> Value:
+    """What a constant branch gives. A run-time one would give no literal, so neither does this."""
+    if value.__class__ is tuple:
+        return with_parts(value, [chosen(item, kind) for item in value])
+    return kind(value) if value.__class__ is int else value
+
+
 def derived(result: Value, operands: Sequence[Value]) -> Value:
-    """`result`, which Python worked out from the constants `operands`."""
-    return KnownInt(result) if result.__class__ is int and KnownInt in map(type, operands) else result
+    """`result`, which Python worked out from the constants `operands`. A bool among them may be a test of an `int`."""
+    if result.__class__ is int:
+        kinds = {*map(type, operands)}
+        if KnownInt in kinds or bool in kinds:
+            return KnownInt(result)
+        if ChosenInt in kinds:
+            return ChosenInt(result)
+    return result
+
+
+def one_of(tracer: Tracer, result: Expression, values: Sequence[Value]) -> Expression:
+    """`result`, which a function has picked from `values` at their common type."""
+    if result.operands and (all(map(is_literal, values)) or any(map(tracer.mark_of, values))):
+        return tracer.marked(result, chosen_mark(tracer, values, result.type))
+    return result
 
 
 def are_integers(*values: Value) -> bool:
@@ -52,24 +90,36 @@ def operate(tracer: Tracer, name: str, *operands: Value) -> Expression:
     """An operator other than a division with / or a power."""
     is_undecided = _is_undecided(tracer, name, operands[:1] if "shift" in name else operands)
     result = (_shift if "shift" in name else _operate)(tracer, name, *operands)
-    if is_undecided and result.type.is_integer:
-        tracer.undecided.add(result)
-    return result
+    return tracer.marked(result, Mark.UNDECIDED) if is_undecided and result.type.is_integer else result
 
 
 def _is_undecided(tracer: Tracer, name: str, operands: Sequence[Value]) -> bool:
     """Whether it depends on the path taken if the result is an `int`. Refuses where its value may too."""
-    if not tracer.undecided:
+    others = (
+        [item for item in operands if tracer.mark_of(item) is not Mark.UNDECIDED]
+        if tracer.marks
+        else operands
+    )
+    if len(others) == len(operands) and ChosenInt not in map(type, operands):
         return False
-    others = [item for item in operands if not (isinstance(item, Expression) and item in tracer.undecided)]
-    if len(others) == len(operands) or not _wrapping_type(name, [*others, build.constant(0, uint64)]):
+    plain = [int(item) if item.__class__ is ChosenInt else item for item in others]
+    if not _wrapping_type(tracer, name, plain + [build.constant(0, uint64)] * (len(operands) - len(others))):
         return False
+    if name in _WRAPPING and len(others) == len(operands):
+        raise CompileError(
+            "a branch has chosen this constant, so it is unclear whether it wraps with a uint32 or a uint64",
+            "To wrap, convert it, as in h * pk.uint32(k). For an exact result, write int(k).",
+        )
     if name in _WRAPPING:
         raise CompileError(
             "this value wraps on one path, as a uint32 or a uint64, and is another kind of integer on another",
             "For a hash, convert all that goes into it, as in h * 31 + pk.uint32(k). Otherwise convert with int().",
         )
     return True
+
+
+def _is_large(tracer: Tracer, value: Value) -> bool:
+    return bool(tracer.marks) and tracer.mark_of(value) in (Mark.LARGE, Mark.LITERAL)
 
 
 def _operate(tracer: Tracer, name: str, *operands: Value) -> Expression:
@@ -80,12 +130,16 @@ def _operate(tracer: Tracer, name: str, *operands: Value) -> Expression:
         return _compare(tracer, name, shape, *operands)
     if name in _BITWISE and all(map(_is_bool, operands)):
         return build.apply(name, *(convert(operand, shape) for operand in operands))
-    if unsigned := _wrapping_type(name, operands):
+    if unsigned := _wrapping_type(tracer, name, operands):
         type = shape.with_scalar(unsigned)
         return build.operation(name, type, tuple([wrapped(operand, type) for operand in operands]))
     type = shape.with_scalar(int64)
     if any(map(_may_pass_int64, operands)):
         wide = shape.with_scalar(uint64)
+        has_large = any(_is_large(tracer, item) for item in operands)
+        if has_large and (name in ("or", "xor") or (name == "and" and all(map(_may_pass_int64, operands)))):
+            bits = tuple([fit(tracer, item, wide) for item in operands])
+            return tracer.marked(Operation(wide, bits, name), Mark.LARGE)
         # Each of these brings a 64-bit hash down to an `int`.
         if name == "and":
             return build.exact_cast(build.apply(name, *(wrapped(item, wide) for item in operands)), type)
@@ -127,15 +181,26 @@ def wrapped(value: Value, type: Type) -> Expression:
     return build.constant(0 if value != value else min(max(value, type.minimum), type.maximum), type)
 
 
+def unmarked(tracer: Tracer, value: Expression) -> Expression:
+    """After a conversion that is asked for, the type tells whether a value wraps, even if it had that type."""
+    if not tracer.mark_of(value):
+        return value
+    tracer.emit(Assign((value,), copy := build.variable("converted", value.type)))
+    return copy
+
+
 def _widened(tracer: Tracer, value: Value) -> Expression:
     """An integer at the type in which it computes by itself."""
     type = common_type(tracer, [value])
+    if _is_large(tracer, value):
+        return fit(tracer, value, type.with_scalar(int64))
     return convert(value, type if wraps(type) else type.with_scalar(int64))
 
 
 def _shift(tracer: Tracer, name: str, value: Value, count: Value) -> Expression:
     """Only the left operand decides whether it wraps."""
-    shape, value = _shape((value, count)), _widened(tracer, value)
+    comes_down = name == "rshift" and _is_large(tracer, value)
+    shape, value = _shape((value, count)), value if comes_down else _widened(tracer, value)
     type = shape.with_scalar(value.type.scalar)
     if is_literal(known(count)):
         if known(count) < 0:
@@ -143,7 +208,8 @@ def _shift(tracer: Tracer, name: str, value: Value, count: Value) -> Expression:
         count = min(max(known(count), 0), 64)
     elif count.type.maximum > type.maximum:
         count = build.apply("min", count, 64)
-    return build.apply(name, convert(value, type), fit(tracer, count, type))
+    result = build.apply(name, convert(value, type), fit(tracer, count, type))
+    return build.exact_cast(result, type.with_scalar(int64)) if comes_down else result
 
 
 def base_of_power(tracer: Tracer, base: Value, exponent: Value) -> Expression:
@@ -229,9 +295,12 @@ def _may_be_negative(value: Value) -> bool:
     return value.type.is_signed if isinstance(value, Expression) else value < 0
 
 
-def _wrapping_type(name: str, operands: Sequence[Value]) -> Type | None:
-    types = [operand.type.scalar for operand in operands if isinstance(operand, Expression)]
-    if not any(map(wraps, types)):
+def _wrapping_type(tracer: Tracer, name: str, operands: Sequence[Value]) -> Type | None:
+    types = [
+        item.type.scalar for item in operands if isinstance(item, Expression) and not _is_large(tracer, item)
+    ]
+    marks = {*map(tracer.mark_of, operands)} if tracer.marks else ()
+    if not any(map(wraps, types)) or Mark.LARGE in marks or (Mark.LITERAL in marks and uint64 not in types):
         return None
     widest = max(types, key=lambda type: type.bits)
     for operand in operands:
@@ -240,7 +309,7 @@ def _wrapping_type(name: str, operands: Sequence[Value]) -> Type | None:
             is_taken_in = name in _BITWISE and not operand.type.is_signed
             if not (wraps(operand.type) or is_taken_in):
                 return None
-        elif operand.__class__ is KnownInt or (isinstance(operand, bool) and name not in _BITWISE):
+        elif isinstance(operand, KnownInt) or (isinstance(operand, bool) and name not in _BITWISE):
             return None
         elif int64.maximum < operand <= uint64.maximum:
             widest = uint64

@@ -228,6 +228,7 @@ def _unrolled(tracer: Tracer, node: ast.For, items: Value) -> bool:
             if not _close(tracer, iteration, changed, ends, continues):
                 ends = []
                 break
+            frame.names.update({name: integers.carried(frame.names[name]) for name in carried})
         else:
             ends = [tracer.edge()]
     falls_through = _close(tracer, body, changed, ends, breaks)

@@ -23,7 +23,7 @@ from pykern.frontend.conversions import (
     typed,
 )
 from pykern.frontend.tracer import FUNCTIONS, Tracer, implements
-from pykern.frontend.values import Special, Table, Value, describe, is_literal, known
+from pykern.frontend.values import KnownInt, Special, Table, Value, describe, is_literal, known
 from pykern.ir import build
 from pykern.ir.nodes import Expression
 from pykern.ir.operations import OPERATIONS, RANDOM, evaluate
@@ -172,7 +172,8 @@ def extreme(name: str, tracer: Tracer, *values: Value) -> Value:
     type = chosen_type(tracer, candidates)
     if all(map(is_literal, candidates)):
         return integers.derived((min if name == "min" else max)(candidates), candidates)
-    return reduce(lambda *pair: operators.arithmetic(tracer, name, type, *pair), candidates)
+    result = reduce(lambda *pair: operators.arithmetic(tracer, name, type, *pair), candidates)
+    return integers.one_of(tracer, result, candidates)
 
 
 FUNCTIONS[min] = FUNCTIONS[maths.min] = partial(extreme, "min")
@@ -294,7 +295,7 @@ def where(tracer: Tracer, condition: Value, if_true: Value, if_false: Value) -> 
     mask, if_true, if_false = typed(tracer, condition), tracer.evaluated(if_true), tracer.evaluated(if_false)
     type = promote(type, mask.type.with_scalar(bool_))
     mask = build.cast(mask, mask.type.with_scalar(bool_))
-    return choose(mask, if_true, if_false, type)
+    return integers.one_of(tracer, choose(mask, if_true, if_false, type), (if_true, if_false))
 
 
 @implements(maths.bitcast)
@@ -314,8 +315,10 @@ def to_int(tracer: Tracer, value: Value = 0, /) -> Value:
     if isinstance(value, Special):
         return value.operate(tracer, "int", (value,))
     if is_literal(value) and (isinstance(value, int) or math.isfinite(value)):
-        return integers.derived(int(value), [value])
-    return fit(tracer, value, common_type(tracer, [value]).with_scalar(tracer.index))
+        return KnownInt(value) if isinstance(value, KnownInt | bool) else int(value)
+    return integers.unmarked(
+        tracer, fit(tracer, value, common_type(tracer, [value]).with_scalar(tracer.index))
+    )
 
 
 @implements(float)
@@ -346,7 +349,7 @@ def construct(tracer: Tracer, type: Type, *values: Value) -> Value:
     if len(values) == 1 and isinstance(values[0], tuple) and type.lanes > 1:
         values = sequences.items(tracer, values[0])
     if len(values) <= 1:
-        return integers.wrapped(values[0] if values else 0, type)
+        return integers.unmarked(tracer, integers.wrapped(values[0] if values else 0, type))
     lanes: list[Value] = []
     for value in values:
         is_vector = isinstance(value, Expression) and value.type.lanes > 1
@@ -362,7 +365,9 @@ def construct(tracer: Tracer, type: Type, *values: Value) -> Value:
 def as_type(tracer: Tracer, value: Expression, dtype: Value) -> Value:
     if dtype is float:
         return to_float(tracer, value)
-    return convert(value, value.type.with_scalar(resolve_type(tracer, dtype).scalar))
+    return integers.unmarked(
+        tracer, convert(value, value.type.with_scalar(resolve_type(tracer, dtype).scalar))
+    )
 
 
 def _limits(ask: Any, tracer: Tracer, dtype: Value, /) -> Value:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from pykern.errors import CompileError
-from pykern.frontend.conversions import chosen_type, convert, is_undecided
-from pykern.frontend.tracer import Edge, Frame, Tracer
+from pykern.frontend.conversions import chosen_mark, chosen_type, convert
+from pykern.frontend.tracer import Edge, Frame, Mark, Tracer
 from pykern.frontend.values import (
     COMPOUNDS,
     Table,
@@ -48,18 +48,16 @@ def look_up(tracer: Tracer, name: str) -> Value:
     return value
 
 
-def variable_for(tracer: Tracer, name: str, path: Path, type: Type, undecided: bool = False) -> Variable:
+def variable_for(tracer: Tracer, name: str, path: Path, type: Type, mark: Mark | None = None) -> Variable:
     frame = tracer.frame
     origin = frame.node, name, path
     if type.is_narrow_float and origin in tracer.widened:
         type = type.with_scalar(float32)
-    variable = frame.variables.get((name, path, type, undecided))
+    variable = frame.variables.get((name, path, type, mark))
     if variable is None:
         variable = build.variable("_".join([name, *map(str, path)]) if path else name, type)
-        frame.variables[name, path, type, undecided] = variable
+        frame.variables[name, path, type, mark] = tracer.marked(variable, mark)
         tracer.origins[variable] = origin
-        if undecided:
-            tracer.undecided.add(variable)
     return variable
 
 
@@ -73,7 +71,7 @@ def bind(tracer: Tracer, name: str, value: Value) -> None:
 
 def _own(tracer: Tracer, name: str, path: Path, value: Value) -> Value:
     if isinstance(value, Expression):
-        target = variable_for(tracer, name, path, value.type, value in tracer.undecided)
+        target = variable_for(tracer, name, path, value.type, tracer.mark_of(value) if tracer.marks else None)
         if isinstance(value, Constant):
             return build.cast(value, target.type)
         conform(tracer, target, value)
@@ -130,7 +128,7 @@ def join(tracer: Tracer, name: str, values: Sequence[Value], path: Path = (), fo
             met = chosen_type(tracer, values)
         except CompileError:
             return _conflict(tracer, name, values)
-        return variable_for(tracer, name, path, met, is_undecided(tracer, values, met))
+        return variable_for(tracer, name, path, met, chosen_mark(tracer, values, met))
     first, *_ = values = made_alike(values)
     if set(map(type, values)) == {Window} and len({value.vector for value in values}) > 1:
         first, *_ = values = [value.plain() for value in values]
@@ -236,9 +234,7 @@ def _packed(value: Value, joined: Value, differing: set[Variable]) -> Expression
 
 def _unpacked(tracer: Tracer, packed: Expression, joined: Value) -> Value:
     if not packed.type.fields:
-        if joined in tracer.undecided:
-            tracer.undecided.add(packed)
-        return packed
+        return tracer.marked(packed, tracer.mark_of(joined))
     fields = list(parts(joined) or ())
     for name in packed.type.fields:
         fields[int(name)] = _unpacked(tracer, aggregate_nodes.field(packed, name), fields[int(name)])

@@ -13,11 +13,11 @@ from pykern.errors import CompileError
 from pykern.frontend import aliases, integers, names
 from pykern.frontend.conversions import (
     choose,
+    chosen_mark,
     chosen_type,
     common_type,
     convert,
     float_type,
-    is_undecided,
     truth,
     typed,
 )
@@ -28,6 +28,7 @@ from pykern.frontend.values import (
     MAX_SEQUENCE,
     NUMBERS,
     Bundle,
+    ChosenInt,
     KnownInt,
     Special,
     Table,
@@ -74,7 +75,7 @@ _PLAIN = {name: OPERATIONS[name].kinds for name in ("add", "sub", "mul", "div", 
 _COMPUTED: frozenset[Any] = frozenset({Variable, Parameter, Operation, Swizzle, Load})
 # On Python's integers these neither raise nor grow quickly.
 _HARMLESS = frozenset({"add", "sub", "lt", "le", "gt", "ge", "eq", "ne"})
-_INTS = (int, KnownInt)
+_INTS = (int, KnownInt, ChosenInt)
 _MAX_CONSTANT_BITS = 4096
 _END = object()
 
@@ -90,7 +91,7 @@ def binary(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
     if left.__class__ in _COMPUTED and name in _PLAIN and left.type.kind in _PLAIN[name]:
         # Most arithmetic needs no promotion.
         type = left.type
-        is_int = type is int64 and not tracer.undecided
+        is_int = type is int64 and not tracer.marks
         if right.__class__ in _COMPUTED and right.type is type and (is_int or type.is_float):
             return build.operation(name, type, (left, right))
         if is_int and right.__class__ in _INTS and type.minimum <= right <= type.maximum:
@@ -351,7 +352,8 @@ def _contains(tracer: Tracer, container: Value, item: Value) -> Value:
 
 @syntax(ast.BoolOp)
 def _boolean_operator(tracer: Tracer, node: ast.BoolOp) -> Value:
-    return short_circuit(tracer, map(tracer.visit, node.values), stop_at=isinstance(node.op, ast.Or))
+    values = map(tracer.visit, node.values)
+    return integers.chosen(short_circuit(tracer, values, stop_at=isinstance(node.op, ast.Or)))
 
 
 def condition(tracer: Tracer, node: ast.expr) -> bool | Expression:
@@ -419,10 +421,7 @@ def choice(tracer: Tracer, test: Expression, if_true: Edge, if_false: Edge) -> V
     values = if_true.value, if_false.value
     if not if_true.block and not if_false.block and all(map(is_number, values)):
         type = chosen_type(tracer, values)
-        chosen = choose(test, *values, type)
-        if is_undecided(tracer, values, type):
-            tracer.undecided.add(chosen)
-        return chosen
+        return tracer.marked(choose(test, *values, type), chosen_mark(tracer, values, type))
     result = names.merge_values(tracer, "chosen", (if_true, if_false))
     tracer.emit(If((test,), if_true.block, if_false.block))
     return result
@@ -432,7 +431,11 @@ def choice(tracer: Tracer, test: Expression, if_true: Edge, if_false: Edge) -> V
 def _conditional_expression(tracer: Tracer, node: ast.IfExp) -> Value:
     test = condition(tracer, node.test)
     if isinstance(test, bool):
-        return tracer.visit(node.body if test else node.orelse)
+        taken, other = (node.body, node.orelse) if test else (node.orelse, node.body)
+        value = tracer.visit(taken)
+        if isinstance(other.operand if isinstance(other, ast.UnaryOp) else other, ast.Constant):
+            return integers.chosen(value, KnownInt)
+        return integers.chosen(value) if integers.may_vary(node.test) else value
     edges = []
     for branch in (node.body, node.orelse):
         with tracer.nested() as block:

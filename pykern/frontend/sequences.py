@@ -13,7 +13,7 @@ from pykern.errors import CompileError
 from pykern.frontend import aliases, integers, operators
 from pykern.frontend.arrays import ArrayView, Slice
 from pykern.frontend.bindings import bindings_in
-from pykern.frontend.conversions import choose, chosen_type, convert, integer
+from pykern.frontend.conversions import choose, chosen_mark, chosen_type, convert, integer
 from pykern.frontend.dependencies import is_plain
 from pykern.frontend.elementwise import elementwise_in
 from pykern.frontend.keys import key_of
@@ -42,7 +42,7 @@ from pykern.frontend.values import (
 )
 from pykern.ir import build
 from pykern.ir.nodes import Bounded, Buffer, Constant, Expression
-from pykern.ir.types import int64
+from pykern.ir.types import int64, uint64
 from pykern.language import intrinsics
 
 LANE_NAMES = "xyzw"
@@ -449,7 +449,7 @@ def get_item(tracer: Tracer, container: Value, index: Value) -> Value:
         length = _length(tracer, container)
         if not -length <= index < length:
             problem = f"index {index} is out of range for a length of {length}"
-            if type(index) is not KnownInt or not length:
+            if not isinstance(index, KnownInt) or not length:
                 raise CompileError(problem, "Check the index against len().")
             tracer.fault(problem)
         if is_vector:
@@ -517,7 +517,7 @@ def _select(tracer: Tracer, elements: tuple[Value, ...], index: Expression) -> V
         result = options[-1]
         for number in reversed(range(len(options) - 1)):
             result = choose(build.apply("eq", position, number), options[number], result, common)
-        return convert(result, common)
+        return tracer.marked(convert(result, common), chosen_mark(tracer, options, common))
 
     return among(elements)
 
@@ -540,10 +540,11 @@ def table_of(tracer: Tracer, elements: tuple[Value, ...]) -> Special | None:
         return None
     type = chosen_type(tracer, flat)
     values = tuple(item.value if isinstance(item, Constant) else item for item in flat)
-    key = type, tuple(shape), key_of(values)
+    mark = chosen_mark(tracer, flat, type) if type is uint64 else None
+    key = type, tuple(shape), key_of(values), mark
     if key not in tracer.tables:
         sizes = tuple(build.constant(size, tracer.index) for size in shape)
         rounded = tuple(build.constant(value, type).value for value in values)
         tracer.tables[key] = Buffer("table", type, "table", sizes, values=rounded, span=tracer.span)
-    view = ArrayView(tracer.tables[key], ())
+    view = ArrayView(tracer.marked(tracer.tables[key], mark), ())
     return ComplexView(view) if is_complex else view

@@ -6,7 +6,7 @@ import ast
 from functools import lru_cache, partial
 
 from pykern.errors import CompileError
-from pykern.frontend import aliases, calls, names, operators, sequences
+from pykern.frontend import aliases, calls, integers, names, operators, sequences
 from pykern.frontend.arrays import ArrayView
 from pykern.frontend.bindings import bindings_in
 from pykern.frontend.conversions import common_type, convert, fit, integer, typed
@@ -252,7 +252,12 @@ def _count_every_share(tracer: Tracer, name: str) -> None:
 def _if(tracer: Tracer, node: ast.If) -> bool:
     test = operators.condition(tracer, node.test)
     if isinstance(test, bool):
-        return tracer.run(node.body if test else node.orelse)
+        frame, jumps = tracer.frame, tracer.run(node.body if test else node.orelse)
+        if integers.may_vary(node.test):
+            frame.has_chosen = True
+            for name in frame.names.keys() & bindings_in(node).changed:
+                frame.names[name] = integers.chosen(frame.names[name])
+        return jumps
     frame, before = tracer.frame, tracer.frame.names
     blocks, edges = [], []
     for branch in (node.body, node.orelse):

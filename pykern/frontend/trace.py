@@ -21,7 +21,7 @@ from pykern.frontend import (  # noqa: F401 (they register handlers)
 )
 from pykern.frontend.dependencies import Dependencies
 from pykern.frontend.retracing import with_views
-from pykern.frontend.tracer import FUNCTIONS, SYNTAX, Frame, Tracer
+from pykern.frontend.tracer import FUNCTIONS, SYNTAX, Frame, Mark, Tracer
 from pykern.frontend.values import Value, imported
 from pykern.ir.nodes import Block, Kernel, Parameter, Source
 from pykern.ir.signature import Alias, ArrayType, Signature, TensorType
@@ -117,6 +117,7 @@ def _trace_once(
         elif isinstance(type, Type):
             held = tracer.real if type is abstract_float else fixed(type, tracer.index)
             value = Parameter(held, (), name, Source(position, "value"))
+            tracer.marked(value, Mark.LARGE if position in signature.large else None)
         else:
             value = imported(next(remaining))
         values.append(value)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import enum
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -81,6 +82,15 @@ def takes_views(handler: Handler) -> Handler:
     return handler
 
 
+class Mark(enum.Enum):
+    # It wraps on only some of the paths that bring it.
+    UNDECIDED = enum.auto()
+    # An `int` that only a uint64 holds. It does not wrap.
+    LARGE = enum.auto()
+    # One of several literals that only a uint64 holds. It wraps with a uint64, and not by itself.
+    LITERAL = enum.auto()
+
+
 @dataclass(eq=False)
 class Edge:
     """A path on its way to a merge. What brings its names into line is appended to `block`."""
@@ -112,10 +122,12 @@ class Frame:
     call_site: Span | None = None
     names: dict[str, Value] = field(default_factory=dict)
     # A name keeps one variable for each type that it takes; a tuple's fields have a path, such as (0, 1).
-    variables: dict[tuple[str, tuple[int, ...], Type, bool], Variable] = field(default_factory=dict)
+    variables: dict[tuple[str, tuple[int, ...], Type, Mark | None], Variable] = field(default_factory=dict)
     assigned_at: dict[str, int] = field(default_factory=dict)
     loops: list[Exits] = field(default_factory=list)
     returns: list[Edge] = field(default_factory=list)
+    # A constant has decided a branch, and so perhaps what is returned.
+    has_chosen: bool = False
 
 
 def _may_fault(value: Expression) -> bool:
@@ -165,8 +177,8 @@ class Tracer:
         self.tables: dict[Any, nodes.Buffer] = {}
         # Array elements that an iterator has yet to reach, so a loop reads each when it gets there.
         self.unread: set[Expression] = set()
-        # Integers that wrap on only some of the paths that bring them.
-        self.undecided: set[Expression] = set()
+        # The integers, and the tables of them, whose type does not tell whether they wrap.
+        self.marks: dict[Expression | nodes.Buffer, Mark] = {}
         # The latest expression that is a statement by itself.
         self.discarded: ast.AST | None = None
         self.definitions: dict[FunctionType, Any] = {}
@@ -275,9 +287,17 @@ class Tracer:
             return value
         target = build.variable(name, value.type)
         self.emit(nodes.Assign((value,), target))
-        if value in self.undecided:
-            self.undecided.add(target)
-        return target
+        return self.marked(target, self.mark_of(value)) if self.marks else target
+
+    def mark_of(self, value: Value) -> Mark | None:
+        if not isinstance(value, Expression):
+            return None
+        return self.marks.get(value) or (self.marks.get(value.buffer) if type(value) is nodes.Load else None)
+
+    def marked(self, value: Any, mark: Mark | None) -> Any:
+        if mark and not isinstance(value, nodes.Constant):  # which other code shares
+            self.marks[value] = mark
+        return value
 
     def evaluated(self, value: Value) -> Value:
         """`value`, with any fault in it met here, though what it is given to may drop it."""

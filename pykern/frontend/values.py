@@ -163,6 +163,12 @@ class KnownInt(int):
     __slots__ = ()
 
 
+class ChosenInt(KnownInt):
+    """A literal that a constant branch has chosen. Were the branch taken at run time, the other path would give its type."""
+
+    __slots__ = ()
+
+
 class Table(tuple[Any, ...]):
     """A constant NumPy array: a tuple that also takes `table[i, j]` and refuses tuple arithmetic."""
 

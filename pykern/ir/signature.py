@@ -68,3 +68,5 @@ class Signature(NamedTuple):
     group: tuple[int, int, int] | None
     simd: int
     checked: Checked = True
+    # The positions of the uint64 arguments that are `int`s of 2 ** 63 or more, and so do not wrap.
+    large: tuple[int, ...] = ()

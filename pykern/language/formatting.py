@@ -109,7 +109,7 @@ def _taken_apart(value: Any) -> Any:
         return value < 0, True, _magnitude(value), 0, False
     is_wide = value.dtype == float64
     bits = bitcast(value, uint64) if is_wide else bitcast(float32(value), uint32)
-    places, top, least = (52, 2047, -1074) if is_wide else (23, 255, -149)
+    places, top, least = (52, 2047, -1074) if value.dtype == float64 else (23, 255, -149)
     exponent, mantissa = int32(bits >> places) & top, bits & (1 << places) - 1
     is_negative, is_finite = bits >> (63 if is_wide else 31) != 0, exponent != top
     if is_finite and exponent > 0:

@@ -11,6 +11,7 @@ import pykern as pk
 
 tl = pk.tile
 EXACT = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.int64]
+PICK = "def pick(c):\n if c:\n  return 5\n return 6\n"
 COMPARISONS = operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne
 
 
@@ -276,3 +277,103 @@ def test_a_shared_update_takes_any_share_that_leaves_the_element_in_range(device
     small, unsigned = np.array([-100, 100], np.int8), np.array([2**32 - 1, 200], np.uint32)
     update[4](small, unsigned, 200)
     assert (small.tolist(), unsigned.tolist()) == ([100, -100], [2**32 - 201, 0])
+
+
+@pytest.mark.parametrize(
+    "k", ["5 if j else 6", "(6, 5)[j > 0]", "6 - (j > 0)", "int(j == 0) + 5", "int(pick(j))"]
+)
+def test_what_a_branch_chooses_is_an_int_whether_or_not_it_is_unrolled(device, k):
+    for loop in ("range(2)", "pk.unroll(range(2))"):
+        kernel = pk.from_source(f"{PICK}def k(out, a):\n for j in {loop}:\n  out[j] = a[0] * ({k})", "k")
+        kernel[1](out := np.zeros(2, np.int64), np.uint32([2**31]))
+        assert out.tolist() == [6 * 2**31, 5 * 2**31]
+
+
+@pytest.mark.parametrize(
+    "lines", ["k = pick(c)", "k = c and 5 or 6", "k = 6\n if c:\n  k = 5", "k = 5 if c else a[1]"]
+)
+def test_a_chosen_constant_is_refused_where_it_might_wrap(lines):
+    kernel = pk.from_source(f"{PICK}def k(out, a, c: pk.Const):\n {lines}\n out[0] = a[0] * (k + 1)", "k")
+    with pytest.raises(pk.CompileError, match="a branch has chosen"):
+        kernel[1](np.zeros(1, np.int64), np.uint32([2**31, 6]), True, device="interpret")
+
+
+def test_a_literal_that_an_unrolled_loop_carries_is_an_int(device):
+    @pk.kernel
+    def scaled(out, a, loop: pk.Const):
+        k = 3
+        for j in loop(range(2)):
+            out[j] = a[0] * k
+            k = 5
+
+    for loop in (lambda items: items, pk.unroll):
+        scaled[1](out := np.zeros(2, np.int64), np.uint32([2**31]), loop)
+        assert out.tolist() == [3 * 2**31, 5 * 2**31]
+
+
+def test_an_int_argument_past_63_bits_keeps_its_value(device):
+    def results(seed, i):
+        copy = seed if i == 0 else 5
+        low, high = copy & 0xFFFFFFFF, max(seed, 7) >> 32
+        return low - high, seed % 1000 - 2000, seed // 4 * -1, (seed ^ i ^ 9) % 77, (seed > i) - 2
+
+    @pk.kernel
+    def use(out, hashed, seed, wrapping: pk.uint64):
+        for at, value in enumerate(results(seed, pk.global_id(0))):
+            out[at] = value
+        hashed[0], hashed[1], hashed[2] = pk.uint64(seed) * 3, wrapping * 3, seed
+
+    seed = 2**64 - 2**31 - 12345
+    use[1](out := np.zeros(5, np.int64), hashed := np.zeros(3, np.uint64), seed, seed)
+    assert out.tolist() == [*results(seed, 0)]
+    assert hashed.tolist() == [seed * 3 % 2**64] * 2 + [seed]
+
+
+@pytest.mark.parametrize(
+    "expression", ["seed * 2", "seed + seed", "-seed", "(seed | 1) << 1", "min(seed, seed) ** 2"]
+)
+def test_an_int_argument_past_63_bits_does_not_wrap(device, expression):
+    kernel, out = pk.from_source(f"def k(out, seed):\n out[0] = {expression}"), np.zeros(1, np.uint64)
+    kernel[1](out, np.uint64(2**63))
+    with pytest.raises(pk.CheckError, match=r"does not fit|overflows"):
+        kernel[1](out, 2**63)
+
+
+def test_a_choice_of_large_literals_is_an_int(device):
+    table = 5, 0xB5C0FBCFEC4D3B2F
+
+    def exact(i):
+        return table[i] % 1000 - 2000 + (table[i] >> 40) * -1 + ((table[1] if i else 5) % 7 - 8)
+
+    @pk.kernel
+    def look_up(out, hashes):
+        i = pk.global_id(0)
+        out[i], hashes[i] = exact(i), (hashes[i] + table[i]) * 3
+
+    look_up[2](out := np.zeros(2, np.int64), hashes := np.uint64([2**64 - 1] * 2))
+    assert out.tolist() == [exact(0), exact(1)]
+    assert hashes.tolist() == [(item - 1) * 3 % 2**64 for item in table]
+    doubled = pk.from_source(f"def k(out, i):\n out[0] = {table}[i] * 2 % 1000")
+    with pytest.raises(pk.CheckError):
+        doubled[1](np.zeros(1, np.int64), 1)
+
+
+@pytest.mark.parametrize("line", ["row = a[i]", "out[0] = len(a[i])", "a[i, 0:0] = 1", "column = a[:, i]"])
+def test_a_view_out_of_range_is_a_fault_though_it_is_unused(device, line):
+    kernel = pk.from_source(f"def k(out, a):\n i = out[0]\n {line}")
+    with pytest.raises(pk.CheckError, match="99"):
+        kernel[1](np.int32([99]), np.zeros((3, 5), np.float32))
+
+
+def test_a_literal_that_a_dtype_chooses_wraps(device):
+    def prime(value):
+        if value.dtype.itemsize == 4:
+            return 0x01000193
+        return 0x100000001B3
+
+    @pk.kernel
+    def mix(a):
+        a[0] = a[0] * prime(a[0])
+
+    mix[1](a := np.uint32([0x811C9DC5]))
+    assert a[0] == 0x811C9DC5 * 0x01000193 % 2**32

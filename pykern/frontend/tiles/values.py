@@ -357,7 +357,7 @@ def scalar_type(tracer: Tracer, dtype: Value) -> Type:
 
 
 def _cast(tracer: Tracer, value: Tile, dtype: Value) -> Tile:
-    return Tile(convert(value.element, scalar_type(tracer, dtype)), value.shape)
+    return Tile(integers.unmarked(tracer, convert(value.element, scalar_type(tracer, dtype))), value.shape)
 
 
 def summed_type(tracer: Tracer, type: Type) -> Type:
