@@ -1,6 +1,5 @@
 """Gravity among bodies that are the records of a structured array. The time step changes with no recompiling."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,29 +17,27 @@ class Physics(NamedTuple):
 @pk.kernel
 def kick(bodies, physics: Physics):
     body = bodies[pk.global_id(0)]
-    change = 0.0, 0.0, 0.0
+    acceleration = pk.float3(0)
     for other in bodies:
-        gap = [there - here for there, here in zip(other.position, body.position)]
-        square = sum(side * side for side in gap) + physics.softening**2
-        pull = other.mass / (square * math.sqrt(square))
-        change = [total + pull * side for total, side in zip(change, gap)]
-    for axis in pk.unroll(range(3)):
-        body.velocity[axis] += physics.dt * change[axis]
+        gap = other.position - body.position
+        square = pk.dot(gap, gap) + physics.softening**2
+        acceleration += other.mass / (square * pk.sqrt(square)) * gap
+    body.velocity += physics.dt * acceleration
 
 
 @pk.kernel
 def drift(bodies, dt: float):
-    i, axis = pk.global_id()
-    bodies[i].position[axis] += dt * bodies[i].velocity[axis]
+    body = bodies[pk.global_id(0)]
+    body.position += dt * body.velocity
 
 
 def simulate(bodies, steps):
     """The bodies after a leapfrog step for each `Physics` in `steps`."""
     resident, count = pk.array(bodies), len(bodies)
     for physics in steps:
-        drift[count, 3](resident, physics.dt / 2)
+        drift[count](resident, physics.dt / 2)
         kick[count](resident, physics)
-        drift[count, 3](resident, physics.dt / 2)
+        drift[count](resident, physics.dt / 2)
     return resident.numpy()
 
 

@@ -365,6 +365,8 @@ def construct(tracer: Tracer, type: Type, *values: Value) -> Value:
 def as_type(tracer: Tracer, value: Expression, dtype: Value) -> Value:
     if dtype is float:
         return to_float(tracer, value)
+    if (kind := getattr(dtype, "type", dtype)) is complex or kind is np.complex64 or kind is np.complex128:
+        return FUNCTIONS[kind](tracer, value)
     return integers.unmarked(
         tracer, convert(value, value.type.with_scalar(resolve_type(tracer, dtype).scalar))
     )

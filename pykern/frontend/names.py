@@ -25,7 +25,7 @@ from pykern.frontend.values import (
 )
 from pykern.frontend.windows import Window
 from pykern.ir import aggregate_nodes, build, walk
-from pykern.ir.nodes import Assign, Constant, Expression, Variable
+from pykern.ir.nodes import Assign, Constant, Expression, Load, Variable
 from pykern.ir.types import Type, float32
 
 Path = tuple[int, ...]
@@ -146,7 +146,9 @@ def _join_or_load(tracer: Tracer, name: str, values: list[Value]) -> tuple[Value
     if not isinstance(joined, Unusable) or site in tracer.slices.views:
         return joined, values
     vectors = [*map(as_vector, values)]
-    if not all(map(is_number, vectors)):
+    # Only a single load can be followed, to see that it is the same.
+    are_loads = all(vector is value or isinstance(vector, Load) for vector, value in zip(vectors, values))
+    if not (are_loads and all(map(is_number, vectors))):
         return joined, values
     tracer.slices.loads.update(
         (vector, site) for vector, value in zip(vectors, values) if vector is not value

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from pykern.errors import CompileError
+from pykern.frontend import calls, operators
 from pykern.frontend.arrays import ArrayView, Slice
 from pykern.frontend.complex_numbers import Complex
 from pykern.frontend.elements import Elements, read, write
@@ -38,6 +39,26 @@ class Fields(Special):
 
     def __init__(self, arrays: dict[str, Field | None]) -> None:
         self.arrays = arrays
+
+
+@dataclass(eq=False)
+class _Lanes(ArrayView):
+    """A subarray that no short slice covers. As a vector it is read lane by lane."""
+
+    def as_vector(self) -> Value:
+        buffer = self.buffer
+        places = [(*self.leading, build.constant(lane, int64)) for lane in range(known(self.shape[0]))]
+        return build.vector([Load(buffer.element, place, buffer) for place in places])
+
+    def attribute(self, tracer: Tracer, name: str) -> Value:
+        if name == "astype" or set(name) <= set("xyzw"):
+            return calls.attribute(tracer, self.as_vector(), name)
+        return super().attribute(tracer, name)
+
+    def operate(self, tracer: Tracer, name: str, operands: tuple[Value, ...]) -> Value:
+        if name in ("neg", "not"):
+            return operators.unary(tracer, name, self.as_vector())
+        return super().operate(tracer, name, operands)
 
 
 @dataclass(eq=False)
@@ -101,7 +122,7 @@ class RecordView(Elements):
         if isinstance(field, Elements):
             return replace(field, view=replace(field.view, leading=self.view.leading))
         view = replace(field, leading=self.view.leading)
-        return _as_short_slice(tracer, view) if len(view.shape) == 1 and not self.shape else view
+        return _as_vector_too(tracer, view) if len(view.shape) == 1 and not self.shape else view
 
     def set_item(self, tracer: Tracer, index: Value, value: Value) -> None:
         view = self.part(tracer, index)
@@ -126,14 +147,16 @@ def _source_of(field: Field | None) -> Value:
     return field and (field.view if isinstance(field, Elements) else field).buffer.source
 
 
-def _as_short_slice(tracer: Tracer, view: ArrayView) -> ArrayView:
+def _as_vector_too(tracer: Tracer, view: ArrayView) -> ArrayView:
     """A subarray of a vector's length serves as a vector too."""
-    with tracer.nested():
-        short = view.part(tracer, Slice(0, known(view.shape[0]), None))
-    if not short.vector_type:
+    length = known(view.shape[0])
+    if length not in (2, 3, 4, 8):
         return view
     tracer.slices.views |= {_SUBARRAYS}
-    return short
+    if length in (3, 8):
+        return _Lanes(view.buffer, view.leading)
+    with tracer.nested():
+        return view.part(tracer, Slice(0, length, None))
 
 
 def _assign(tracer: Tracer, pairs: list[tuple[Field, Value]]) -> None:

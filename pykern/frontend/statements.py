@@ -222,7 +222,7 @@ def _update_view(tracer: Tracer, name: str, view: Value, value: Value) -> None:
     elif view.vector_type or (not view.shape and is_number(value)):
         _update(tracer, name, view, value)
     else:
-        view.for_each(tracer, value, partial(_update, tracer, name))
+        view.for_each(tracer, as_vector(value), partial(_update, tracer, name))
 
 
 def _update(tracer: Tracer, name: str, view: ArrayView, value: Value) -> None:

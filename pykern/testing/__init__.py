@@ -46,6 +46,14 @@ def assert_close(actual: Any, expected: Any, precision: Precision | str | None =
     result, reference = _on_host(actual), _on_host(expected)
     if result.shape != reference.shape:
         raise AssertionError(f"the shape is {result.shape}, not {reference.shape}")
+    if result.dtype.names:
+        assert reference.dtype.names == result.dtype.names, "the fields differ"
+        for name in result.dtype.names:
+            assert_close(result[name], reference[name], precision)
+        return
+    if result.dtype.kind == "c":
+        # Together, so that a part which should vanish is judged by the size of the other.
+        result, reference = (np.stack([side.real, side.imag], -1) for side in (result, reference))
     type = BY_DTYPE.get(result.dtype.newbyteorder("="))
     if not (type and type.is_float):
         np.testing.assert_array_equal(result, reference)

@@ -136,7 +136,7 @@ def test_pythons_complex_numbers_keep_their_digits(device):
         i = pk.global_id(0)
         out[i, 0] = (z * i).astype(complex)
         out[i, 1] = (0.1 + 0j if i else singles[i]) * (1 + 0.1j)
-        out[i, 2] = pk.complex64(z)
+        out[i, 2] = pk.complex64(z) + z.real.astype(singles.dtype) * 0
 
     out = np.zeros((2, 3), complex)
     digits[2](out, np.ones(2, np.complex64), 0.1 + 0.3j)

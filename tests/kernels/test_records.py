@@ -92,6 +92,24 @@ def test_whole_records_and_slices(device):
     np.testing.assert_array_equal(out[0], np.array([np.zeros((), p.dtype), p[2, 1], np.zeros((), p.dtype)]))
 
 
+@pytest.mark.parametrize("length", [2, 3, 8])
+def test_a_subarray_is_a_vector_and_a_view(device, in_python, length):
+    @pk.kernel
+    def blend(p, total):
+        body = p[pk.global_id(0)]
+        view = body.a
+        body.a = -body.b * 2 + body.a
+        body.b += view
+        body.b[0] = np.dot(view, body.b) + sum(abs(view - 9))
+        total[0].a += body.a
+
+    p, total = (filled([("a", "f4", (length,)), ("tag", "u1"), ("b", "f4", (length,))], n) for n in (20, 1))
+    expected = [array.copy().view(np.recarray) for array in (p, total)]
+    blend[20](p, total)
+    in_python(blend, 20, expected)
+    np.testing.assert_array_equal(np.concatenate([p, total]), np.concatenate(expected))
+
+
 def test_every_item_adds_to_a_shared_record(device):
     @pk.kernel
     def tally(bins, keys):
@@ -142,10 +160,11 @@ def test_a_field_passed_beside_its_array_is_the_same_memory(device):
         ("p[0].a = p[0].name", "cannot use the field 'name'"),
         ("p[0] = p[1]", "cannot use the field 'name'"),
         ("p[0].a = p[0][pk.global_id(0)]", "known at compile time"),
-        ("p[0] = (1, 2)", "2 values cannot be assigned to the 3"),
+        ("p[0] = (1, 2)", "2 values cannot be assigned to the 4"),
         ("p[0].v = ((1, 2),) * 5", "too many axes"),
         ("p[0].v = (1, 2)", "2 values cannot be assigned to the 5"),
         ("p[0].a = p[0] + 1", "arithmetic on the whole of a record"),
+        ("v = p[0].u if p[0].a else pk.float3(0); v += 1", "A slice is a view"),
         ("p[0] += 1", "no arithmetic"),
         ("p[0].a = p[0]", "not a record of 'p'"),
         ("p[0, 0].a = 1", "has 1 axes, and 2 are indexed"),
@@ -153,7 +172,7 @@ def test_a_field_passed_beside_its_array_is_the_same_memory(device):
     ],
 )
 def test_refusals(line, message):
-    p = np.zeros(2, [("a", "i4"), ("v", "f4", (5,)), ("name", "U2")])
+    p = np.zeros(2, [("a", "i4"), ("v", "f4", (5,)), ("name", "U2"), ("u", "f4", (3,))])
     with pytest.raises(pk.CompileError, match=message) as caught:
         pk.from_source(f"def kernel(p):\n    {line}")[1](p, device="interpret")
     assert line in str(caught.value)

@@ -52,3 +52,11 @@ def test_the_comparison_follows_the_precision(precision, allowed):
     for wrong in ([1 + 2.1 * allowed], [np.nan], [np.inf], [[1.0]], [2]):
         with pytest.raises(AssertionError):
             assert_close(wrong, [1.0], precision)
+
+
+def test_complex_numbers_and_records_are_compared_by_their_parts():
+    records = np.array([(1, 1e-7 + 1j)], [("count", np.int32), ("z", np.complex64)])
+    assert_close(records, np.array([(1, 1j)], records.dtype))
+    for wrong in ((2, 1j), (1, 1e-3 + 1j), (1, -1j)):
+        with pytest.raises(AssertionError):
+            assert_close(records, np.array([wrong], records.dtype))
