@@ -174,6 +174,7 @@ class Body:
             self.execute(statement)
 
     def execute(self, statement: Statement) -> None:
+        original = self.frame.originals.get(statement, statement)
         if isinstance(statement, Assign):
             if self.liveness.results[statement]:
                 value = self.evaluate(statement.operands[0])
@@ -182,8 +183,8 @@ class Body:
             self._if(statement)
         elif isinstance(statement, While):
             self._loop(statement)
-        elif statement in self._tallied:
-            self._tally(statement, *self._tallied.pop(statement))
+        elif original in self._tallied:
+            self._tally(statement, *self._tallied.pop(original))
         elif isinstance(statement, Check):
             from pykern.codegen.llvm.faults import check
 
@@ -198,9 +199,9 @@ class Body:
             self._note_effects([statement])
             places = self._places(statement.buffer, index, values[0].type.lanes)
             if index.is_uniform and (tally := self.frame.tallies.get(statement.buffer)):
-                if isinstance(statement, Atomic) and (report := self.frame.sum_checks.get(statement)):
+                if isinstance(original, Atomic) and (report := self.frame.sum_checks.get(original)):
                     # With an old value of zero, the sum that reaches the check is the item's share.
-                    self.values[statement.target] = constant(0, tally.type)
+                    self.values[original.target] = constant(0, tally.type)
                     self._tallied[report] = tally, places[0].first_address(), values[0]
                 else:
                     tally.add(self.gang, places[0].first_address(), values[0])

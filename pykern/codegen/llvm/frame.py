@@ -25,6 +25,7 @@ from pykern.ir.nodes import (
     Kernel,
     Load,
     Parameter,
+    Statement,
     Store,
     Variable,
 )
@@ -61,6 +62,8 @@ class Frame:
         sums = unobserved_sums(kernel)
         self.tallies = {buffer: self._tally(buffer, bool(checks)) for buffer, checks in sums.items()}
         self.sum_checks = {atomic: check for checks in sums.values() for atomic, check in checks.items()}
+        # For each statement that `without_images` has made, the one that it stands for.
+        self.originals: dict[Statement, Statement] = {}
         self.tables = [f"{ZEROS} = private constant [128 x i64] zeroinitializer, align 64"]
         self._addresses: dict[Hashable, str] = {}
         self._images: dict[Image, tuple[Buffer, list[Variable]]] = {}
@@ -143,6 +146,7 @@ class Frame:
                 result.append(Store((index, operands[-1]), memory))
                 continue
             result.append(dataclasses.replace(original, operands=operands))
+            self.originals[result[-1]] = original
             for inner in result[-1].blocks:
                 inner[:] = self.without_images(inner)
         return result

@@ -23,7 +23,7 @@ from pykern.ir.types import bool_, int64, uint64
 def unobserved_sums(kernel: Kernel) -> dict[Buffer, dict[Atomic, Check]]:
     """The global buffers that are only added to, with the old values thrown away or used only to check the sum.
 
-    Either all of a buffer's additions have such a check, or none has.
+    Either all of a buffer's additions have such a check of their own, or none has.
     """
     effects, uses = effects_of(kernel.body), Definitions(kernel.body).uses
     found = {}
@@ -31,7 +31,8 @@ def unobserved_sums(kernel: Kernel) -> dict[Buffer, dict[Atomic, Check]]:
         accesses: list[Any] = [*writes, *effects.reads.get(buffer, ())]
         if isinstance(buffer, Buffer) and buffer.space == "global" and all(map(_is_plain_sum, accesses)):
             checks = {access: _check_of(access, uses) for access in accesses if access.target in uses}
-            if None not in checks.values() and len(checks) in (0, len(set(accesses))):
+            # The copies of an unrolled addition share their variables, so they seem to share one check.
+            if None not in checks.values() and len(set(checks.values())) in (0, len(set(accesses))):
                 found[buffer] = checks
     return found  # type: ignore[return-value]
 

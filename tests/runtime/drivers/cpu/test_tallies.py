@@ -41,3 +41,28 @@ def test_one_more_is_a_fault(dtype):
 def test_shares_that_wrap_to_nothing_are_a_fault(dtype):
     with pytest.raises(pk.CheckError):
         take_all[64](np.full(64, 1 << 62), np.zeros(1, dtype), device="cpu")
+
+
+def test_each_addition_of_an_unrolled_loop_counts(dtype):
+    @pk.kernel
+    def count(totals, out):
+        own = pk.private_array(4, pk.int32)
+        own[pk.global_id(0) % 4] = 1
+        for k in range(4):
+            totals[0] += 1
+            out[pk.global_id(0)] += own[k]
+
+    count[20](totals := np.zeros(1, dtype), np.zeros(20, np.int32), device="cpu")
+    assert totals[0] == 80
+
+
+def test_a_sum_of_what_a_texture_holds(dtype):
+    @pk.kernel
+    def total(image, totals):
+        totals[0] += image.Read(pk.global_id(0), 0, 0).x
+
+    image = pk.tensor(np.full((1, 20, 4), 3, np.int32), storage="texture_2d", device="cpu")
+    total[20](image, totals := np.zeros(1, dtype))
+    assert totals[0] == 60
+    with pytest.raises(pk.CheckError):
+        total[20](image, np.full(1, np.iinfo(dtype).max - 59, dtype))
