@@ -13,6 +13,8 @@ _Parameters = ParamSpec("_Parameters")
 _Result = TypeVar("_Result")
 # The file of the functions that are written for launches.
 GENERATED = "<pykern launch>"
+# Some built-ins, such as `max` of a view, are helpers that are written in the language.
+_BUILT_INS = os.path.join(os.path.dirname(__file__), "language", "")
 
 
 class Span(NamedTuple):
@@ -27,6 +29,10 @@ class Span(NamedTuple):
     @property
     def place(self) -> str:
         return f"{self.file}:{self.line}"
+
+    def without_built_ins(self) -> Span:
+        caller = self.caller and self.caller.without_built_ins()
+        return caller if caller and self.file.startswith(_BUILT_INS) else self._replace(caller=caller)
 
     def excerpt(self) -> str:
         """The line with carets under the span."""
@@ -46,7 +52,7 @@ class Error(Exception):
 
     def __init__(self, message: str, remedy: str | None = None, span: Span | None = None) -> None:
         super().__init__(message)
-        self.message, self.remedy, self.span = message, remedy, span
+        self.message, self.remedy, self.span = message, remedy, span and span.without_built_ins()
 
     def __str__(self) -> str:
         text, span = self.message, self.span

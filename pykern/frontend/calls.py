@@ -589,10 +589,22 @@ def _inline(
             frame.returns.append(tracer.edge(tracer.visit(node.body)))
         elif not tracer.run(node.body):
             frame.returns.append(tracer.edge())
+    if getattr(caller.function, "is_wrapper", False):
+        _compute_at_returns(tracer, name, frame)
     tracer.stack.pop()
     tracer.frame = caller
     result = _result(tracer, name, frame, Region((), body))
     return integers.chosen(result) if frame.has_chosen and bindings_in(node).returns > 1 else result
+
+
+def _compute_at_returns(tracer: Tracer, name: str, frame: Frame) -> None:
+    """A fault in a returned expression has the caller's line, and a generated wrapper's would tell nothing."""
+    for edge in frame.returns:
+        first = len(edge.block)
+        with tracer.nested(edge.block):
+            edge.value = map_expressions(edge.value, functools.partial(tracer.temporary, name))
+        for statement in edge.block[first:]:
+            statement.span = edge.span
 
 
 def _argument(tracer: Tracer, name: str, copy: bool, value: Expression) -> Expression:

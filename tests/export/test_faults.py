@@ -33,7 +33,9 @@ def test_opencl(tmp_path):
     manifest = pk.export(pk.from_source(SCATTER), tmp_path, out, places, count, language="opencl")[1]
     with pytest.raises(subprocess.CalledProcessError) as caught:
         run_host(manifest, (4, 1, 1), out=out, places=places, count=count)
-    assert re.search(r":6: work item 2 is out of bounds: 9 on .*, whose length is 4$", caught.value.stderr)
+    assert re.search(
+        r":6: work item 2 is out of bounds: index 9 on .*, whose length is 4$", caught.value.stderr
+    )
     assert out.tolist() == [7, 7, GUARD, 7] + [GUARD] * 60
 
 
@@ -61,6 +63,6 @@ def test_msl(tmp_path, emulator):
     site = manifest["faults"]["sites"][fault["site"] - 1]
     assert (manifest["version"], fault["tag"], fault["x"], fault["y"]) == (2, 77, 2, 0)
     message = site["message"].format(fault["first"], fault["second"])
-    assert re.fullmatch("is out of bounds: 9 on .*, whose length is 4", message)
+    assert re.fullmatch("is out of bounds: index 9 on .*, whose length is 4", message)
     assert site["places"][0]["line"] == 6
     assert out.tolist() == [7, 7, GUARD, 7] + [GUARD] * 60 and not record[-64:].any()

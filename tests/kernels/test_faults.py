@@ -135,6 +135,21 @@ def test_an_index_that_is_read_anew_is_checked_anew(device, index):
         kernel[1](np.zeros(2, np.int64), np.zeros(4, np.int32))
 
 
+def test_an_index_that_was_a_float_is_reported_whole(device):
+    with pytest.raises(pk.CheckError, match=f"index {2**40} on axis 0"):
+        kernel_of("o[i] = a[int(a[i])]")[1](np.zeros(1, np.float32), np.float32([2**40]))
+
+
+def test_a_vectorized_function_reports_its_own_line(device):
+    @pk.vectorize
+    def quotient(x, y):
+        return x // y
+
+    with pytest.raises(pk.CheckError, match="return x // y") as caught:
+        quotient(np.arange(3), np.arange(3))
+    assert caught.value.span.file == __file__
+
+
 def test_each_of_many_sites_has_its_own_line(device):
     kernel = kernel_of("\n".join(f"o[i, {at}] = a[a[i] + {at}]" for at in range(20)))
     with pytest.raises(pk.CheckError, match=r"work item 3 .* 40 on axis 0 of 'a'") as caught:

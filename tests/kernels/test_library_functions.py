@@ -169,8 +169,9 @@ def test_what_python_raises_is_a_fault(function):
     def faulty(a):
         a[0] = function(a)
 
-    with pytest.raises(pk.CheckError, match=r"empty|equal length"):
+    with pytest.raises(pk.CheckError, match=r"empty|equal length") as caught:
         faulty[1](np.ones(3), device="interpret")
+    assert caught.value.span.file == caught.value.span.caller.file == __file__
 
 
 @pytest.mark.parametrize(

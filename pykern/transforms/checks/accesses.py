@@ -116,9 +116,10 @@ class Accesses:
         if not writer.checks_indices or self._is_inside(traced, traced_length, is_natural, wraps, width):
             index = converted(index, writer.index)
             return index if is_natural else apply("from_end", index, converted(length, writer.index))
+        whole = None
         if writer.index is not int64 and is_truncation(index):
             # Cut off at 32 bits, it is as far out of range as it needs to be.
-            index = converted(index, writer.index)
+            whole, index = index, converted(index, writer.index)
         type = int64 if int64 in (index.type, length.type) else index.type
         index, length = (
             writer.name("index", build.cast(index, type)),
@@ -129,10 +130,10 @@ class Accesses:
         inside = apply("lt", *(build.cast(side, type.unsigned) for side in (place, room)))
         if width > 1 and wraps and not is_natural:  # a slice that stops at 0 is empty
             inside = apply("logical_and", inside, apply("ne", index, -width))
-        subject = f"{width} elements at {{0}}" if width > 1 else "{0}"
+        subject = f"{width} elements at {{0}}" if width > 1 else "index {0}"
         message = f"is out of bounds: {subject} on {what}, whose length is {{1}}"
         self._guards.append(
-            writer.check(inside, message, index, length, is_of_range=width == 1 or place is index)
+            writer.check(inside, message, whole or index, length, is_of_range=width == 1 or place is index)
         )
         if writer.stops:
             self.passed.setdefault((self._paths.of(traced).key, wraps, width), traced_length)
