@@ -27,7 +27,7 @@ from pykern.frontend.values import KnownInt, Special, Table, Value, describe, is
 from pykern.ir import build
 from pykern.ir.nodes import Expression
 from pykern.ir.operations import OPERATIONS, RANDOM, evaluate
-from pykern.ir.types import Type, bool_, float64, promote, uint64, wraps
+from pykern.ir.types import Type, bool_, float64, promote, uint32, uint64, wraps
 from pykern.language import maths, random
 
 # Each is in `pykern.language.maths` and in the IR's table, and in `math` and NumPy where they have it.
@@ -284,6 +284,7 @@ def dot(tracer: Tracer, left: Value, right: Value) -> Value:
         raise CompileError(f"pk.dot takes two vectors, not {describe(left)} and {describe(right)}", "Use *.")
     if type.is_float:
         return operators.arithmetic(tracer, "dot", type, left, right)
+    left = to_int(tracer, left) if type.scalar is uint32 else left  # as its sum is exact
     return _sum(tracer, operators.binary(tracer, "mul", left, right))
 
 

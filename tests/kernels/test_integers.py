@@ -377,3 +377,12 @@ def test_a_literal_that_a_dtype_chooses_wraps(device):
 
     mix[1](a := np.uint32([0x811C9DC5]))
     assert a[0] == 0x811C9DC5 * 0x01000193 % 2**32
+
+
+def test_a_dot_of_uint32_is_exact_as_its_sum_is(device):
+    @pk.kernel
+    def square(out, a):
+        out[0] = pk.dot(a[0:4], a[0:4])
+
+    square[1](out := np.zeros(1, np.int64), np.uint32([2**20] * 4))
+    assert out[0] == 2**42

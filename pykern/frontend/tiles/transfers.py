@@ -27,7 +27,7 @@ from pykern.frontend.values import (
 )
 from pykern.frontend.windows import Window
 from pykern.ir import build
-from pykern.ir.nodes import Expression, Load, TensorRead, TensorWrite
+from pykern.ir.nodes import Expression, Load, Operation, TensorRead, TensorWrite
 from pykern.ir.tile_nodes import (
     Supplied,
     TileAtomic,
@@ -35,7 +35,7 @@ from pykern.ir.tile_nodes import (
     TileStore,
     TileWrite,
 )
-from pykern.ir.types import bool_, int32, promote
+from pykern.ir.types import bool_, int32, promote, uint64
 from pykern.language import tile as language
 
 
@@ -112,6 +112,14 @@ def _store(tracer: Tracer, destination: Value, indices: Value, value: Value, mas
         destination.element(tracer, tuple(build.variable("index", tracer.index) for _ in destination.shape))
         tracer.emit(TileStore((*read.operands, holds, element), read.buffer))
         return
+    if isinstance(element, Operation) and element.name == "cast" and element.exact:
+        # Texels are put together before they are found to be outside, and what is not stored need not fit.
+        is_stored = holds
+        for axis, size, place in zip("xysbz", "xycbz", read.operands):
+            if axis not in read.omitted:
+                sides = (build.cast(side, uint64) for side in (place, read.tensor.sizes[size]))
+                is_stored = build.apply("and", is_stored, build.apply("lt", *sides))
+        element = fit(tracer, build.choose(is_stored, element.operands[0], 0), element.type)
     supplied = tuple(Supplied(operand.type, (), position) for position, operand in enumerate(read.operands))
     with tracer.nested() as body:
         place = [

@@ -158,6 +158,13 @@ def start_copy(emitter: Emitter, statement: TileLoad, stage: Stage, is_wanted: E
             emitter.emit(AsyncCopy((place, source, condition), width * statement.target.type.size))
 
 
+def _worked_out(emitter: Emitter, value: Expression) -> Expression:
+    """All but the test that it fits, which an element that is not stored need not pass."""
+    if isinstance(value, Operation) and value.name == "cast" and value.exact:
+        return walk.with_operands(value, (emitter.name("value", value.operands[0]),))
+    return emitter.name("value", value)
+
+
 def store(emitter: Emitter, statement: TileStore | TileWrite) -> None:
     access, held = access_of(emitter.tiles, statement), emitter.placement.layouts[statement]
     is_tensor, layout = isinstance(statement, TileWrite), held
@@ -181,7 +188,7 @@ def store(emitter: Emitter, statement: TileStore | TileWrite) -> None:
     elements = emitter.convert(emitter.elements(value, held, access.extent), access.extent, held, layout)
     # Under the tests of the edges, each vector would work out the generator's keys for itself.
     if any(isinstance(part, Operation) and part.name in RANDOM for part in walk.subexpressions([value])):
-        elements = {offset: emitter.name("value", element) for offset, element in elements.items()}
+        elements = {offset: _worked_out(emitter, element) for offset, element in elements.items()}
 
     def move(width: int) -> None:
         for start in _starts(access, layout, width):

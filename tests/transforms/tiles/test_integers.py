@@ -115,4 +115,20 @@ def test_the_units_keep_int32_sums_through_a_loop(request, name):
     a, c = np.random.default_rng(0).integers(-128, 128, (64, 160), np.int8), np.full((64, 64), 2**40)
     gram[128](a, c, device=request.getfixturevalue(name))
     np.testing.assert_array_equal(c, 2**40 + a.astype(np.int64) @ a.T)
-    assert seen["multiply"]
+    assert seen["warpgroup" if name == "hopper" else "multiply"]
+
+
+def test_what_is_not_stored_need_not_fit(device):
+    @pk.kernel(group=32)
+    def lessen(src, dst, a, amount):
+        t = tl.arange(0, 8)
+        at = 0, t[:, None], t[None, :]
+        tl.store(dst, at, tl.load(src, at) - amount)
+        tl.store(a, t, tl.load(a, t) - 1 + pk.randint(1, t) % 1)
+
+    data = np.arange(1, 13, dtype=np.uint8).reshape(1, 4, 3)
+    src = pk.tensor(data)
+    lessen[32](src, dst := pk.empty_like(src), a := np.uint8([1, 2, 3]), 1)
+    assert (dst.numpy() == data - 1).all() and a.tolist() == [0, 1, 2]
+    with pytest.raises(pk.CheckError, match="does not fit"):
+        lessen[32](src, dst, np.uint8([1]), 2)
