@@ -146,11 +146,12 @@ class Expressions(Chooser):
         """An integer in [-length, length), unless it takes a risk."""
         value = self.value(self.int, depth)
         if self.risks():
+            own = "row[0]" if self.in_helper else "i"
             return self.pick(
                 f"{value} % {length + 1}",
                 f"{value} % -{length + 2}",
                 f"min({value}, {length - 1})",
-                f"i % {length} + (i == {self.random.randrange(SMALL)}) * {self.pick(1, length, 1 << 32)}",
+                f"{own} % {length} + ({own} == {self.random.randrange(SMALL)}) * {self.pick(1, length, 1 << 32)}",
             )
         return self.pick(
             f"{value} % {length}",
