@@ -135,6 +135,18 @@ def test_an_index_that_is_read_anew_is_checked_anew(device, index):
         kernel[1](np.zeros(2, np.int64), np.zeros(4, np.int32))
 
 
+def test_a_negative_channel_before_a_barrier_reads_nothing(device):
+    @pk.kernel(group=4)
+    def faulty(src: pk.Tensor, out, channel):
+        value = src.ReadPerChannel(0, 0, min(channel[0], 3))
+        for _ in range(pk.group_max(value) & 3):
+            pk.barrier()
+        out[pk.global_id(0)] = value
+
+    with pytest.raises(pk.CheckError, match="on the channels of 'src'"):
+        faulty[4](pk.tensor(np.ones((1, 1, 4), np.int32)), np.zeros(4, np.int32), np.int32([-(2**31)]))
+
+
 def test_an_index_that_was_a_float_is_reported_whole(device):
     with pytest.raises(pk.CheckError, match=f"index {2**40} on axis 0"):
         kernel_of("o[i] = a[int(a[i])]")[1](np.zeros(1, np.float32), np.float32([2**40]))
