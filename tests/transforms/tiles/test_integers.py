@@ -52,6 +52,7 @@ def test_what_fits_is_exact(device, expression, values, dtype, expected):
 def test_a_fault_counts_though_the_tile_is_unused(device, expression, problem):
     with pytest.raises(pk.CheckError, match=problem):
         kernel_of(f"unused = {expression}")[32](np.zeros(1), np.int64([BIG, BIG, 0]))
+        device.synchronize()
 
 
 def test_a_fault_counts_in_what_a_slice_leaves_out(device):
