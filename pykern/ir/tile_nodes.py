@@ -86,6 +86,8 @@ class TileDot(Definition, OfTiles):
     depth: int
     allows_tf32: bool
     batches: int = 1
+    # A later one does the same with an addend, and meets any fault of this one.
+    is_repeated: bool = False
 
 
 @dataclass(eq=False, slots=True)

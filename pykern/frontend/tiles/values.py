@@ -381,5 +381,6 @@ def _accumulated_product(tracer: Tracer, *terms: Value) -> Tile | None:
             total = build.variable("product", promote(last.target.type, acc.element.type))
             operands = (*last.operands[:2], build.cast(acc.element, total.type))
             tracer.emit(replace(last, operands=operands, target=total))
+            last.is_repeated = True
             return Tile(total, shape)
     return None

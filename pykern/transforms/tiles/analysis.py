@@ -59,9 +59,9 @@ def may_fault(*values: Expression) -> bool:
     )
 
 
-def _may_fault(statement: Definition, following: Statement | None) -> bool:
-    if isinstance(following, TileDot) and statement.operands[:2] == following.operands[:2]:
-        return False  # `acc + a @ b` repeats the product
+def _may_fault(statement: Definition) -> bool:
+    if isinstance(statement, TileDot) and statement.is_repeated:
+        return False
     sums = isinstance(statement, TileDot | TileCombine) and statement.target.type is int64
     return (
         sums or (isinstance(statement, TileCombine) and not statement.name) or may_fault(*statement.operands)
@@ -269,9 +269,9 @@ class Tiles:
         )
         self._unused = {
             item.target
-            for item, following in zip(definitions.statements, [*definitions.statements[1:], None])
+            for item in definitions.statements
             if isinstance(item, Definition) and is_pure(item) and item.target not in needed
-            if _may_fault(item, following)
+            if _may_fault(item)
         }
         needed |= definitions.behind(self._unused)
         for block in walk.blocks(self.body):

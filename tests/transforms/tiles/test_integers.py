@@ -98,7 +98,7 @@ def test_a_loop_of_products_sums_in_the_unit_while_that_is_safe(card):
     a, c = np.zeros((64, 32), np.int8), np.zeros((64, 64), np.int32)
     for count, is_wide in ((4095, False), (4096, True)):
         text = str(repeated.source("cuda", a, c, count, grid=128, device=f"NVIDIA {card}"))
-        assert ".s32.s8.s8" in text
+        assert ".s32.s8.s8" in text and text.count("wgmma.commit_group") == (card == "H100")
         assert bool(re.search(r"long\w* (total|sum|product)", text)) == is_wide
 
 
@@ -116,7 +116,7 @@ def test_the_units_keep_int32_sums_through_a_loop(request, name):
     a, c = np.random.default_rng(0).integers(-128, 128, (64, 160), np.int8), np.full((64, 64), 2**40)
     gram[128](a, c, device=request.getfixturevalue(name))
     np.testing.assert_array_equal(c, 2**40 + a.astype(np.int64) @ a.T)
-    assert seen["warpgroup" if name == "hopper" else "multiply"]
+    assert seen["left running" if name == "hopper" else "multiply"]
 
 
 def test_what_is_not_stored_need_not_fit(device):
