@@ -17,6 +17,7 @@ import os
 import signal
 import threading
 import time
+import traceback
 from pathlib import Path
 
 import pykern as pk
@@ -132,6 +133,9 @@ class Worker:
             ).result()
         except concurrent.futures.BrokenExecutor:
             self._uses = 0
+        except Exception:
+            failure = f"seeds {first}+{count}: the fuzzer itself failed\n{traceback.format_exc()}"
+            return {device: collections.Counter(failed=1) for device in devices}, [failure]
         if devices[1:]:
             parts = [self.run(first, count, [device]) for device in devices]
         elif count > 1:

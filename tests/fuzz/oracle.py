@@ -139,7 +139,8 @@ def _atomic(name, array, index, *values):
 
 def _to_float(value):
     wide = convert(value, "float64")
-    return wide if value.type == "float64" else arithmetic.PythonFloat(convert(value, "float32"), wide)
+    is_wide = getattr(value, "type", None) == "float64"
+    return wide if is_wide else arithmetic.PythonFloat(convert(value, "float32"), wide)
 
 
 def _rounding(name, exactly):
