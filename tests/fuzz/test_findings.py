@@ -19,9 +19,9 @@ def test_nan_converts_to_zero(device, real, dtype):
 
     @pk.kernel
     def convert(values, out):
-        out[0, 0:4] = values[0:4]
+        out[0, 0:4] = values[0:4].astype(out.dtype)
         for k in range(4):
-            out[1, k] = values[k]
+            out[1, k] = values[k].astype(out.dtype)
 
     convert[1](np.array([np.nan, 1.5, np.inf, -np.inf], real), out := np.ones((2, 4), dtype))
     assert out.tolist() == [[0, 1, np.iinfo(dtype).max, np.iinfo(dtype).min]] * 2
