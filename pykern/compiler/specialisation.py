@@ -109,7 +109,7 @@ def specialise(
         else:
             types.append(_scalar_type(parameter, value, resolved))
     if not shape:  # only tiles gain from wide rows, and they need a group
-        types = [type._replace(wide=False) if isinstance(type, ArrayType) else type for type in types]
+        types = [item._replace(wide=False) if isinstance(item, ArrayType) else item for item in types]
     large = [
         position
         for position, (parameter, value) in enumerate(zip(parameters, values))
