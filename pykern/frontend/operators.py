@@ -124,6 +124,8 @@ def binary(tracer: Tracer, name: str, left: Value, right: Value) -> Value:
 def on_floats(tracer: Tracer, name: str, left: Value, right: Value) -> Expression:
     """An operator on numbers that computes in a float."""
     type = float_type(tracer, (left, right))
+    if name == "div" and _is_integer(left) and _is_integer(right):
+        left, right = _unrounded(left, type), _unrounded(right, type)
     if name == "div" and _is_integer(left) and is_literal(known(right)) and known(right) == 1:
         # Folding this now would hide a quotient, which is rounded in integers.
         return Operation(type, (convert(left, type), convert(right, type)), name)
@@ -134,6 +136,14 @@ def on_floats(tracer: Tracer, name: str, left: Value, right: Value) -> Expressio
             return _compare_mixed(tracer, name, type, left, right)
         return _compare_mixed(tracer, exact.MIRRORED[name], type, right, left)
     return arithmetic(tracer, name, type, left, right)
+
+
+def _unrounded(whole: Value, type: Type) -> Value:
+    """A constant that no float holds stays an integer, for a quotient that is rounded."""
+    number = known(whole)
+    if isinstance(number, int) and 1 << 53 < abs(number) <= int64.maximum:
+        return Operation(type, (build.constant(number, type.with_scalar(int64)),), "cast")
+    return whole
 
 
 def _is_integer(value: Value) -> bool:

@@ -363,6 +363,7 @@ def test_a_view_out_of_range_is_a_fault_though_it_is_unused(device, line):
     kernel = pk.from_source(f"def k(out, a):\n i = out[0]\n {line}")
     with pytest.raises(pk.CheckError, match="99"):
         kernel[1](np.int32([99]), np.zeros((3, 5), np.float32))
+        device.synchronize()
 
 
 def test_a_literal_that_a_dtype_chooses_wraps(device):
@@ -386,3 +387,10 @@ def test_a_dot_of_uint32_is_exact_as_its_sum_is(device):
 
     square[1](out := np.zeros(1, np.int64), np.uint32([2**20] * 4))
     assert out[0] == 2**42
+
+
+def test_a_quotient_of_a_large_constant_is_rounded_exactly(device):
+    large, out = 2**63 - 2, np.zeros((3, 2), np.int64)
+    text = f"def k(out):\n i = pk.global_id(0)\n out[i, 0] = {large} / (i + 1)\n out[i, 1] = math.ceil(i / {large})"
+    pk.from_source(text)[3](out)
+    assert out.tolist() == [[large // (i + 1), -(-i // large)] for i in range(3)]
