@@ -20,6 +20,9 @@ from pykern.ir.signature import ArrayType, TensorType
 from pykern.ir.types import Type, fixed, int32
 from pykern.targets.description import DeviceDescription
 
+# Fewer work items take about as long as any launch does.
+FEWEST_COARSENED = 1 << 16
+
 
 def compile_launch(
     definition: Definition,
@@ -32,10 +35,12 @@ def compile_launch(
     precision: Precision | str | None = None,
     static_shapes: bool = False,
     for_any_sizes: bool = False,
+    may_coarsen: bool = False,
 ) -> CompiledLaunch:
     """`values` has one for each parameter. A `TensorArgument` or an `ArrayArgument` may stand for memory.
 
     With `for_any_sizes` the code has no premises, so a caller may run it on other shapes and scalars.
+    With `may_coarsen` the caller runs it as its `geometry` says, which need not be the user's grid.
     """
     sizes = triple(grid, "grid", 0)
     variant_for = partial(
@@ -48,6 +53,11 @@ def compile_launch(
         static_shapes=static_shapes,
     )
     variant = variant_for(values)._replace(doubts=None if for_any_sizes else ())
+    if may_coarsen and math.prod(sizes) >= FEWEST_COARSENED and language not in ("ir", "llvm"):
+        from pykern.compiler.coarsening import scale_of
+
+        scale = scale_of(variant.signature, values, sizes, device)
+        variant = variant._replace(signature=variant.signature._replace(scale=scale))
     while True:
         launch = CompiledLaunch(
             compilation.compiled(variant, language, device), variant, values, sizes, variant_for
@@ -117,6 +127,14 @@ class CompiledLaunch:
         self.memories = [at for at, type in enumerate(self.types) if isinstance(type, TensorType | ArrayType)]
         self.batch = self._batch()
         self.is_empty = 0 in (*grid, self.batch)
+        # The group that the kernel can observe.
+        self.group = self.interface.group
+        self.geometry = None
+        if coarsening := self.interface.coarsening:
+            from pykern.compiler.coarsening import geometry_of
+
+            self.group = compiled.signature.group if coarsening.observes_group else None
+            self.geometry = geometry_of(self.interface, grid, compiled.device)
         self._check_grid()
         self._check_memories()
 
@@ -169,6 +187,8 @@ class CompiledLaunch:
 
     def _size(self, source: Source) -> int | None:
         argument, field, axis = source
+        if field == "share" and self.geometry:
+            return self.geometry.share
         if argument is None:
             return self.batch if field == "batch" else self.grid[axis]
         value = self.values[argument]
@@ -225,7 +245,7 @@ class CompiledLaunch:
                     f"the grid has {length} work items along axis {axis}, which the kernel never asks about",
                     "The grid counts work items, not blocks: write kernel.blocks[blocks](..., group=threads).",
                 )
-        group = self.interface.group
+        group = self.group
         if group and not self.is_empty and any(length % size for length, size in zip(self.grid, group)):
             raise LaunchError(
                 f"the group {group} does not divide the grid {self.grid}, and this kernel depends on its group",
@@ -235,13 +255,13 @@ class CompiledLaunch:
     def _check_races(self) -> None:
         from pykern.compiler import races
 
-        if witness := races.find_race(self.usage.suspects, self.grid, self.interface.group, self._size):
+        if witness := races.find_race(self.usage.suspects, self.grid, self.group, self._size):
             raise races.explained(witness, self._lowered(), self.grid)
 
     def _check_faults(self) -> None:
         from pykern.compiler import trials
 
-        if witness := trials.find_fault(self.usage.trials, self.grid, self.interface.group, self._integer):
+        if witness := trials.find_fault(self.usage.trials, self.grid, self.group, self._integer):
             raise trials.explained(witness, self._lowered(), self.grid)
 
     def _lowered(self) -> Kernel:

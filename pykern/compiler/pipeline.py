@@ -149,6 +149,10 @@ def lower(
     run(Stage.TYPED, partial(lower_grid, usage=usage), lower_arrays)
     run(Stage.ADDRESSED, *targeted(lower_tensors))
     optimise(Stage.ADDRESSED, remove_dead_code, out_of_ssa)
+    if signature.scale and (signature.scale.is_large or walk.only(walk.statements(kernel.body), Atomic)):
+        from pykern.transforms.coarsening import coarsen
+
+        run(Stage.ADDRESSED, partial(coarsen, target=target, usage=usage, scale=signature.scale))
     run(Stage.ADDRESSED, *targeted(lower_collectives))
     if has(Atomic):
         from pykern.transforms.legalise.atomics import legalise_atomics
@@ -191,4 +195,5 @@ def interface_of(kernel: Kernel, usage: Usage, entry_point: str) -> Interface:
         kernel.subgroup_size,
         local_bytes(kernel),
         tuple(sites.values()),
+        kernel.coarsening,
     )

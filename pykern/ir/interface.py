@@ -80,6 +80,29 @@ class Usage:
     accesses: tuple[int, int, int] = (0, 0, 0)
 
 
+# The threads that sum along a row together.
+TEAM = 32
+
+
+class Coarsening(NamedTuple):
+    """How the hardware's threads cover the user's grid. `compiler/coarsening.py` works out a launch from it."""
+
+    # With "spread", or "crossed" for a transpose, the hardware's grid has the user's axes. The others gather
+    # atomic additions, on a grid of one axis: each group takes "ranges", or each thread keeps to "rows" or "columns".
+    kind: str
+    # The user's axes, from the hardware's fastest.
+    order: tuple[int, ...]
+    # Along this one a thread takes a bundle of `items` at a time.
+    axis: int
+    items: int
+    # The elements that a group's tables have room for.
+    slots: int = 0
+    # No work item loops.
+    is_even: bool = True
+    # The kernel asks about the user's group, which is no longer the hardware's.
+    observes_group: bool = False
+
+
 @dataclass(frozen=True)
 class Interface:
     # The entry point's name in the emitted code.
@@ -93,6 +116,7 @@ class Interface:
     local_bytes: int
     # The checks that are left in the kernel, in the order of their numbers.
     sites: tuple[Site, ...] = ()
+    coarsening: Coarsening | None = None
 
     @property
     def parameters(self) -> tuple[Slot, ...]:
@@ -118,6 +142,9 @@ class Interface:
         usage = Usage(**_with_tuples(data["usage"]))
         fields: dict[str, Any] = {**_with_tuples(data), "slots": slots, "usage": usage}
         fields["sites"] = tuple(map(Site.from_json, data["sites"]))
+        if data["coarsening"]:
+            kind, order, *rest = data["coarsening"]
+            fields["coarsening"] = Coarsening(kind, tuple(order), *rest)
         return cls(**fields)
 
 

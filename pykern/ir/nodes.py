@@ -27,7 +27,7 @@ class Source(NamedTuple):
 
     With an `argument` (its position in the Python function), `field` is "data", "value", "shape" or
     "stride" (in elements; both along `axis`), "size", "offset", or a tensor's "batch", "height", "width", "depth",
-    "channels" or "slices". Without one it is the launch's "grid" (along `axis`) or "batch".
+    "channels" or "slices". Without one it is the launch's "grid" (along `axis`), "batch" or "share".
     """
 
     argument: int | None
@@ -529,6 +529,8 @@ class Kernel:
     batching: str | None = None
     # The sub-group width that `Shuffle` relies on; zero if there is none.
     subgroup_size: int = 0
+    # As on `Interface`.
+    coarsening: Any = None
     # What `find_suspects` gave.
     suspects: list[Any] = field(default_factory=list)
     # The checks that a launch tries before it runs, as `checks/trials.py` numbers them.

@@ -60,6 +60,19 @@ class Alias(NamedTuple):
 ArgumentType = TensorType | ArrayType | Type | ConstType | Alias
 
 
+class Scale(NamedTuple):
+    """What `transforms/coarsening` knows of a launch that has many work items."""
+
+    # Enough to fill the device with several for each thread.
+    is_large: bool
+    # The axes that are long enough to share out so.
+    long_axes: tuple[int, ...]
+    # For each argument: a bound on its size if it is a small array, else zero.
+    capacities: tuple[int, ...]
+    # The caller has chosen a group.
+    has_group: bool
+
+
 class Signature(NamedTuple):
     arguments: tuple[ArgumentType, ...]
     precision: Precision
@@ -70,3 +83,4 @@ class Signature(NamedTuple):
     checked: Checked = True
     # The positions of the uint64 arguments that are `int`s of 2 ** 63 or more, and so do not wrap.
     large: tuple[int, ...] = ()
+    scale: Scale | None = None

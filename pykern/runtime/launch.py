@@ -142,6 +142,8 @@ class Launch:
         ]
 
     def _queuer(self, values: Sequence[Any]) -> Callable[..., None]:
+        if geometry := self.plan.geometry:
+            return queuer(self.compiled, self.device, geometry.grid, geometry.group, values)
         x, y, z = self.plan.grid
         grid = x * self.plan.batch, y, z
         return queuer(self.compiled, self.device, grid, self.compiled.signature.group, values)

@@ -32,6 +32,7 @@ def prepare(
     device: Any = None,
     static_shapes: bool = False,
     for_any_sizes: bool = False,
+    may_coarsen: bool = False,
 ) -> Launch:
     """The launch on these arguments, one for each parameter: compiled, built and checked, but not queued."""
     sizes = triple(grid, "grid", 0)
@@ -42,6 +43,7 @@ def prepare(
         "precision": precision,
         "static_shapes": static_shapes,
         "for_any_sizes": for_any_sizes,
+        "may_coarsen": may_coarsen,
     }
     return Launch(
         compile_launch(definition, sizes, values, place.language, place.description, **options), place
@@ -63,7 +65,8 @@ def bind(
 
         options = {"group": group, "precision": precision, "device": device, "static_shapes": static_shapes}
         return forwarding.bound(definition, values, functools.partial(bind, grid=grid, **options))
-    first = prepare(definition, grid, values, group, precision, device, static_shapes)
+    prepare_now = functools.partial(prepare, definition, static_shapes=static_shapes, may_coarsen=True)
+    first = prepare_now(grid, values, group, precision, device)
     # The caller may change a list, or the default device.
     grid, group, device = first.plan.grid, first.compiled.signature.group, first.device
     # One tuple, so that no thread pairs a new check with old code.
@@ -74,7 +77,7 @@ def bind(
         nonlocal ready
         is_current, queue = ready
         if not is_current():
-            again = entry_point(prepare)(definition, grid, values, group, precision, device, static_shapes)
+            again = entry_point(prepare_now)(grid, values, group, precision, device)
             ready = _, queue = again.compiled.is_current, again.bound()
         queue()
 
@@ -189,7 +192,7 @@ def _replayer(
     definition: Definition, key: tuple[Any, ...], values: Sequence[Any], device: Any
 ) -> Callable[..., bool]:
     grid, group, precision = key[:3]
-    launch = prepare(definition, grid, values, group, precision, device)
+    launch = prepare(definition, grid, values, group, precision, device, may_coarsen=True)
     chosen = launch.device
     follows_default = device is None and not any(isinstance(value, Tensor | Array) for value in values)
     return launch.replayer((lambda: devices.device() is chosen) if follows_default else None)

@@ -310,7 +310,9 @@ class TunedKernel:
             for parameter, value in zip(request.definition.parameters, values)
         ]
         group, grid = choice.get("group", request.group), request.grid_of(choice)
-        return launcher.prepare(request.definition, grid, filled, group, request.precision, request.device)
+        return launcher.prepare(
+            request.definition, grid, filled, group, request.precision, request.device, may_coarsen=True
+        )
 
     def _search(self, request: _Request, choices: list[Choice]) -> list[int]:
         """The index of the fastest choice, then those of the ones that compile but do not fit this launch."""

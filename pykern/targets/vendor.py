@@ -63,6 +63,9 @@ class Vendor:
     def has_warpgroups(self) -> bool:
         return False
 
+    # The threads that a compute unit holds at once. Zero where nobody has measured that coarsening pays.
+    resident_threads = 0
+
     # What its compiler and its driver get right, and wrong.
 
     # OpenCL lets tanh(50) fall short of 1.

@@ -106,6 +106,7 @@ class NVIDIA(Vendor):
     # It answers 256 whatever the kernel, and runs any group whose registers fit.
     understates_group_limit = True
 
+    resident_threads = 2048
     safe_group_size = 512
     largest_tile = 128
     winograd_transform = "tile"

@@ -25,6 +25,7 @@ from pykern.ir.nodes import (
     TensorWrite,
     WorkItem,
 )
+from pykern.ir.types import Type
 
 
 def _is_batch_id(expression: Expression) -> bool:
@@ -135,9 +136,7 @@ class _Broadcaster(walk.Rewriter):
 def lower_grid(kernel: Kernel, usage: Usage) -> None:
     """Replaces the user's ids by the hardware's. The batch repeats the grid along axis 0."""
     index = kernel.index
-    sizes = [
-        Parameter(index, (), f"grid_{name}", Source(None, "grid", axis)) for axis, name in enumerate("xyz")
-    ]
+    sizes = grid_sizes(index)
     ids: dict[tuple[str, int], Expression] = {("grid_size", axis): size for axis, size in enumerate(sizes)}
     limits: list[Expression] = list(sizes)
     prologue: Block = []
@@ -166,12 +165,17 @@ def lower_grid(kernel: Kernel, usage: Usage) -> None:
     if any((item.name, item.axis) in ids for item in work_items):
         _Renamer(ids).run(kernel.body)
     if kernel.group is None:
-        beyond = [
-            build.apply("ge", WorkItem(index, (), "global_id", axis), limits[axis])
-            for axis in sorted({0, *usage.axes})
-        ]
-        prologue.insert(0, If((build.any_of(beyond),), [Return((), span=kernel.span)], [], span=kernel.span))
+        prologue.insert(0, grid_guard(kernel, {axis: limits[axis] for axis in sorted({0, *usage.axes})}))
     kernel.body[:0] = prologue
+
+
+def grid_sizes(index: Type) -> list[Parameter]:
+    return [Parameter(index, (), f"grid_{name}", Source(None, "grid", at)) for at, name in enumerate("xyz")]
+
+
+def grid_guard(kernel: Kernel, limits: dict[int, Expression]) -> If:
+    beyond = [build.apply("ge", WorkItem(kernel.index, (), "global_id", at), limits[at]) for at in limits]
+    return If((build.any_of(beyond),), [Return((), span=kernel.span)], [], span=kernel.span)
 
 
 class _Renamer(walk.Rewriter):

@@ -1,0 +1,89 @@
+"""The launch's side of `transforms/coarsening`: which launches it is for, and the hardware's grid that results."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from pykern.compiler.arguments import Triple
+from pykern.ir.interface import TEAM, Interface
+from pykern.ir.signature import NARROW_SIZE_LIMIT, ArrayType, Scale, Signature, TensorType
+from pykern.ir.types import int32
+from pykern.targets.description import DeviceDescription
+from pykern.targets.vendors import vendor_of
+
+# A launch is large once it would fill the device this many times over.
+LARGE_WAVES = 3
+# The shortest axis that threads share out, so that each SIMD group still has a run of it.
+LONG_AXIS = 256
+# How many work items each element of an array must have, on average, for a table of it to pay.
+ITEMS_PER_SLOT = 2
+_ITEMS_PER_PAYMENT = 4
+_WAVES_OF_LINES = 4
+# Each size of table is a compilation.
+CAPACITIES = 1024, 4096, 5888, 8192, 16384, 28672
+# With bundles of up to 16 work items, and 512 threads, that keeps a group within what `tallies.py` allows for.
+_MOST_TRIPS = 512
+# Each SIMD group then moves whole sectors along both axes, and the cache joins them.
+_CROSSED_GROUP = 8, 32, 1
+
+
+def resident_threads(device: DeviceDescription) -> int:
+    """On each compute unit, or zero for a device whose launches are left as they are."""
+    return vendor_of(device).resident_threads if device.is_gpu else 0
+
+
+def scale_of(
+    signature: Signature, values: Sequence[Any], grid: Triple, device: DeviceDescription
+) -> Scale | None:
+    items, resident = math.prod(grid), resident_threads(device)
+    if not resident or signature.index is not int32 or items >= NARROW_SIZE_LIMIT // 2:
+        return None
+    if any(isinstance(type, TensorType) for type in signature.arguments):
+        return None
+    capacities = tuple(
+        next((capacity for capacity in CAPACITIES if value.size <= capacity), 0)
+        if isinstance(type, ArrayType) and type.element.bits >= 32 and value.size * ITEMS_PER_SLOT <= items
+        else 0
+        for type, value in zip(signature.arguments, values)
+    )
+    is_large = items >= LARGE_WAVES * resident * device.compute_units
+    if not is_large and not any(capacities):
+        return None
+    long_axes = tuple(axis for axis, length in enumerate(grid) if length >= LONG_AXIS and is_large)
+    return Scale(is_large, long_axes, capacities, bool(signature.group))
+
+
+class Geometry(NamedTuple):
+    # In threads. With no `group`, the device picks one.
+    grid: Triple
+    group: Any = None
+    # What the kernel's parameter of that name is given.
+    share: int = 1
+
+
+def geometry_of(interface: Interface, grid: Triple, device: DeviceDescription) -> Geometry:
+    coarsening, group = interface.coarsening, interface.group
+    assert coarsening
+    width = _ceiling(grid[coarsening.axis], coarsening.items)
+    lengths = [width if axis == coarsening.axis else grid[axis] for axis in coarsening.order]
+    if not group:
+        x, y, z = *lengths, *[1] * (3 - len(lengths))
+        return Geometry((x, y, z), _CROSSED_GROUP if coarsening.kind == "crossed" else None)
+    units, bundles, size = device.compute_units, math.prod(lengths), group[0]
+    # As many groups as run at once. Work items that loop may be uneven, so they are dealt out more finely.
+    groups = units * max(resident_threads(device) // size, 1) * (1 if coarsening.is_even else 8)
+    # But each group pays for its tables.
+    groups = min(groups, max(math.prod(grid) // (_ITEMS_PER_PAYMENT * coarsening.slots or 1), units))
+    trips = min(_ceiling(bundles, groups * size), _MOST_TRIPS)
+    if coarsening.kind == "ranges":
+        return Geometry((_ceiling(bundles, trips * size) * size, 1, 1), group, trips)
+    # Lines seldom share out evenly, and a last wave of short turns costs less than one of long ones.
+    team = TEAM if coarsening.kind == "rows" else 1
+    teams = _ceiling(width, team * _ceiling(trips, _WAVES_OF_LINES))
+    return Geometry((_ceiling(bundles // width * teams * team, size) * size, 1, 1), group, teams)
+
+
+def _ceiling(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)

@@ -1,0 +1,56 @@
+"""For a large launch on a GPU: gives each hardware thread several work items, along the axis that walks memory.
+
+It takes kernels whose work items never meet, after their indices are flat and out of SSA form. A kernel's atomic
+additions are then gathered within the hardware's groups.
+"""
+
+from __future__ import annotations
+
+from pykern.ir import build, walk
+from pykern.ir.analysis.effects import effects_of, is_joint
+from pykern.ir.interface import Coarsening, Usage
+from pykern.ir.nodes import Assign, Atomic, Expression, If, Kernel, Print, Return, While, WorkItem
+from pykern.ir.signature import Scale
+from pykern.ir.types import int32
+from pykern.targets.description import Target
+from pykern.transforms.coarsening.axes import Axes
+from pykern.transforms.coarsening.bundles import Bundle
+from pykern.transforms.legalise.grid import grid_sizes
+
+
+def coarsen(kernel: Kernel, target: Target, usage: Usage, scale: Scale) -> None:
+    """It sets `kernel.coarsening`, unless it leaves the kernel as it is."""
+    statements = walk.statements(kernel.body)
+    if not usage.axes or any(is_joint(item) or isinstance(item, Print) for item in statements):
+        return
+    # A work item may be waiting for another.
+    if any(walk.any_is(walk.statements(loop.body), Atomic) for loop in walk.only(statements, While)):
+        return
+    if any(memory.space == "local" for memory in effects_of(kernel.body).memories):  # type: ignore[union-attr]
+        return
+    sizes: dict[int, Expression] = {axis: grid_sizes(int32)[axis] for axis in sorted({0, *usage.axes})}
+    if walk.any_is(statements, Atomic):
+        from pykern.transforms.coarsening.gathering import gather
+
+        gather(kernel, target.device, sizes, scale)
+    if scale.is_large and not (scale.has_group or kernel.group):
+        _spread(kernel, sizes, scale)
+
+
+def _spread(kernel: Kernel, sizes: dict[int, Expression], scale: Scale) -> None:
+    """The hardware's grid is the user's, with its axes in order and one of them shortened."""
+    axes = Axes(kernel.body, [*sizes])
+    order, long = axes.order, [axis for axis in axes.order if axis in scale.long_axes]
+    axis = (long or order)[0]
+    bundle = Bundle(kernel.body, axes, axis, sizes[axis], bool(long))
+    is_crossed = axes.is_crossed and order[:2] == long[:2]
+    if bundle.count == 1 and order == [*sizes] and not is_crossed:
+        return
+    ids: dict[int, Expression] = {own: WorkItem(int32, (), "global_id", at) for at, own in enumerate(order)}
+    kernel.body = [
+        Assign((ids[axis],), bundle.position),
+        bundle.measure(),
+        If((build.apply("ge", bundle.position, bundle.width),), [Return(())], []),
+        *bundle.work(ids, set()),
+    ]
+    kernel.coarsening = Coarsening("crossed" if is_crossed else "spread", tuple(order), axis, bundle.count)

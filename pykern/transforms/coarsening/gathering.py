@@ -1,0 +1,122 @@
+"""Runs a kernel that adds to shared elements in few groups, each of which gathers many work items' shares."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from pykern.ir import build, walk
+from pykern.ir.build import apply
+from pykern.ir.interface import TEAM, Coarsening
+from pykern.ir.nodes import Assign, Block, Expression, For, If, Kernel, Parameter, Source, Variable, WorkItem
+from pykern.ir.signature import Scale
+from pykern.ir.types import int32
+from pykern.targets.description import DeviceDescription
+from pykern.transforms.coarsening.additions import find_additions
+from pykern.transforms.coarsening.axes import Axes
+from pykern.transforms.coarsening.bundles import Bundle, is_straight
+from pykern.transforms.coarsening.steps import Steps
+from pykern.transforms.coarsening.sums import Sums
+from pykern.transforms.coarsening.tallies import choose_tallies, is_fixed
+from pykern.transforms.legalise.grid import grid_guard
+
+# What a driver and the group's sums may need of local memory.
+_RESERVED_BYTES = 2048
+_SMALL_TABLES = 12288
+_SHARE = Parameter(int32, (), "share", Source(None, "share"))
+
+Sizes = dict[int, Expression]
+
+
+def gather(kernel: Kernel, device: DeviceDescription, sizes: Sizes, scale: Scale) -> None:
+    """`sizes` are the grid's. It sets `kernel.group` and `kernel.coarsening`, if there is anything to gather."""
+    body, additions = kernel.body, find_additions(kernel.body)
+    indices = [addition.atomic.operands[0] for own in additions.values() for addition in own]
+    order = Axes(body, [*sizes]).order if indices else []
+    long = [axis for axis in order if axis in scale.long_axes]
+    # Along such an axis, as in a sum of rows or of columns, work items add to the same elements.
+    steady: dict[int, set[Expression]] = {}
+    for axis in long if order[:1] == long[:1] and order[1:] else ():
+        steps = Steps(body, axis)
+        steady[axis] = {index for index in indices if steps.of(index).size == 0 and not is_fixed(index)}
+    line = next((axis for axis in steady if steady[axis]), None)
+    spare = device.local_memory - _RESERVED_BYTES
+    tallies = choose_tallies(body, additions, set() if line is None else steady[line], scale, spare)
+    if not tallies:
+        return
+    threads = min(
+        256 if sum(tally.nbytes for tally in tallies) <= _SMALL_TABLES else 512, device.max_group_size
+    )
+    kind = "ranges" if line is None else "rows" if line == order[0] else "columns"
+    sums = Sums(sizes, threads, kind == "rows")
+    for tally in tallies:
+        sums.keep(tally)
+    if observed := kernel.group:
+        _Ungrouper(observed).run(body)
+        body.insert(0, grid_guard(kernel, sizes))
+    axis = (long or order)[0] if line is None else line
+    bundle = Bundle(body, Axes(body, [*sizes]), axis, sizes[axis], bool(long))
+    if kind == "ranges":
+        work = _ranges(bundle, order, sizes, sums.shared, threads)
+    else:
+        work = _lines(bundle, order, sizes, sums.shared, TEAM if kind == "rows" else 1)
+    slots = sum(tally.slots for tally in tallies)
+    kernel.coarsening = Coarsening(
+        kind, tuple(order), axis, bundle.count, slots, is_straight(body), bool(observed)
+    )
+    kernel.body, kernel.group, kernel.simd = sums.around([bundle.measure(), *work]), (threads, 1, 1), TEAM
+
+
+def _ranges(bundle: Bundle, order: list[int], sizes: Sizes, shared: set[Variable], threads: int) -> Block:
+    """The bundles are numbered, and each group takes a range of them: `_SHARE` for each of its threads."""
+    lengths = {axis: bundle.width if axis == bundle.axis else sizes[axis] for axis in order}
+    number, first, stop = (build.variable(name, int32) for name in ("number", "first", "stop"))
+    each, ids = _unravelled(number, lengths)
+    each += [Assign((ids[bundle.axis],), bundle.position), *bundle.work(ids, shared)]
+    length = build.multiply(_SHARE, threads)
+    start = build.add(first, WorkItem(int32, (), "local_id", 0))
+    return [
+        Assign((build.multiply(WorkItem(int32, (), "group_id", 0), length),), first),
+        Assign((apply("min", build.add(first, length), reduce(build.multiply, lengths.values())),), stop),
+        For((start, stop, build.constant(threads, int32)), number, each),
+    ]
+
+
+def _lines(bundle: Bundle, order: list[int], sizes: Sizes, shared: set[Variable], team: int) -> Block:
+    """A `team` of threads stays on one line along the bundles' axis, which `_SHARE` teams take in turns."""
+    thread = WorkItem(int32, (), "global_id", 0)
+    lengths = {axis: sizes[axis] for axis in order if axis != bundle.axis}
+    out, ids = _unravelled(apply("quotient", thread, team), lengths | {bundle.axis: _SHARE})
+    turn = ids[bundle.axis]
+    start = build.add(build.multiply(turn, team), apply("and", thread, team - 1))
+    loop = For((start, bundle.width, build.multiply(_SHARE, team)), bundle.position, bundle.work(ids, shared))
+    return [*out, If((apply("lt", turn, _SHARE),), [loop], [])]
+
+
+def _unravelled(number: Expression, lengths: Sizes) -> tuple[Block, Sizes]:
+    """Its place along each axis, of which the first moves fastest. The last may be beyond its length."""
+    out: Block = []
+    ids: Sizes = {}
+    for axis, length in lengths.items():
+        is_last = len(ids) == len(lengths) - 1
+        ids[axis] = own = build.variable("item", int32)
+        out.append(Assign((number if is_last else apply("remainder", number, length),), own))
+        number = apply("quotient", number, length)
+    return out, ids
+
+
+class _Ungrouper(walk.Rewriter):
+    """Work items that never meet can tell their group only by its ids."""
+
+    kinds = (WorkItem,)
+
+    def __init__(self, group: tuple[int, int, int]) -> None:
+        super().__init__()
+        self.group = group
+
+    def expression(self, expression: Expression) -> Expression:
+        if not isinstance(expression, WorkItem) or expression.name == "global_id":
+            return expression
+        item = WorkItem(expression.type, (), "global_id", expression.axis)
+        return apply(
+            "remainder" if expression.name == "local_id" else "quotient", item, self.group[item.axis]
+        )

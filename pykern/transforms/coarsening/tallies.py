@@ -1,0 +1,99 @@
+"""Decides where a group keeps the totals of its atomic additions: in registers, or in tables in local memory."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pykern.ir import walk
+from pykern.ir.nodes import Block, Buffer, Constant, Expression, For, Operation, Parameter, While
+from pykern.ir.signature import Scale
+from pykern.ir.types import Type, int32, int64, uint32
+from pykern.transforms.coarsening.additions import Addition
+
+# A launch gives a group no more work items than this.
+_MOST_ITEMS = 1 << 22
+# A work item's number has 30 bits, which leaves two for the line that it was at.
+_MOST_SITES = 4
+_MOST_REGISTERS = 8
+_KEYED_SLOTS = 2048
+
+
+class Tally(NamedTuple):
+    """The totals of some `additions` to one buffer. With no `slots` there is one addition, and a register."""
+
+    additions: list[Addition]
+    type: Type
+    # The shares might overflow `type`, so each thread must count what it puts in.
+    is_rationed: bool
+    slots: int = 0
+    # The buffer has more elements than that. A slot serves the first that asks, and the rest go without.
+    is_keyed: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return self.slots * (self.type.size + uint32.size * (bool(self.additions[0].report) + self.is_keyed))
+
+
+def choose_tallies(
+    body: Block,
+    found: dict[Buffer, list[Addition]],
+    steady: set[Expression],
+    scale: Scale,
+    local_bytes: int,
+) -> list[Tally]:
+    """The `steady` indices are the same for all of a thread's work items."""
+    loops: list[For | While] = walk.only(walk.statements(body), For, While)
+    repeated = {statement for loop in loops for statement in walk.statements(loop.body)}
+    chosen: list[Tally] = []
+    for additions in found.values():
+        repeats = not repeated.isdisjoint(addition.atomic for addition in additions)
+        spare = local_bytes - sum(tally.nbytes for tally in chosen)
+        own = _tallies(additions, steady, repeats, scale, spare)
+        if sum(not tally.slots for tally in (*chosen, *own)) <= _MOST_REGISTERS:
+            chosen += own
+    return chosen
+
+
+def _tallies(
+    additions: list[Addition], steady: set[Expression], repeats: bool, scale: Scale, spare: int
+) -> list[Tally]:
+    buffer = additions[0].atomic.buffer
+    assert buffer.source and buffer.source.argument is not None
+    capacity = scale.capacities[buffer.source.argument]
+    sites = {addition.report and addition.report.site for addition in additions}
+    is_checked, element = None not in sites, buffer.element
+    if not is_checked and len(sites) > 1:
+        return []
+
+    def holds_all(type: Type) -> bool:
+        return not repeats and sum(one.magnitude for one in additions) * _MOST_ITEMS <= type.maximum
+
+    # A share that overtook its item's earlier one, of the other sign, could overflow where no order of the items
+    # does. So then each element has one total, which is wide enough for all.
+    signs = {addition.sign for addition in additions}
+    may_cancel = is_checked and (repeats or len(additions) > 1) and signs not in ({1}, {-1})
+    if may_cancel and element is int64 and any(one.magnitude > uint32.maximum for one in additions):
+        return []
+    fixed = [one for one in additions if (index := one.atomic.operands[0]) in steady or is_fixed(index)]
+    places = {index.value for one in fixed if isinstance(index := one.atomic.operands[0], Constant)}
+    if may_cancel and len(additions) not in (1, len(places)):
+        fixed = []
+    wide = int64 if is_checked else element
+    found = [Tally([addition], wide, is_checked and not holds_all(int64)) for addition in fixed]
+    others = [addition for addition in additions if addition not in fixed]
+    if not others or len(sites) > _MOST_SITES:
+        return found
+    type = wide if may_cancel or not is_checked else element.signed
+    if element.is_integer and holds_all(int32):
+        type = int32
+    whole = Tally(others, type, is_checked and not holds_all(type), capacity)
+    if capacity and buffer.strides is None and whole.nbytes <= spare:
+        return [*found, whole]
+    # Only a check makes a contended atomic so slow that it is worth a search on every addition.
+    keyed = whole._replace(slots=_KEYED_SLOTS, is_keyed=True)
+    return [*found, keyed] if is_checked and scale.is_large and 0 < keyed.nbytes <= spare else found
+
+
+def is_fixed(index: Expression) -> bool:
+    """Whether it is the same for all work items."""
+    return all(isinstance(part, Constant | Parameter | Operation) for part in walk.subexpressions((index,)))

@@ -1,0 +1,357 @@
+"""Large launches on a GPU give each thread several work items, and gather atomic additions. Nothing else changes."""
+
+import contextlib
+import random
+import re
+
+import numpy as np
+import pytest
+
+import pykern as pk
+from pykern.compiler.arguments import ArrayArgument
+from pykern.compiler.launch import compile_launch
+from pykern.targets.catalogue import describe
+from tests.fuzz.coarsened import everywhere
+from tests.kernels.test_atomics import has_wide_atomics
+
+MOST = 2**31 - 1
+
+
+@pytest.fixture
+def coarsened(device):
+    """The device, on which even small launches are coarsened."""
+    if device.name in ("interpret", "cpu"):
+        pytest.skip("only source text is coarsened")
+    with contextlib.ExitStack() as stack:
+        for patch in everywhere():
+            stack.enter_context(patch)
+        yield device
+
+
+def kernel_of(body, group=None, checked=True):
+    ids = [
+        f"{name} = pk.global_id({axis})" for axis, name in enumerate("xyz") if re.search(rf"\b{name}\b", body)
+    ]
+    lines = "".join(f"    {line}\n" for line in [*ids, *body.split("\n")])
+    return pk.from_source(f"@pk.kernel(group={group}, checked={checked})\ndef plain(o, a, b=0):\n{lines}")
+
+
+def codes_of(kernel):
+    return [compiled.code for compiled in kernel.definition.compiled.values()]
+
+
+def gathers(kernel):
+    return all(code.interface.coarsening and code.interface.group for code in codes_of(kernel))
+
+
+def integers(low, high, *shape, dtype=np.int32):
+    return np.random.default_rng(0).integers(low, high, shape).astype(dtype)
+
+
+# What is chosen.
+
+
+def on_an_h100(body, grid, *shapes, dtype=np.float32, device="NVIDIA H100", **options):
+    arrays = [ArrayArgument(shape, np.dtype(dtype)) for shape in shapes]
+    definition = kernel_of(body).definition
+    values = definition.match(arrays, {})
+    return compile_launch(definition, grid, values, "cuda", describe(device), may_coarsen=True, **options)
+
+
+def test_a_large_map_moves_16_bytes_at_a_time():
+    launch = on_an_h100("o[x] = a[x] + 1", 1 << 22, (1 << 22,), (1 << 22,))
+    assert launch.geometry.grid == (1 << 20, 1, 1)
+    assert launch.compiled.code.text.count("float4*") == 2
+
+
+@pytest.mark.parametrize(("body", "width"), [("o[y, x] = a[y, x]", 2047), ("o[y, x] = a[y, x + 1]", 2052)])
+def test_what_may_not_be_aligned_stays_scalar(body, width):
+    launch = on_an_h100(body, (2047, 2048), (2048, width), (2048, width))
+    assert launch.interface.coarsening.items == 4
+    assert "float4" not in launch.compiled.code.text
+
+
+def test_the_fastest_axis_is_the_one_that_walks_memory():
+    shape = 64, 128, 512
+    assert on_an_h100("o[x, y, z] = a[x, y, z]", shape, shape, shape).geometry.grid == (128, 128, 64)
+
+
+def test_a_transpose_gets_a_group_with_two_axes():
+    assert on_an_h100("o[y, x] = a[x, y]", (2048, 2048), (2048, 2048), (2048, 2048)).geometry.group == (
+        8,
+        32,
+        1,
+    )
+
+
+def test_small_launches_and_chosen_groups_are_left_alone():
+    assert not on_an_h100("o[x] = a[x]", 1 << 16, (1 << 16,), (1 << 16,)).interface.coarsening
+    assert not on_an_h100("o[x] = a[x]", 1 << 22, (1 << 22,), (1 << 22,), group=128).interface.coarsening
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "a[x] = pk.atomic_add(o, a[x], 1)",
+        "o[a[x]] += 1\na[x] = o[0]",
+        "o[a[x]] += 1\npk.atomic_max(o, 0, 3)",
+        "while pk.atomic_cas(a, 0, 0, 1):\n    pass\no[0] += x\npk.atomic_exchange(a, 0, 0)",
+    ],
+)
+def test_sums_that_the_kernel_could_watch_are_not_gathered(body):
+    assert not on_an_h100(body, 1 << 22, (64,), (1 << 22,), dtype=np.int32).interface.group
+
+
+# Maps.
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.uint8, np.bool_, np.int64])
+def test_a_map_covers_each_element_once(coarsened, dtype):
+    kernel = kernel_of("o[x] = a[x] if x % 3 else a[x] > o[x]")
+    for length in (1, 5, 64, 1003):
+        a, o = integers(0, 2, length + 2, dtype=dtype), np.ones(length + 2, dtype)
+        kernel[length](o, a)
+        assert o.tolist() == [*np.where(np.arange(length) % 3, a[:length], 0), 1, 1]
+    assert all(code.interface.coarsening.items > 1 for code in codes_of(kernel))
+
+
+def test_an_item_that_has_stored_is_not_run_again(coarsened):
+    kernel, a = kernel_of("o[x] += 1\nif x < 90:\n    o[x] += b[a[x]]"), integers(0, 5, 100)
+    kernel[100](o := np.zeros(100, np.float32), a, np.arange(5, dtype=np.float32))
+    assert o.tolist() == [*a[:90] + 1, *[1] * 10]
+
+
+def test_a_fault_names_its_own_item_and_spares_the_others(coarsened):
+    kernel, a = kernel_of("o[x, y] = b[a[x, y]]"), integers(0, 5, 9, 40)
+    a[7, 22], o = 5, pk.array(np.zeros((9, 40), np.int32))
+    with pytest.raises(pk.CheckError, match=r"work item \(7, 22\) .* 5"):
+        kernel[9, 40](o, a, np.arange(5, dtype=np.int32))
+        o.numpy()
+    assert codes_of(kernel)[-1].interface.coarsening.order == (1, 0)
+
+
+def test_views_at_any_offset(coarsened):
+    kernel, whole = kernel_of("o[y, x] = a[y, x] * 2"), integers(0, 99, 6, 24, dtype=np.float32)
+    for columns in (slice(4, 20), slice(1, 17), slice(0, 24, 2), slice(4, 19)):
+        o, expected = pk.array(np.zeros_like(whole)), np.zeros_like(whole)
+        expected[1:, columns] = whole[1:, columns] * 2
+        kernel[whole[1:, columns].shape[::-1]](o[1:, columns], pk.array(whole)[1:, columns])
+        np.testing.assert_array_equal(o.numpy(), expected)
+
+
+# Sums.
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.float32, np.float64])
+def test_a_histogram_and_its_sums(coarsened, dtype):
+    if np.dtype(dtype).itemsize == 8 and not has_wide_atomics(coarsened):
+        pytest.skip("no 64-bit atomics")
+    kernel = kernel_of("if a[x] == 3:\n    return\no[a[x]] += 1\no[0] += b[x]\no[-a[x]] += b[x]")
+    a, weights, o = (
+        integers(1, 700, 9001),
+        integers(0, 50, 9001, dtype=np.int32 if dtype is np.int64 else dtype),
+        np.full(700, 7, dtype),
+    )
+    kernel[len(a)](o, a, weights)
+    a, weights = a[a != 3], weights[a != 3]
+    expected = 7 + np.bincount(a, minlength=700) + np.bincount(700 - a, weights, 700)
+    assert o.tolist() == [7 + weights.sum(), *expected[1:]]
+    assert gathers(kernel)
+
+
+@pytest.mark.parametrize(("index", "kind"), [("y", "rows"), ("x", "columns"), ("b[y]", "rows")])
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_sums_along_an_axis(coarsened, index, kind, dtype):
+    kernel, places = kernel_of(f"if a[y, x] != 3:\n    o[{index}] += a[y, x]"), integers(0, 5, 300)
+    for height, width in ((3, 300), (300, 3), (41, 132)):
+        a, o, expected = integers(-9, 9, height, width, dtype=dtype), np.zeros(300, dtype), np.zeros(300)
+        kernel[width, height](o, a, places)
+        y, x = np.indices(a.shape)
+        np.add.at(expected, {"x": x, "y": y, "b[y]": places[y]}[index], np.where(a != 3, a, 0))
+        assert o.tolist() == expected.tolist()
+    assert {code.interface.coarsening.kind for code in codes_of(kernel)} == {kind}
+
+
+def test_returns_in_loops_end_only_their_own_item(coarsened):
+    kernel = kernel_of(
+        "for j in range(b):\n    for k in range(b):\n        if a[x] == j + k:\n            return\n        o[k] -= 1"
+    )
+    a, o, expected = integers(0, 12, 3000), np.zeros(5, np.int32), np.zeros(5, int)
+    kernel[len(a)](o, a, 5)
+    for j, k in np.ndindex(5, 5):
+        a = a[a != j + k]
+        expected[k] -= len(a)
+    assert o.tolist() == expected.tolist()
+    assert gathers(kernel)
+
+
+@pytest.mark.parametrize("index", ["0", "a[x] % 2"])
+@pytest.mark.parametrize(
+    ("dtype", "share"), [(np.int32, 2**22 - 1), (np.int32, 2**30), (np.int64, 2**55 - 1)]
+)
+def test_a_total_that_would_wrap_to_something_small_is_a_fault(coarsened, index, dtype, share):
+    if dtype is np.int64 and not has_wide_atomics(coarsened):
+        pytest.skip("no 64-bit atomics")
+    kernel, a = kernel_of(f"o[{index}] += b[x]"), np.zeros(4096, np.int32)
+    with pytest.raises(pk.CheckError, match=r"does not fit|overflows"):
+        kernel[len(a)](np.zeros(2, dtype), a, np.full(len(a), share, dtype))
+    shares = np.resize([share, -share, 1, 0], 512).astype(dtype)
+    shares[8:] = np.clip(shares[8:], -1, 1)
+    shares[4:6] = 0
+    kernel[512](o := np.zeros(2, dtype), a, shares)
+    assert o.tolist() == [128, 0]
+    assert gathers(kernel)
+
+
+@pytest.mark.parametrize("index", ["3", "a[y, x]", "y - 28", "x - 42"])
+def test_an_overflow_has_its_line_and_an_item_that_added(coarsened, index):
+    kernel = kernel_of(f"if a[y, x] < 3:\n    o[a[y, x]] -= 1\nelse:\n    o[{index}] += 2")
+    a, o = integers(0, 3, 50, 70), np.array([0, 0, 0, MOST - 2], np.int32)
+    a[31, 45] = 3
+    kernel[70, 50](o, a)
+    assert o.tolist() == [*-np.bincount(a.ravel())[:3], MOST]
+    with pytest.raises(pk.CheckError, match=rf"(?s)work item \(45, 31\) has {MOST + 2}, .* \+= 2"):
+        kernel[70, 50](o, a)
+    assert gathers(kernel)
+
+
+@pytest.mark.parametrize("indices", [("0", "0"), ("0", "a[x]"), ("a[x]", "0"), ("a[x]", "a[x]")])
+def test_a_share_does_not_overtake_an_earlier_one(coarsened, indices):
+    kernel = kernel_of("for _ in range(a[x] + 1):\n    o[{}] -= b[x]\n    o[{}] += b[x]".format(*indices))
+    shares = np.resize(np.array([3_000_000, 0, 0, 0, 0], np.int32), 1000)
+    kernel[1000](o := np.array([MOST], np.int32), np.zeros(1000, np.int32), shares)
+    assert o[0] == MOST
+    assert gathers(kernel)
+
+
+def test_an_array_too_large_for_a_table(coarsened):
+    kernel, o = kernel_of("o[a[x]] += 1"), np.zeros(100_000, np.int32)
+    a = (np.random.default_rng(0).zipf(1.2, 30_000) % len(o)).astype(np.int32)
+    kernel[len(a)](o, a)
+    np.testing.assert_array_equal(o, np.bincount(a, minlength=len(o)))
+    o[1] = MOST - o[1] + 1
+    with pytest.raises(pk.CheckError, match="does not fit") as raised:
+        kernel[len(a)](o, a)
+    assert a[int(re.search(r"work item (\d+)", str(raised.value))[1])] == 1
+    assert gathers(kernel)
+
+
+def test_a_failed_check_still_reaches_the_barriers(coarsened):
+    kernel, a = kernel_of("o[a[x]] += 1"), integers(0, 8, 5000)
+    a[4321] = 8
+    with pytest.raises(pk.CheckError, match="work item 4321 "):
+        kernel[len(a)](np.zeros(8, np.int32), a)
+    assert gathers(kernel)
+
+
+def test_floats_keep_nan_and_the_sign_of_zero(coarsened):
+    kernel, a = kernel_of("o[a[x]] += b[x]\nif x < 0:\n    o[4] += 1"), integers(0, 3, 600)
+    shares = np.array([0.0, -0.0, np.nan], np.float32)[a]
+    kernel[len(a)](o := np.full(5, -0.0, np.float32), a, shares)
+    assert repr(o.tolist()) == "[0.0, -0.0, nan, -0.0, -0.0]"
+    assert gathers(kernel)
+
+
+def test_a_kernel_keeps_the_group_that_it_can_observe(coarsened):
+    kernel = kernel_of("o[pk.local_id(0), pk.local_id(1)] += pk.group_id(0) + 10 * pk.group_id(1)", (3, 5))
+    kernel[12, 10](o := np.zeros((3, 5), np.int32), 0)
+    assert (o == 2 * 6 + 4 * 10).all()
+    assert gathers(kernel)
+    with pytest.raises(pk.LaunchError, match="does not divide"):
+        kernel[13, 10](o, 0)
+
+
+def test_an_unchecked_sum_and_a_view(coarsened):
+    kernel, a = kernel_of("o[a[x]] += b", checked=False), integers(0, 9, 2000)
+    for part in (slice(3, 12), slice(1, 19, 2)):
+        o, expected = pk.array(np.zeros(20, np.int32)), np.zeros(20, int)
+        kernel[len(a)](o[part], a, -1000)
+        expected[part] = -1000 * np.bincount(a)
+        assert o.numpy().tolist() == expected.tolist()
+
+
+# Random kernels, against the interpreter.
+
+
+def random_body(draw, rank):
+    ids = draw.sample("xyz"[:rank], rank)
+    own, names = ", ".join(ids), ["b", *ids]
+
+    def value(depth=2):
+        if depth and (kind := draw.randrange(6)) < 4:
+            one, two = value(depth - 1), value(depth - 1)
+            return (
+                f"({one} + {two})",
+                f"({one} - {two})",
+                f"min({one}, {two})",
+                f"({one} if {test()} else {two})",
+            )[kind]
+        near = ", ".join(f"{name} + {draw.choice([0, 0, 0, 0, 0, 0, 1, 4])}" for name in ids)
+        looked_up = ", ".join([*ids[:-1], f"int(a[{own}])"])
+        return draw.choice([*names[-2:], "3", f"int(o[{own}])", f"int(a[{near}])", f"int(a[{looked_up}])"])
+
+    def test():
+        name, bound = draw.choice(ids), draw.randrange(20)
+        return draw.choice(
+            [
+                f"{name} < {bound}",
+                f"1 < {name} <= b",
+                f"{name} != {bound}",
+                f"b - 2 * {name} > 0 or {name} > {bound}",
+                f"a[{own}] > 2",
+                "b > 9",
+            ]
+        )
+
+    def block(depth):
+        lines, known = [], len(names)
+        for _ in range(draw.randint(1, 3)):
+            kind = draw.randrange(7 if depth else 4)
+            if kind == 0:
+                lines.append(f"v{len(names)} = {value()}")
+                names.append(f"v{len(names)}")
+            elif kind == 1:
+                lines.append(f"o[{own}] = {value()} % 100")
+            elif kind == 2:
+                index = draw.choice(["1", f"{value(1)} % 7", f"{draw.choice(ids)} % 7"])
+                lines.append(f"sums[{index}] {draw.choice('+-')}= {value(1)}")
+            elif kind == 3:
+                lines += [
+                    f"if {test()}:",
+                    draw.choice(["    return", "    return", f"    assert {test()} or b < 18"]),
+                ]
+            else:
+                for opening in [f"if {test()}:", "else:"][: 1 + kind % 2]:
+                    lines += [opening, *(f"    {line}" for line in block(depth - 1))]
+        del names[known:]
+        return lines
+
+    return [*block(2), f"o[{own}] = ({value()} + int(o[{own}])) % 100"], ids
+
+
+def outcome(kernel, grid, device, *arguments):
+    arguments = [np.copy(value) if isinstance(value, np.ndarray) else value for value in arguments]
+    try:
+        kernel[grid](*arguments, device=device)
+    except pk.CheckError:
+        return "fault"
+    return [value.tolist() for value in arguments[:2]]
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(6, 400))]
+)
+def test_random_kernels(coarsened, seed):
+    draw = random.Random(seed)
+    lines, ids = random_body(draw, rank := draw.choice([1, 1, 2, 2, 3]))
+    lines[:0] = [f"{name} = pk.global_id({axis})" for axis, name in enumerate("xyz"[:rank])]
+    kernel = pk.from_source("def plain(o, sums, a, b):\n" + "".join(f"    {line}\n" for line in lines))
+    grid = tuple(draw.choice([3, 7, 16, 21, 40][: 6 - rank]) for _ in range(rank))
+    shape = [grid["xyz".index(name)] + 4 for name in ids]
+    shape[-1] += -shape[-1] % draw.choice([1, 4, 4])
+    types = [np.float32, np.int32, np.uint8, np.float16, np.int16]
+    o, a = (integers(0, 7, *shape, dtype=draw.choice(types)) for _ in range(2))
+    arguments = o, np.zeros(7, draw.choice([np.int32, np.float32])), a, draw.randrange(20)
+    assert outcome(kernel, grid, coarsened, *arguments) == outcome(kernel, grid, "interpret", *arguments), (
+        lines
+    )
