@@ -205,7 +205,7 @@ class Edges(Chooser):
             f"{self.pick('min', 'max')}({first}, {second})",
             f"{self.pick('abs', '-', '~', 'pk.int32', 'pk.int16')}({first})",
             f"int(pk.uint32({first}){self.pick('', ' + 1', ' * 3', ' >> 1')})",
-            f"(pk.uint32({first}) * 2654435761 {self.pick('%', '//', '&')} {self.shared() if not self.in_helper else 7})",
+            f"int(pk.uint32({first}) * 2654435761 {self.pick('%', '//', '&')} {self.shared() if not self.in_helper else 7})",
             f"({first} ** 2)",
             f"({first} if {self.condition(0)} else {second})",
         )
