@@ -7,6 +7,7 @@ Triton gets the best of a few block sizes. Results are checked against float64. 
 from __future__ import annotations
 
 import ctypes
+import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -109,18 +110,22 @@ def matmul_rows(devices: dict[str, Any]) -> Iterator[Row]:
 
 
 def bfloat16_rows(devices: dict[str, Any]) -> Iterator[Row]:
-    """The two take turns, as the card's clock follows its temperature.
+    """The two take short turns in either order, as the card's clock falls under load.
 
     They multiply the same numbers, since the power that a product draws depends on its bits.
     """
     a, b = noise(2, _SIDE, _SIDE, dtype=torch.bfloat16).half().bfloat16()
-    expected = a[:512].double() @ b.double()
+    expected, dtypes = (a[:512].double() @ b.double()).cpu(), (torch.float16, torch.bfloat16)
     for name, device in devices.items():
-        block, group = _MATMULS[torch.float16, name]
-        build, times = partial(matmul, block=block, group=group), {torch.float16: [], torch.bfloat16: []}
-        for dtype in [*times] * 3:
-            times[dtype].append(our_seconds(device, build, [a.to(dtype), b.to(dtype)], expected, "matmul"))
-        half, bfloat16 = (min(each) for each in times.values())
+        runs, times = {}, {dtype: [] for dtype in dtypes}
+        for dtype in dtypes:
+            arrays = [pk.array(each.to(dtype).cpu(), device=device) for each in (a, b, torch.zeros_like(a))]
+            runs[dtype] = matmul(*arrays, *_MATMULS[torch.float16, name])
+            runs[dtype]()
+            common.check(arrays[2].numpy()[: len(expected)], expected, _LIMITS[dtype], "matmul")
+        for dtype in (dtypes + dtypes[::-1]) * 15:
+            times[dtype].append(common.seconds(runs[dtype], device.synchronize, budget=0.005, rounds=1))
+        half, bfloat16 = (statistics.median(each) for each in times.values())
         yield [name, 2e-12 * _SIDE**3 / bfloat16, 2e-12 * _SIDE**3 / half, half / bfloat16]
 
 
