@@ -6,10 +6,8 @@ import pykern as pk
 from pykern import tile as tl
 
 
-@pk.kernel(group=128)
-def grouped_kernel(lefts, rights, results, side: pk.Const = 64, depth: pk.Const = 16):
-    which = pk.group_id(2)
-    a, b, c = lefts[which], rights[which], results[which]
+def multiply(a, b, c, side, depth):
+    """This group's tile of `c = a @ b`, if `c` reaches that far."""
     top, left = pk.group_id(0) * side, pk.group_id(1) * side
     if top < c.shape[0] and left < c.shape[1]:
         rows, columns = top + tl.arange(0, side)[:, None], left + tl.arange(0, side)[None, :]
@@ -20,12 +18,26 @@ def grouped_kernel(lefts, rights, results, side: pk.Const = 64, depth: pk.Const 
         tl.store(c, (rows, columns), total)
 
 
-def grouped_matmul(lefts, rights, side=64):
+@pk.kernel(group=128)
+def grouped_kernel(lefts, rights, results, side: pk.Const = 64, depth: pk.Const = 16):
+    which = pk.group_id(2)
+    multiply(lefts[which], rights[which], results[which], side, depth)
+
+
+@pk.kernel(group=128)
+def unrolled_kernel(lefts, rights, results, side: pk.Const = 64, depth: pk.Const = 16):
+    """Each product gets a loop of its own, which can be pipelined. On a GPU that is several times faster."""
+    for which in pk.unroll(range(len(results))):
+        if which == pk.group_id(2):
+            multiply(lefts[which], rights[which], results[which], side, depth)
+
+
+def grouped_matmul(lefts, rights, side=64, kernel=unrolled_kernel):
     """`[a @ b for a, b in zip(lefts, rights)]`. Other shapes do not recompile; another number of them does."""
     results = tuple(np.empty((len(a), b.shape[1]), a.dtype) for a, b in zip(lefts, rights))
     height, width = np.max([c.shape for c in results], axis=0)
     grid = tl.cdiv(height, side), tl.cdiv(width, side), len(results)
-    grouped_kernel.blocks[grid](tuple(lefts), tuple(rights), results, side)
+    kernel.blocks[grid](tuple(lefts), tuple(rights), results, side)
     return results
 
 

@@ -1,6 +1,7 @@
 """The examples on complex numbers, records and tuples, against NumPy in float64."""
 
 import numpy as np
+import pytest
 
 from examples import fft, grouped_matmul, nbody
 
@@ -24,9 +25,10 @@ def test_nbody(device):
     np.testing.assert_allclose(after["velocity"], velocity, rtol=0, atol=1e-5)
 
 
-def test_grouped_matmul(device):
+@pytest.mark.parametrize("kernel", [grouped_matmul.grouped_kernel, grouped_matmul.unrolled_kernel])
+def test_grouped_matmul(device, kernel):
     generator, sizes = np.random.default_rng(0), ((40, 19, 7), (3, 33, 50), (16, 16, 16))
     lefts = [generator.random((m, k), np.float32) for m, k, _ in sizes]
     rights = [generator.random((k, n), np.float32) for _, k, n in sizes]
-    for a, b, c in zip(lefts, rights, grouped_matmul.grouped_matmul(lefts, rights, side=16), strict=True):
+    for a, b, c in zip(lefts, rights, grouped_matmul.grouped_matmul(lefts, rights, 16, kernel), strict=True):
         np.testing.assert_allclose(c, a.astype(float) @ b, rtol=1e-5)
