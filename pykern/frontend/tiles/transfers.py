@@ -107,7 +107,8 @@ def _load(tracer: Tracer, source: Value, indices: Value, mask: Value = None, oth
 def _store(tracer: Tracer, destination: Value, indices: Value, value: Value, mask: Value = None) -> None:
     read, holds, sizes = _access(tracer, destination, indices, mask)
     value = fitted("the value", value, sizes)
-    element = fit(tracer, element_of(tracer, value), read.type.scalar)
+    # A fault in working it out counts in the elements that are skipped too, as it would if the tile had a name.
+    element = fit(tracer, tracer.evaluated(element_of(tracer, value)), read.type.scalar)
     if isinstance(read, Load):
         destination.element(tracer, tuple(build.variable("index", tracer.index) for _ in destination.shape))
         tracer.emit(TileStore((*read.operands, holds, element), read.buffer))
@@ -141,7 +142,7 @@ def _atomic(
     value = fitted("the value", value, sizes)
     require_group(tracer)
     array.element(tracer, tuple(build.variable("index", tracer.index) for _ in array.shape))
-    element = element_of(tracer, value)
+    element = tracer.evaluated(element_of(tracer, value))
     check_atomic(tracer, name, read.type, (element,))
     # Lowering sees only the axes along which something changes, and here equal elements each count.
     position = positions(math.prod(sizes), int32).reshaped(sizes).element

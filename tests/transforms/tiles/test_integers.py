@@ -55,6 +55,15 @@ def test_a_fault_counts_though_the_tile_is_unused(device, expression, problem):
         device.synchronize()
 
 
+@pytest.mark.parametrize("write", ["store", "atomic_add"])
+def test_a_fault_counts_in_what_a_store_skips(device, write):
+    out, a = np.zeros(3, np.int32), np.int32([1, 2, 3])
+    kernel_of(f"tl.{write}(out, t, 6 // tl.load(a, t, other=1))")[32](out, a)
+    assert out.tolist() == [6, 3, 2]
+    with pytest.raises(pk.CheckError, match="by zero"):
+        kernel_of(f"tl.{write}(out, t, 6 // x)")[32](out, a)
+
+
 def test_a_fault_counts_in_what_a_slice_leaves_out(device):
     with pytest.raises(pk.CheckError, match="overflows"):
         kernel_of("out[0] = (x * 4)[0]")[32](np.zeros(1, np.int64), np.int64([1, BIG]))
