@@ -226,8 +226,17 @@ def with_operands(expression: Expression, operands: tuple[Expression, ...]) -> E
 def transform(expression: Expression, rule: Callable[[Expression], Expression]) -> Expression:
     """Applies `rule` to every node, operands first."""
     if expression.operands:
-        expression = with_operands(expression, tuple([transform(part, rule) for part in expression.operands]))
+        operands = tuple([transform(part, rule) for part in expression.operands])
+        if operands != expression.operands:
+            expression = with_operands(expression, operands)
+            if expression.operands is not operands and _is_among(expression, operands):
+                return expression
     return rule(expression)
+
+
+def _is_among(simplified: Expression, rewritten: tuple[Expression, ...]) -> bool:
+    """As a lane of a vector is. It must not be rewritten a second time."""
+    return simplified in rewritten or any(simplified in operand.operands for operand in rewritten)
 
 
 def substituted(expression: Expression, names: Mapping[Any, Expression]) -> Expression:
@@ -306,5 +315,8 @@ class Rewriter:
                     visited = self._visit(inner)
                 if visited != inner:
                     part = with_operands(part, visited)
+                    if part.operands is not visited and _is_among(part, visited):
+                        result.append(part)
+                        continue
             result.append(self.expression(part) if kinds is None or part.__class__ in kinds else part)
         return tuple(result)

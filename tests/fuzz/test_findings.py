@@ -177,3 +177,14 @@ def test_a_nan_passes_a_tight_clamp_and_takes_a_loose_one(device, index):
     assert table[0] == range(11)[int(eval(index, {"x": np.nan}))]
     with pytest.raises(pk.CheckError, match="out of bounds"):
         kernel[1](table[:4], np.nan)
+
+
+@pytest.mark.parametrize("step", [3, -2])
+def test_one_lane_of_a_slice_of_a_strided_array(device, step):
+    @pk.kernel
+    def second(a, out):
+        i = pk.global_id(0)
+        out[i] = pk.int2(a[i : i + 2]).y
+
+    second[4](a := np.arange(64, dtype=np.int32)[::step], out := np.zeros(4, np.int32))
+    assert out.tolist() == a[1:5].tolist()
