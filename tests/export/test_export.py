@@ -62,12 +62,14 @@ def test_metal_bindings_are_those_of_the_source(tmp_path):
     source, manifest = pk.export(kernels.mixed, tmp_path, *values, device="Apple A14", language="msl")
     text, bindings = source.read_text(), json.loads(manifest.read_text())["bindings"]
     c_types = {"bool": ctypes.c_bool, "long": ctypes.c_int64, "half": ctypes.c_uint16, "int": ctypes.c_int32}
+    c_types["uint"] = ctypes.c_uint32
     fields = re.findall(r"(\w+) (\w+);", re.search(r"struct Arguments \{(.*?)\}", text, re.S)[1])
 
     class Arguments(ctypes.Structure):
         _fields_ = tuple((name, c_types[type]) for type, name in fields)
 
-    out, src, *scalars = bindings
+    out, src, *others = bindings
+    scalars = [binding for binding in others if binding["kind"] == "scalar"]
     assert {type for type, _ in fields} == set(c_types)
     assert [scalar["offset"] for scalar in scalars] == [getattr(Arguments, name).offset for _, name in fields]
     assert f"out [[buffer({out['index']})]]" in text
@@ -99,8 +101,20 @@ def test_the_manifest_states_what_rows_were_assumed_to_be(tmp_path, shape, dtype
 def test_the_manifest_covers_everything_that_a_compilation_specialises_on():
     """A new field here needs a line in the manifest, or hosts will break its assumption unawares."""
     assert set(TensorType._fields) == {"element", "storage", "batched", "deep", "whole_slices", "shape"}
-    assert set(ArrayType._fields) == {"element", "rank", "layout", "aligned", "space", "shape", "wide"}
-    assert set(Signature._fields) == {"arguments", "precision", "index", "group", "simd"}
+    # An exported array is in C order, with no offset.
+    assert set(ArrayType._fields) == {
+        "element",
+        "rank",
+        "layout",
+        "aligned",
+        "space",
+        "shape",
+        "wide",
+        "has_offset",
+    }
+    # Checks and large integers show in the bindings, and only a launch has a scale.
+    unseen = "checked", "large", "scale"
+    assert set(Signature._fields) == {"arguments", "precision", "index", "group", "simd", *unseen}
 
 
 def test_a_refusal_writes_nothing(tmp_path):

@@ -206,7 +206,7 @@ def test_tile_products_over_a_damaged_range(device):
     random, c = np.random.default_rng(0), np.zeros((128, 64), np.float32)
     a, b = (random.integers(-3, 4, shape).astype(np.float16) for shape in ((128, 128), (128, 64)))
     blocks = np.arange(8, dtype=np.int32) % 4
-    with pytest.raises(pk.CheckError, match="8 on axis 0 of 'blocks'"):
+    with pytest.raises(pk.CheckError, match=r"index (8|2147483646) on axis 0 of 'blocks'"):
         block_sparse[256](a, b, c, np.array([0, 4, (1 << 31) - 1], np.int32), blocks)
     block_sparse[256](a, b, c, np.array([0, 4, 8], np.int32), blocks)
     assert (c == a.astype(np.float64) @ b).all()

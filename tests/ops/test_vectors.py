@@ -77,7 +77,11 @@ def apply(name, inputs, attributes):
         case "transpose":
             return ops.transpose(x, given["perm"])
     if "axes" in given:
-        return getattr(ops, name)(x, ["bhwc".index(letter) for letter in given["axes"]])
+        # The delegate's totals keep their type.
+        options = (
+            {"dtype": x.dtype} if name in ("reduce_sum", "reduce_product") and x.dtype.kind == "u" else {}
+        )
+        return getattr(ops, name)(x, ["bhwc".index(letter) for letter in given["axes"]], **options)
     if "constant" in given:
         inputs = [given["constant"], x] if given["constant_first"] else [x, given["constant"]]
     y = getattr(ops, name)(*inputs)

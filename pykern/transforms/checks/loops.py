@@ -120,14 +120,21 @@ class _Loop:
             beyond = build.apply("remainder", build.subtract(end, first), step.value)
             last = build.cast(build.subtract(end, beyond), step.type)
         needed = set(self._behind(tuple(operand for check in checks for operand in check.operands)))
-        slice: Block = [
-            item
-            for item in loop.body
-            if item in checks or (isinstance(item, Assign) and item.target in needed)
+        named = [item for item in walk.only(loop.body, Assign) if item.target in needed]
+        # What is the same on every trip leaves with its check, as the row of `x[row, k]` does.
+        fixed = [item for item in named if self._is_fixed(item.target) and not self._divides(item.target)]
+        slice: Block = [item for item in loop.body if item in checks or (item in named and item not in fixed)]
+        loop.body[:] = [item for item in loop.body if item not in checks and item not in fixed]
+        ends = (start,) if all(self._is_fixed(check.operands[1]) for check in checks) else (start, last)
+        trips = [statement for counter in ends for statement in self._trip(slice, counter)]
+        return [
+            *fixed,
+            If((build.apply("lt" if sign > 0 else "gt", start, stop),), trips, [], span=loop.span),
         ]
-        loop.body[:] = [item for item in loop.body if item not in checks]
-        trips = [statement for counter in (start, last) for statement in self._trip(slice, counter)]
-        return [If((build.apply("lt" if sign > 0 else "gt", start, stop),), trips, [], span=loop.span)]
+
+    def _divides(self, value: Expression) -> bool:
+        """A loop that does not run may have a divisor of zero."""
+        return any(getattr(part, "name", "") in ("quotient", "remainder") for part in self._behind((value,)))
 
     def _trip(self, slice: Block, counter: Expression) -> Block:
         copies: Block = [Assign((counter,), self.loop.target, span=self.loop.span), *walk.clone(slice)]

@@ -98,7 +98,7 @@ def test_a_kernel_with_a_table_is_built_alone():
 
 
 def test_a_round_trip_through_a_sequence(opencl, monkeypatch):
-    @pk.kernel
+    @pk.kernel(checked=False)
     def grow(out, step, factor: int):
         out[pk.global_id(0)] = out[pk.global_id(0)] * factor + step[pk.global_id(0)]
 
