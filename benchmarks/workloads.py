@@ -88,7 +88,17 @@ def compiling(device: Any) -> Iterator[Work]:
         ),
         ("first softmax", ones, "assert abs(pk.ops.softmax(t).numpy() - 1e-3).max() < 1e-8"),
     ):
-        yield Work(name, partial(in_fresh_process, setup, statement))
+        yield Work(name, partial(in_fresh_process, setup, statement), turns=5)
+    # The checkout's own `benchmarks` may lack these kernels.
+    everyday = (
+        f"import sys, numpy as np, pykern as pk; sys.path[0] = {str(Path(__file__).parents[1])!r}\n"
+        f"from benchmarks.everyday import PROBLEMS; device = pk.device({device.name!r})\n"
+        "problems = [make(256) for make in PROBLEMS.values()]\n"
+        "sent = [[p.send(a, device=device) if np.ndim(a) else a for a in p.arguments] for p in problems]"
+    )
+    launch = "for p, arguments in zip(problems, sent): p.kernel[p.grid](*arguments, group=p.group)"
+    first = partial(in_fresh_process, everyday, f"{launch}\ndevice.synchronize()")
+    yield Work("first launches of the everyday kernels", first, turns=2)
 
 
 @pk.kernel
