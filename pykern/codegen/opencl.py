@@ -366,12 +366,10 @@ class OpenCL(Printer):
                 "as_float", call("atomic_cmpxchg", bits, *(f"as_uint({value})" for value in values)).code
             )
         function = f"pk_atomic_{name}_{space}"
-        is_native = self.vendor.takes_ptx and (name, space) == ("add", "global")
-        definition = (
-            ptx.ATOMIC_ADD
-            if is_native
-            else _FLOAT_ATOMIC.format(name=function, space=space, combine=_COMBINE[name])
-        )
+        if self.vendor.takes_ptx and name == "add":
+            definition = ptx.ATOMIC_ADD if space == "global" else ptx.LOCAL_ATOMIC_ADD
+        else:
+            definition = _FLOAT_ATOMIC.format(name=function, space=space, combine=_COMBINE[name])
         return call(self.helper(function, definition), place.code, *values)
 
     def shuffle(self, value: Expression, lane: Expression) -> Text:

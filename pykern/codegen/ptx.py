@@ -12,6 +12,12 @@ static inline float pk_atomic_add_global(volatile __global float* place, float v
     asm volatile("atom.global.add.f32 %0, [%1], %2;" : "=f"(old) : "l"(place), "f"(value) : "memory");
     return old;
 }"""
+LOCAL_ATOMIC_ADD = """\
+static inline float pk_atomic_add_local(volatile __local float* place, float value) {
+    float old;
+    asm volatile("atom.shared.add.f32 %0, [%1], %2;" : "=f"(old) : "r"((uint)(size_t)place), "f"(value) : "memory");
+    return old;
+}"""
 SHUFFLE = """\
 static inline {type} pk_shuffle_{type}({type} value, int lane, uint members) {{
     {type} result;

@@ -56,7 +56,7 @@ def scale_of(
 
 
 class Geometry(NamedTuple):
-    # In threads. With no `group`, the device picks one.
+    # In threads. With no `group`, the caller or the device picks one.
     grid: Triple
     group: Any = None
     # What the kernel's parameter of that name is given.

@@ -142,11 +142,11 @@ class Launch:
         ]
 
     def _queuer(self, values: Sequence[Any]) -> Callable[..., None]:
-        if geometry := self.plan.geometry:
-            return queuer(self.compiled, self.device, geometry.grid, geometry.group, values)
         x, y, z = self.plan.grid
-        grid = x * self.plan.batch, y, z
-        return queuer(self.compiled, self.device, grid, self.compiled.signature.group, values)
+        grid, group = (x * self.plan.batch, y, z), self.compiled.signature.group
+        if geometry := self.plan.geometry:
+            grid, group = geometry.grid, geometry.group or group
+        return queuer(self.compiled, self.device, grid, group, values)
 
     def bound(self) -> Callable[[], Any]:
         """A function that repeats this launch, on these very arguments."""

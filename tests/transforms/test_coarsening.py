@@ -9,6 +9,7 @@ import pytest
 
 import pykern as pk
 from pykern.compiler.arguments import ArrayArgument
+from pykern.compiler.coarsening import resident_threads
 from pykern.compiler.launch import compile_launch
 from pykern.targets.catalogue import describe
 from tests.fuzz.coarsened import everywhere
@@ -84,9 +85,10 @@ def test_a_transpose_gets_a_group_with_two_axes():
     )
 
 
-def test_small_launches_and_chosen_groups_are_left_alone():
+def test_small_launches_and_the_axes_of_a_chosen_group_are_left_alone():
     assert not on_an_h100("o[x] = a[x]", 1 << 16, (1 << 16,), (1 << 16,)).interface.coarsening
-    assert not on_an_h100("o[x] = a[x]", 1 << 22, (1 << 22,), (1 << 22,), group=128).interface.coarsening
+    shape = 2048, 2048
+    assert not on_an_h100("o[x, y] = a[x, y]", shape, shape, shape, group=(1, 128)).interface.coarsening
 
 
 @pytest.mark.parametrize(
@@ -110,7 +112,7 @@ def test_a_map_covers_each_element_once(coarsened, dtype):
     kernel = kernel_of("o[x] = a[x] if x % 3 else a[x] > o[x]")
     for length in (1, 5, 64, 1003):
         a, o = integers(0, 2, length + 2, dtype=dtype), np.ones(length + 2, dtype)
-        kernel[length](o, a)
+        kernel[length](o, a, group=7 if length == 64 else None)
         assert o.tolist() == [*np.where(np.arange(length) % 3, a[:length], 0), 1, 1]
     assert all(code.interface.coarsening.items > 1 for code in codes_of(kernel))
 
@@ -355,3 +357,30 @@ def test_random_kernels(coarsened, seed):
     assert outcome(kernel, grid, coarsened, *arguments) == outcome(kernel, grid, "interpret", *arguments), (
         lines
     )
+
+
+# With the real thresholds.
+
+
+@pytest.fixture
+def gpu(device):
+    if not resident_threads(device.description):
+        pytest.skip("needs an NVIDIA GPU")
+    return device
+
+
+def test_a_long_axis_may_become_the_hardwares_last(gpu):
+    a = integers(0, 256, 1 << 24, 2, 2, dtype=np.uint8)
+    kernel_of("for _ in range(b):\n    o[x, y, z] += a[x, y, z]")[a.shape](o := np.zeros_like(a), a, 1)
+    np.testing.assert_array_equal(o, a)
+
+
+def test_a_kernel_of_many_registers_fits_the_group_that_gathers(gpu):
+    names = [f"v{at}" for at in range(200)]
+    lines = [f"{name} = b[x + {at}]" for at, name in enumerate(names)]
+    lines += ["for _ in range(a[x] % 2):", f"    {', '.join(names)} = {', '.join(names[1:] + names[:1])}"]
+    kernel = kernel_of("\n".join([*lines, f"o[a[x]] += {' + '.join(names)}"]))
+    a, o = integers(0, 4000, 1 << 17), np.zeros(4000, np.float32)
+    kernel[len(a)](o, a, np.ones(len(a) + 200, np.float32))
+    assert o.tolist() == (200 * np.bincount(a)).tolist()
+    assert gathers(kernel)

@@ -33,7 +33,7 @@ def coarsen(kernel: Kernel, target: Target, usage: Usage, scale: Scale) -> None:
         from pykern.transforms.coarsening.gathering import gather
 
         gather(kernel, target.device, sizes, scale)
-    if scale.is_large and not (scale.has_group or kernel.group):
+    if scale.is_large and not kernel.group:
         _spread(kernel, sizes, scale)
 
 
@@ -42,6 +42,9 @@ def _spread(kernel: Kernel, sizes: dict[int, Expression], scale: Scale) -> None:
     axes = Axes(kernel.body, [*sizes])
     order, long = axes.order, [axis for axis in axes.order if axis in scale.long_axes]
     axis = (long or order)[0]
+    # A group that the caller chose is meant for the axes as they are.
+    if scale.has_group and (order != [*sizes] or axis or axes.is_crossed):
+        return
     bundle = Bundle(kernel.body, axes, axis, sizes[axis], bool(long))
     is_crossed = axes.is_crossed and order[:2] == long[:2]
     if bundle.count == 1 and order == [*sizes] and not is_crossed:

@@ -47,7 +47,11 @@ class Bundle:
         moving = [access for access in distances if distances[access] and not isinstance(access, Atomic)]
         if not moving:
             return
-        count = _BYTES // max(access.buffer.element.size for access in moving)
+        count = _BYTES // max(
+            (item if isinstance(item, Load) else item.operands[1]).type.size for item in moving
+        )
+        if count < 2:
+            return
         # Runs would spread a SIMD group's other accesses over more cache lines, or more of a bank.
         close = [access for access in moving if distances[access] in (ADJACENT, NEAR)]
         is_vector = bool(close) and all(
@@ -55,7 +59,7 @@ class Bundle:
         )
         is_banked = any(steps.of(atomic.operands[0]).size for atomic in walk.only(everything, Atomic))
         lanes = LANES if is_vector and not is_banked and self.axis == axes.order[0] else 1
-        count = max(count, LANES) if lanes > 1 else min(max(count, 2), _MOST_SCATTERED)
+        count = max(count, LANES) if lanes > 1 else min(count, _MOST_SCATTERED)
         has_atomics = walk.any_is(everything, Atomic)
         nodes = len(everything) + _CHECK_NODES * len(walk.only(everything, Check)) * has_atomics
         while count > lanes and count * nodes > _MOST_NODES:
