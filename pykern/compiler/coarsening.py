@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pykern.compiler.arguments import Triple
-from pykern.ir.interface import TEAM, Interface
+from pykern.ir.interface import Interface
 from pykern.ir.signature import NARROW_SIZE_LIMIT, ArrayType, Scale, Signature, TensorType
 from pykern.ir.types import int32
 from pykern.targets.description import DeviceDescription
@@ -17,6 +17,7 @@ from pykern.targets.vendors import vendor_of
 LARGE_WAVES = 3
 # The shortest axis that threads share out, so that each SIMD group still has a run of it.
 LONG_AXIS = 256
+SUMMED_AXIS = 16
 # How many work items each element of an array must have, on average, for a table of it to pay.
 ITEMS_PER_SLOT = 2
 _ITEMS_PER_PAYMENT = 4
@@ -38,7 +39,7 @@ def scale_of(
     signature: Signature, values: Sequence[Any], grid: Triple, device: DeviceDescription
 ) -> Scale | None:
     items, resident = math.prod(grid), resident_threads(device)
-    if not resident or signature.index is not int32 or items >= NARROW_SIZE_LIMIT // 2:
+    if not resident or signature.index is not int32 or items >= NARROW_SIZE_LIMIT:
         return None
     if any(isinstance(type, TensorType) for type in signature.arguments):
         return None
@@ -51,8 +52,11 @@ def scale_of(
     is_large = items >= LARGE_WAVES * resident * device.compute_units
     if not is_large and not any(capacities):
         return None
-    long_axes = tuple(axis for axis, length in enumerate(grid) if length >= LONG_AXIS and is_large)
-    return Scale(is_large, long_axes, capacities, bool(signature.group))
+    long_axes, summed_axes = (
+        tuple(axis for axis, length in enumerate(grid) if is_large and length >= least)
+        for least in (LONG_AXIS, SUMMED_AXIS)
+    )
+    return Scale(is_large, long_axes, summed_axes, capacities, bool(signature.group))
 
 
 class Geometry(NamedTuple):
@@ -80,7 +84,7 @@ def geometry_of(interface: Interface, grid: Triple, device: DeviceDescription) -
     if coarsening.kind == "ranges":
         return Geometry((_ceiling(bundles, trips * size) * size, 1, 1), group, trips)
     # Lines seldom share out evenly, and a last wave of short turns costs less than one of long ones.
-    team = TEAM if coarsening.kind == "rows" else 1
+    team = coarsening.team
     teams = _ceiling(width, team * _ceiling(trips, _WAVES_OF_LINES))
     return Geometry((_ceiling(bundles // width * teams * team, size) * size, 1, 1), group, teams)
 

@@ -80,21 +80,19 @@ class Usage:
     accesses: tuple[int, int, int] = (0, 0, 0)
 
 
-# The threads that sum along a row together.
-TEAM = 32
-
-
 class Coarsening(NamedTuple):
     """How the hardware's threads cover the user's grid. `compiler/coarsening.py` works out a launch from it."""
 
     # With "spread", or "crossed" for a transpose, the hardware's grid has the user's axes. The others gather
-    # atomic additions, on a grid of one axis: each group takes "ranges", or each thread keeps to "rows" or "columns".
+    # atomic additions, on a grid of one axis: each group takes "ranges", or threads keep to "lines" along `axis`.
     kind: str
     # The user's axes, from the hardware's fastest.
     order: tuple[int, ...]
     # Along this one a thread takes a bundle of `items` at a time.
     axis: int
     items: int
+    # The neighbouring threads that share a line.
+    team: int = 1
     # The elements that a group's tables have room for.
     slots: int = 0
     # No work item loops.

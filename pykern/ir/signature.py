@@ -65,8 +65,9 @@ class Scale(NamedTuple):
 
     # Enough to fill the device with several for each thread.
     is_large: bool
-    # The axes that are long enough to share out so.
+    # The axes that are long enough to share out so, and those that are worth summing along.
     long_axes: tuple[int, ...]
+    summed_axes: tuple[int, ...]
     # For each argument: a bound on its size if it is a small array, else zero.
     capacities: tuple[int, ...]
     # The caller has chosen a group.

@@ -10,7 +10,13 @@ from pykern.compiler import coarsening, launch
 
 def everywhere(threads=512):
     """Patches under which any launch is coarsened, on each device that takes source text."""
-    limits = {"LARGE_WAVES": 0, "LONG_AXIS": 1, "ITEMS_PER_SLOT": 0, "resident_threads": lambda _: threads}
+    limits = {
+        "LARGE_WAVES": 0,
+        "LONG_AXIS": 4,
+        "SUMMED_AXIS": 2,
+        "ITEMS_PER_SLOT": 0,
+        "resident_threads": lambda _: threads,
+    }
     return [mock.patch.object(launch, "FEWEST_COARSENED", 1), mock.patch.multiple(coarsening, **limits)]
 
 

@@ -110,7 +110,7 @@ def test_sums_that_the_kernel_could_watch_are_not_gathered(body):
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.uint8, np.bool_, np.int64])
 def test_a_map_covers_each_element_once(coarsened, dtype):
     kernel = kernel_of("o[x] = a[x] if x % 3 else a[x] > o[x]")
-    for length in (1, 5, 64, 1003):
+    for length in (4, 5, 64, 1003):
         a, o = integers(0, 2, length + 2, dtype=dtype), np.ones(length + 2, dtype)
         kernel[length](o, a, group=7 if length == 64 else None)
         assert o.tolist() == [*np.where(np.arange(length) % 3, a[:length], 0), 1, 1]
@@ -161,9 +161,9 @@ def test_a_histogram_and_its_sums(coarsened, dtype):
     assert gathers(kernel)
 
 
-@pytest.mark.parametrize(("index", "kind"), [("y", "rows"), ("x", "columns"), ("b[y]", "rows")])
+@pytest.mark.parametrize(("index", "teams"), [("y", {8, 32}), ("x", {1}), ("b[y]", {8, 32})])
 @pytest.mark.parametrize("dtype", [np.int32, np.float32])
-def test_sums_along_an_axis(coarsened, index, kind, dtype):
+def test_sums_along_an_axis(coarsened, index, teams, dtype):
     kernel, places = kernel_of(f"if a[y, x] != 3:\n    o[{index}] += a[y, x]"), integers(0, 5, 300)
     for height, width in ((3, 300), (300, 3), (41, 132)):
         a, o, expected = integers(-9, 9, height, width, dtype=dtype), np.zeros(300, dtype), np.zeros(300)
@@ -171,7 +171,7 @@ def test_sums_along_an_axis(coarsened, index, kind, dtype):
         y, x = np.indices(a.shape)
         np.add.at(expected, {"x": x, "y": y, "b[y]": places[y]}[index], np.where(a != 3, a, 0))
         assert o.tolist() == expected.tolist()
-    assert {code.interface.coarsening.kind for code in codes_of(kernel)} == {kind}
+    assert {code.interface.coarsening.team for code in codes_of(kernel)} == teams
 
 
 def test_returns_in_loops_end_only_their_own_item(coarsened):

@@ -6,7 +6,7 @@ from functools import reduce
 
 from pykern.ir import build, walk
 from pykern.ir.build import apply
-from pykern.ir.interface import TEAM, Coarsening
+from pykern.ir.interface import Coarsening
 from pykern.ir.nodes import Assign, Block, Expression, For, If, Kernel, Parameter, Source, Variable, WorkItem
 from pykern.ir.signature import Scale
 from pykern.ir.types import int32
@@ -22,6 +22,7 @@ from pykern.transforms.legalise.grid import grid_guard
 # What a driver and the group's sums may need of local memory.
 _RESERVED_BYTES = 2048
 _SMALL_TABLES = 12288
+_TEAM, _SMALL_TEAM = 32, 8
 _SHARE = Parameter(int32, (), "share", Source(None, "share"))
 
 Sizes = dict[int, Expression]
@@ -35,7 +36,9 @@ def gather(kernel: Kernel, device: DeviceDescription, sizes: Sizes, scale: Scale
     long = [axis for axis in order if axis in scale.long_axes]
     # Along such an axis, as in a sum of rows or of columns, work items add to the same elements.
     steady: dict[int, set[Expression]] = {}
-    for axis in long if order[:1] == long[:1] and order[1:] else ():
+    for axis in order if order[1:] else ():
+        if axis not in scale.summed_axes or (axis != order[0] and order[0] not in long):
+            continue
         steps = Steps(body, axis)
         steady[axis] = {index for index in indices if steps.of(index).size == 0 and not is_fixed(index)}
     line = next((axis for axis in steady if steady[axis]), None)
@@ -46,24 +49,26 @@ def gather(kernel: Kernel, device: DeviceDescription, sizes: Sizes, scale: Scale
     threads = min(
         256 if sum(tally.nbytes for tally in tallies) <= _SMALL_TABLES else 512, device.max_group_size
     )
-    kind = "ranges" if line is None else "rows" if line == order[0] else "columns"
-    sums = Sums(sizes, threads, kind == "rows")
+    # Neighbouring threads must walk memory, so along the fastest axis they share a line.
+    team = 1 if line != order[0] else _TEAM if line in long else _SMALL_TEAM
+    sums = Sums(sizes, threads, team)
     for tally in tallies:
         sums.keep(tally)
     if observed := kernel.group:
         _Ungrouper(observed).run(body)
         body.insert(0, grid_guard(kernel, sizes))
     axis = (long or order)[0] if line is None else line
-    bundle = Bundle(body, Axes(body, [*sizes]), axis, sizes[axis], bool(long))
-    if kind == "ranges":
-        work = _ranges(bundle, order, sizes, sums.shared, threads)
+    bundle = Bundle(body, Axes(body, [*sizes]), axis, sizes[axis], bool(long) or line is not None)
+    if line is None:
+        kind, work = "ranges", _ranges(bundle, order, sizes, sums.shared, threads)
     else:
-        work = _lines(bundle, order, sizes, sums.shared, TEAM if kind == "rows" else 1)
+        kind, work = "lines", _lines(bundle, order, sizes, sums.shared, team)
     slots = sum(tally.slots for tally in tallies)
     kernel.coarsening = Coarsening(
-        kind, tuple(order), axis, bundle.count, slots, is_straight(body), bool(observed)
+        kind, tuple(order), axis, bundle.count, team, slots, is_straight(body), bool(observed)
     )
-    kernel.body, kernel.group, kernel.simd = sums.around([bundle.measure(), *work]), (threads, 1, 1), TEAM
+    kernel.body = sums.around([bundle.measure(), *work])
+    kernel.group, kernel.simd = (threads, 1, 1), max(team, _SMALL_TEAM)
 
 
 def _ranges(bundle: Bundle, order: list[int], sizes: Sizes, shared: set[Variable], threads: int) -> Block:

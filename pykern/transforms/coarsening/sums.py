@@ -11,7 +11,6 @@ from functools import reduce
 
 from pykern.ir import build, walk
 from pykern.ir.build import apply
-from pykern.ir.interface import TEAM
 from pykern.ir.nodes import (
     Assign,
     Atomic,
@@ -41,11 +40,11 @@ _THREAD = WorkItem(int32, (), "local_id", 0)
 class Sums:
     """Rewrites additions where they stand. The grid has the `sizes` along its axes, and a group `threads`.
 
-    With `has_teams`, an index that is the same for a thread's work items is so for its SIMD group's too.
+    An index that is the same for a thread's work items is so for its `team`, which is a SIMD group or itself.
     """
 
-    def __init__(self, sizes: dict[int, Expression], threads: int, has_teams: bool) -> None:
-        self._sizes, self._threads, self._has_teams = sizes, threads, has_teams
+    def __init__(self, sizes: dict[int, Expression], threads: int, team: int) -> None:
+        self._sizes, self._threads, self._team = sizes, threads, team
         axes = sorted(sizes, reverse=True)
         ids = [WorkItem(int32, (), "global_id", axis) for axis in axes]
         self._item = build.flatten(ids, [sizes[axis] for axis in axes])
@@ -75,7 +74,7 @@ class Sums:
     def _in_register(self, tally: Tally, room: Variable | None) -> None:
         [addition], type = tally.additions, tally.type
         index = addition.atomic.operands[0]
-        scope = "group" if is_fixed(index) else "simd" if self._has_teams else ""
+        scope = "group" if is_fixed(index) else "simd" if self._team > 1 else ""
 
         def joined(name: str, own: Variable) -> Variable:
             if scope:
@@ -92,7 +91,7 @@ class Sums:
             gathered.append(Assign((build.cast(index, int32),), own := self._running("index", _UNCLAIMED)))
             index = joined("max", own)
         _replace(addition, [], build.TRUE, gathered, room)
-        others = {"group": self._threads, "simd": TEAM, "": 1}[scope]
+        others = self._threads if scope == "group" else self._team
         is_due = build.all_of([apply("eq", apply("remainder", _THREAD, others), 0), _is_something(total)])
         payment = self._payment([addition], index, total, item)
         self._last.append(If((is_due,), payment, [], span=addition.atomic.span))
