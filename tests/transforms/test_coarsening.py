@@ -4,6 +4,7 @@ import contextlib
 import random
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -115,6 +116,13 @@ def test_a_map_covers_each_element_once(coarsened, dtype):
         kernel[length](o, a, group=7 if length == 64 else None)
         assert o.tolist() == [*np.where(np.arange(length) % 3, a[:length], 0), 1, 1]
     assert all(code.interface.coarsening.items > 1 for code in codes_of(kernel))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn])
+def test_narrow_elements_move_as_vectors(coarsened, dtype):
+    a, o = integers(0, 8, 1001, dtype=dtype), np.zeros(1001, dtype)
+    kernel_of("o[x] = 15 - a[x] * 2")[len(a)](o, a)
+    assert o.astype(int).tolist() == (15 - a.astype(int) * 2).tolist()
 
 
 def test_an_item_that_has_stored_is_not_run_again(coarsened):
