@@ -19,9 +19,10 @@ LARGE_WAVES = 3
 LONG_AXIS = 256
 SUMMED_AXIS = 16
 # How many work items each element of an array must have, on average, for a table of it to pay.
-ITEMS_PER_SLOT = 2
+ITEMS_PER_SLOT = 32
+_ELEMENTS_PER_ITEM = 2
 _ITEMS_PER_PAYMENT = 4
-_WAVES_OF_LINES = 4
+_WAVES_OF_LINES = 2
 # Each size of table is a compilation.
 CAPACITIES = 1024, 4096, 5888, 8192, 16384, 28672
 # With bundles of up to 16 work items, and 512 threads, that keeps a group within what `tallies.py` allows for.
@@ -43,11 +44,14 @@ def scale_of(
         return None
     if any(isinstance(type, TensorType) for type in signature.arguments):
         return None
+    sizes = {
+        at: values[at].size for at, type in enumerate(signature.arguments) if isinstance(type, ArrayType)
+    }
     capacities = tuple(
-        next((capacity for capacity in CAPACITIES if value.size <= capacity), 0)
-        if isinstance(type, ArrayType) and type.element.bits >= 32 and value.size * ITEMS_PER_SLOT <= items
+        next((capacity for capacity in CAPACITIES if sizes[at] <= capacity), 0)
+        if at in sizes and sizes[at] * ITEMS_PER_SLOT <= items
         else 0
-        for type, value in zip(signature.arguments, values)
+        for at in range(len(values))
     )
     is_large = items >= LARGE_WAVES * resident * device.compute_units
     if not is_large and not any(capacities):
@@ -56,7 +60,8 @@ def scale_of(
         tuple(axis for axis, length in enumerate(grid) if is_large and length >= least)
         for least in (LONG_AXIS, SUMMED_AXIS)
     )
-    return Scale(is_large, long_axes, summed_axes, capacities, bool(signature.group))
+    dense = tuple(at for at, size in sizes.items() if is_large and size <= _ELEMENTS_PER_ITEM * items)
+    return Scale(is_large, long_axes, summed_axes, capacities, dense, bool(signature.group))
 
 
 class Geometry(NamedTuple):

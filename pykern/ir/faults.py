@@ -16,6 +16,8 @@ from pykern.ir.types import int32
 
 RECORD_BYTES = 64
 VALUES = ("first", "second", "x", "y", "z", "batch")
+# The word that `coarsening/surveys.py` sets when a counter is near its limit. It stays set until the record is cleared.
+CROWDED = 15
 # A target that stops at faults is given many records, and takes these in turn.
 RING = range(2, 4098)
 

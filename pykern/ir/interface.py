@@ -99,6 +99,8 @@ class Coarsening(NamedTuple):
     is_even: bool = True
     # The kernel asks about the user's group, which is no longer the hardware's.
     observes_group: bool = False
+    # It is first launched to look at its counters, as `surveys.py` describes.
+    surveys: bool = False
 
 
 @dataclass(frozen=True)

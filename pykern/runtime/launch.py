@@ -146,7 +146,14 @@ class Launch:
         grid, group = (x * self.plan.batch, y, z), self.compiled.signature.group
         if geometry := self.plan.geometry:
             grid, group = geometry.grid, geometry.group or group
-        return queuer(self.compiled, self.device, grid, group, values)
+        queue = queuer(self.compiled, self.device, grid, group, values)
+        if self.interface.coarsening and self.interface.coarsening.surveys:
+            slots = self.interface.slots
+            values = [
+                -grid[0] if slot.source.field == "share" else value for slot, value in zip(slots, values)
+            ]
+            return _in_turn(queuer(self.compiled, self.device, grid, group, values), queue)
+        return queue
 
     def bound(self) -> Callable[[], Any]:
         """A function that repeats this launch, on these very arguments."""
@@ -256,6 +263,15 @@ class Launch:
         lines = [*borrowed.entry_text(self.values, scope), *checks, *lines]
         parameters = [*(f"a{at}" for at in range(len(self.values))), "verify=True"]
         return generated.function(parameters, [*lines, "return True"], scope)
+
+
+def _in_turn(first: Callable[..., None], second: Callable[..., None]) -> Callable[..., None]:
+    def queue(*values: Any) -> None:
+        first(*values)
+        second(*values)
+
+    queue.writes_borrowed = getattr(second, "writes_borrowed", False)  # type: ignore[attr-defined]
+    return queue
 
 
 def _scalar_text(name: str, converter: str, slot: Slot, type: Type, declared: Any, sample: Any) -> str:

@@ -246,6 +246,20 @@ def test_an_array_too_large_for_a_table(coarsened):
     assert gathers(kernel)
 
 
+@pytest.mark.parametrize(("sign", "end"), [("+", MOST), ("-", -MOST - 1)])
+def test_counters_are_checked_once_any_is_near_its_limit(coarsened, sign, end):
+    kernel, a = kernel_of(f"o[a[x]] {sign}= 1"), np.random.default_rng(0).permutation(60_000).astype(np.int32)
+    for place in (0, 31_234, 59_999):
+        whole = np.zeros(len(a) + 4, np.int32)
+        kernel[len(a)]((o := pk.array(whole))[4:], a)
+        assert o.numpy().tolist() == [0] * 4 + [int(f"{sign}1")] * len(a)
+        whole[4 + place] = end
+        with pytest.raises(pk.CheckError, match=f"work item {a.tolist().index(place)} "):
+            kernel[len(a)]((o := pk.array(whole))[4:], a)
+            o.numpy()
+    assert all(code.interface.coarsening.surveys for code in codes_of(kernel))
+
+
 def test_a_failed_check_still_reaches_the_barriers(coarsened):
     kernel, a = kernel_of("o[a[x]] += 1"), integers(0, 8, 5000)
     a[4321] = 8
@@ -387,7 +401,7 @@ def test_a_kernel_of_many_registers_fits_the_group_that_gathers(gpu):
     names = [f"v{at}" for at in range(200)]
     lines = [f"{name} = b[x + {at}]" for at, name in enumerate(names)]
     lines += ["for _ in range(a[x] % 2):", f"    {', '.join(names)} = {', '.join(names[1:] + names[:1])}"]
-    kernel = kernel_of("\n".join([*lines, f"o[a[x]] += {' + '.join(names)}"]))
+    kernel = kernel_of("\n".join([*lines, *(f"v0 += {name}" for name in names[1:]), "o[a[x]] += v0"]))
     a, o = integers(0, 4000, 1 << 17), np.zeros(4000, np.float32)
     kernel[len(a)](o, a, np.ones(len(a) + 200, np.float32))
     assert o.tolist() == (200 * np.bincount(a)).tolist()

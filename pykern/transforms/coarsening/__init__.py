@@ -45,7 +45,7 @@ def _spread(kernel: Kernel, sizes: dict[int, Expression], scale: Scale) -> None:
     # A group that the caller chose is meant for the axes as they are.
     if scale.has_group and (order != [*sizes] or axis or axes.is_crossed):
         return
-    bundle = Bundle(kernel.body, axes, axis, sizes[axis], bool(long))
+    bundle = Bundle(kernel.body, axes, axis, sizes[axis], scale if long else None)
     is_crossed = axes.is_crossed and order[:2] == long[:2]
     if bundle.count == 1 and order == [*sizes] and not is_crossed:
         return

@@ -23,7 +23,7 @@ from pykern.ir.nodes import (
 Access = Load | Store | Atomic
 
 # How far neighbours lie apart: not at all, side by side, by a few elements, and then by a row, a plane and so on.
-SAME, ADJACENT, NEAR, ROW, _SCATTERED = 0, 1, 2, 3, 8
+SAME, ADJACENT, NEAR, ROW, SCATTERED = 0, 1, 2, 3, 8
 # The largest constant factor that is not taken for a row's length.
 _FEW = 4
 _LOOP_WEIGHT = 8
@@ -52,7 +52,7 @@ class Axes:
         """Whether some access walks memory along the second axis instead, as in a transpose."""
         first, *others = [self.distances[axis] for axis in self.order]
         return bool(others) and any(
-            ROW <= first[item] < _SCATTERED and others[0][item] == ADJACENT for item in first
+            ROW <= first[item] < SCATTERED and others[0][item] == ADJACENT for item in first
         )
 
     def _cost(self, axis: int) -> float:
@@ -69,12 +69,12 @@ class Axes:
                 return int(value.axis == axis) if isinstance(value, WorkItem) else known.get(value, SAME)
             most = max(map(distance, value.operands))
             if most and isinstance(value, Load):
-                return _SCATTERED
+                return SCATTERED
             if most and isinstance(value, Operation) and value.name == "mul":
                 is_few = any(
                     isinstance(side, Constant) and abs(side.value) <= _FEW for side in value.operands
                 )
-                return max(most, NEAR) if is_few else min(max(most + 1, ROW), _SCATTERED)
+                return max(most, NEAR) if is_few else min(max(most + 1, ROW), SCATTERED)
             return most
 
         for statement in statements:

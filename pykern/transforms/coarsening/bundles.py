@@ -5,15 +5,16 @@ from __future__ import annotations
 from pykern.ir import build, walk
 from pykern.ir.build import apply
 from pykern.ir.nodes import Assign, Atomic, Block, Check, Expression, For, If, Load, Store, Variable, While
+from pykern.ir.signature import Scale
 from pykern.ir.types import bool_, int32
 from pykern.transforms.coarsening.abreast import Abreast
-from pykern.transforms.coarsening.axes import ADJACENT, NEAR, Axes
+from pykern.transforms.coarsening.axes import ADJACENT, NEAR, SCATTERED, Axes
 from pykern.transforms.coarsening.items import Item
 from pykern.transforms.coarsening.steps import LANES, Steps
 
 # What a thread should have in flight from each array, to hide the memory's latency.
 _BYTES = 16
-_MOST_SCATTERED = 8
+_MOST_SCALARS = 8
 # The nodes of a body, times the items of a bundle. Beyond this the compilers' time would show.
 _MOST_NODES = 800
 # A check that must be repeated for each item takes a driver as long as this many.
@@ -29,23 +30,25 @@ def is_straight(body: Block) -> bool:
 class Bundle:
     """It has `count` items, in runs of `lanes` neighbours. The runs lie `width` runs apart.
 
-    `size` is the grid's along the `axis`. Only if `may_grow` does it have more than one item.
+    `size` is the grid's along the `axis`. With no `scale` it has one item.
     """
 
-    def __init__(self, body: Block, axes: Axes, axis: int, size: Expression, may_grow: bool) -> None:
+    def __init__(self, body: Block, axes: Axes, axis: int, size: Expression, scale: Scale | None) -> None:
         self._body, self.axis, self._size = body, axis, size
         self.count = self._lanes = 1
         # Which of the `width` bundles along the axis it is.
         self.position, self.width = build.variable("position", int32), build.variable("width", int32)
-        if may_grow and is_straight(body):
+        if scale and is_straight(body):
             self._steps = Steps(body, axis)
-            self._grow(axes)
+            self._grow(axes, scale)
 
-    def _grow(self, axes: Axes) -> None:
+    def _grow(self, axes: Axes, scale: Scale) -> None:
         steps, everything = self._steps, walk.everything(self._body)
         distances = axes.distances[self.axis]
         moving = [access for access in distances if distances[access] and not isinstance(access, Atomic)]
-        if not moving:
+        # Loads from all over a large array wait for the caches' throughput, and more in flight only evict each other.
+        scattered = [item.buffer.source for item in moving if distances[item] == SCATTERED]
+        if not moving or not all(source and scale.capacities[source.argument or 0] for source in scattered):
             return
         count = _BYTES // max(
             (item if isinstance(item, Load) else item.operands[1]).type.size for item in moving
@@ -59,7 +62,7 @@ class Bundle:
         )
         is_banked = any(steps.of(atomic.operands[0]).size for atomic in walk.only(everything, Atomic))
         lanes = LANES if is_vector and not is_banked and self.axis == axes.order[0] else 1
-        count = max(count, LANES) if lanes > 1 else min(count, _MOST_SCATTERED)
+        count = max(count, LANES) if lanes > 1 else min(count, _MOST_SCALARS)
         has_atomics = walk.any_is(everything, Atomic)
         nodes = len(everything) + _CHECK_NODES * len(walk.only(everything, Check)) * has_atomics
         while count > lanes and count * nodes > _MOST_NODES:

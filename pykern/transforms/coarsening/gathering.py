@@ -16,6 +16,7 @@ from pykern.transforms.coarsening.axes import Axes
 from pykern.transforms.coarsening.bundles import Bundle, is_straight
 from pykern.transforms.coarsening.steps import Steps
 from pykern.transforms.coarsening.sums import Sums
+from pykern.transforms.coarsening.surveys import survey
 from pykern.transforms.coarsening.tallies import choose_tallies, is_fixed
 from pykern.transforms.legalise.grid import grid_guard
 
@@ -57,17 +58,21 @@ def gather(kernel: Kernel, device: DeviceDescription, sizes: Sizes, scale: Scale
     if observed := kernel.group:
         _Ungrouper(observed).run(body)
         body.insert(0, grid_guard(kernel, sizes))
+    # With keys it is the atomics that take the time.
+    may_grow = (bool(long) or line is not None) and not any(tally.is_keyed for tally in tallies)
     axis = (long or order)[0] if line is None else line
-    bundle = Bundle(body, Axes(body, [*sizes]), axis, sizes[axis], bool(long) or line is not None)
+    bundle = Bundle(body, Axes(body, [*sizes]), axis, sizes[axis], scale if may_grow else None)
     if line is None:
         kind, work = "ranges", _ranges(bundle, order, sizes, sums.shared, threads)
     else:
         kind, work = "lines", _lines(bundle, order, sizes, sums.shared, team)
     slots = sum(tally.slots for tally in tallies)
+    surveyed = [tally for tally in tallies if tally.most_items]
     kernel.coarsening = Coarsening(
-        kind, tuple(order), axis, bundle.count, team, slots, is_straight(body), bool(observed)
+        kind, tuple(order), axis, bundle.count, team, slots, is_straight(body), bool(observed), bool(surveyed)
     )
-    kernel.body = sums.around([bundle.measure(), *work])
+    kernel.body = survey(surveyed, sizes.values(), _SHARE, sums.is_safe) if surveyed else []
+    kernel.body += sums.around([bundle.measure(), *work])
     kernel.group, kernel.simd = (threads, 1, 1), max(team, _SMALL_TEAM)
 
 

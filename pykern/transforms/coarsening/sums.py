@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 from pykern.ir import build, walk
 from pykern.ir.build import apply
@@ -26,7 +27,7 @@ from pykern.ir.nodes import (
     Variable,
     WorkItem,
 )
-from pykern.ir.types import Type, int32, int64, uint32
+from pykern.ir.types import Type, bool_, int32, int64, uint32
 from pykern.transforms.coarsening.additions import Addition, signed_share
 from pykern.transforms.coarsening.tallies import Tally, is_fixed
 
@@ -49,6 +50,8 @@ class Sums:
         ids = [WorkItem(int32, (), "global_id", axis) for axis in axes]
         self._item = build.flatten(ids, [sizes[axis] for axis in axes])
         self.shared: set[Variable] = set()
+        # For a tally that has `most_items`: no element can overflow.
+        self.is_safe = build.variable("is_safe", bool_)
         self._first: Block = []
         # What the whole group must reach, and then what may end at a fault.
         self._joint: Block = []
@@ -90,7 +93,7 @@ class Sums:
         if scope != "group":
             gathered.append(Assign((build.cast(index, int32),), own := self._running("index", _UNCLAIMED)))
             index = joined("max", own)
-        _replace(addition, [], build.TRUE, gathered, room)
+        _replace(addition, [], build.TRUE, gathered, addition.direct, room)
         others = self._threads if scope == "group" else self._team
         is_due = build.all_of([apply("eq", apply("remainder", _THREAD, others), 0), _is_something(total)])
         payment = self._payment([addition], index, total, item)
@@ -118,7 +121,8 @@ class Sums:
                 number = apply("mul", build.cast(self._item, uint32), len(by_site))
                 place = [*by_site].index(addition.report.site)
                 gathered.append(Store((slot, apply("add", number, place)), items))
-            _replace(addition, search, is_found, gathered, room)
+            direct = self._unless_safe(tally, addition.direct)
+            _replace(addition, search, is_found, gathered, direct, room)
         lengths = [build.cast(length, int32) for length in (shape if tally.is_keyed else buffer.shape)]
         slots = _THREAD, reduce(build.multiply, lengths, _ONE), build.constant(self._threads, int32)
         slot, total = build.variable("slot", int32), build.variable("total", type)
@@ -128,8 +132,24 @@ class Sums:
         index = Load(int32, (slot,), keys) if tally.is_keyed else build.add(start, slot)
         payment = self._payment([*by_site.values()] or additions, index, total, Load(uint32, (slot,), items))
         load = Assign((Load(type, (slot,), totals),), total)
-        self._last.append(For(slots, slot, [load, If((_is_something(total),), payment, [])], span=span))
+        self._last.append(
+            For(
+                slots,
+                slot,
+                [load, If((_is_something(total),), self._unless_safe(tally, payment), [])],
+                span=span,
+            )
+        )
         self._has_tables = True
+
+    def _unless_safe(self, tally: Tally, checked: Block) -> Block:
+        """`checked` is an atomic and its checks."""
+        if not tally.most_items:
+            return checked
+        self.shared.add(self.is_safe)
+        bare: Any = walk.copied(checked[0])
+        bare.target = build.variable("old", bare.target.type)
+        return [If((self.is_safe,), [bare], checked, span=bare.span)]
 
     def _payment(
         self, additions: Sequence[Addition], index: Expression, total: Variable, culprit: Expression
@@ -187,7 +207,7 @@ def _claim(keys: Buffer, index: Expression, slot: Variable) -> tuple[Block, Expr
 
 
 def _replace(
-    addition: Addition, search: Block, test: Expression, gathered: Block, room: Variable | None
+    addition: Addition, search: Block, test: Expression, gathered: Block, direct: Block, room: Variable | None
 ) -> None:
     """The addition is `gathered` where the `test` holds and its share has `room`."""
     if room:
@@ -199,7 +219,7 @@ def _replace(
         gathered = [Assign((build.subtract(room, size),), room), *gathered]
     block = [
         *search,
-        *(gathered if build.is_constant(test, True) else [If((test,), gathered, addition.direct)]),
+        *(gathered if build.is_constant(test, True) else [If((test,), gathered, direct)]),
     ]
     for statement in walk.statements(block):
         statement.span = statement.span or addition.atomic.span

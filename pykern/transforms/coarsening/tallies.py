@@ -16,6 +16,7 @@ _MOST_ITEMS = 1 << 22
 _MOST_SITES = 4
 _MOST_REGISTERS = 8
 _KEYED_SLOTS = 2048
+_FEWEST_SURVEYED = 1 << 22
 
 
 class Tally(NamedTuple):
@@ -28,6 +29,8 @@ class Tally(NamedTuple):
     slots: int = 0
     # The buffer has more elements than that. A slot serves the first that asks, and the rest go without.
     is_keyed: bool = False
+    # Up to this many work items add less than half of the element's range. Zero if that is not worth knowing.
+    most_items: int = 0
 
     @property
     def nbytes(self) -> int:
@@ -91,6 +94,10 @@ def _tallies(
         return [*found, whole]
     # Only a check makes a contended atomic so slow that it is worth a search on every addition.
     keyed = whole._replace(slots=_KEYED_SLOTS, is_keyed=True)
+    is_counter = not (found or repeats) and (element.is_signed or signs == {1})
+    if is_checked and is_counter and buffer.strides is None and buffer.source.argument in scale.dense_arrays:
+        most_items = element.maximum // 2 // (sum(one.magnitude for one in additions) or 1)
+        keyed = keyed._replace(most_items=most_items * (most_items >= _FEWEST_SURVEYED))
     return [*found, keyed] if is_checked and scale.is_large and 0 < keyed.nbytes <= spare else found
 
 
