@@ -334,6 +334,8 @@ class Printer(ABC):
                 f"{name}++" if build.is_constant(step, 1) else f"{name} += {self.code(step)}",
             )
         test = f"{name} {relation} {self.text(stop).at_least(SUM)}"
+        if isinstance(loop, nodes.RolledFor):
+            yield "#pragma unroll 1"
         yield f"for ({self.type_name(loop.target.type)} {name} = {self.code(start)}; {test}; {advance}) {{"
         yield from self._block(loop.body)
         yield "}"

@@ -420,6 +420,11 @@ class For(Definition):
 
 
 @dataclass(eq=False, slots=True)
+class RolledFor(For):
+    """One that a driver would spend time unrolling, for no gain."""
+
+
+@dataclass(eq=False, slots=True)
 class While(Statement):
     """Operands (condition,)."""
 

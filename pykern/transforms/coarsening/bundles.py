@@ -4,7 +4,20 @@ from __future__ import annotations
 
 from pykern.ir import build, walk
 from pykern.ir.build import apply
-from pykern.ir.nodes import Assign, Atomic, Block, Check, Expression, For, If, Load, Store, Variable, While
+from pykern.ir.nodes import (
+    Assign,
+    Atomic,
+    Block,
+    Check,
+    Expression,
+    For,
+    If,
+    Load,
+    RolledFor,
+    Store,
+    Variable,
+    While,
+)
 from pykern.ir.signature import Scale
 from pykern.ir.types import bool_, int32
 from pykern.transforms.coarsening.abreast import Abreast
@@ -92,11 +105,11 @@ class Bundle:
     def _one_by_one(self, ids: dict[int, Expression], shared: set[Variable]) -> Block:
         """Drivers would unroll a loop that counted the items, and take twice as long over the kernel."""
         lanes, own = self._lanes, build.variable("item", int32)
-        step: Expression = self.width
-        if lanes > 1:
-            ends_run = apply("eq", apply("and", own, lanes - 1), lanes - 1)
-            step = build.choose(ends_run, build.subtract(build.multiply(self.width, lanes), lanes - 1), 1)
         each = Item({**ids, self.axis: own}, shared).statements(self._body)
+        if lanes == 1:
+            return [RolledFor((self.position, self._size, self.width), own, each)]
+        ends_run = apply("eq", apply("and", own, lanes - 1), lanes - 1)
+        step = build.choose(ends_run, build.subtract(build.multiply(self.width, lanes), lanes - 1), 1)
         return [
             Assign((build.multiply(self.position, lanes),), own),
             While((apply("lt", own, self._size),), [*each, Assign((build.add(own, step),), own)]),

@@ -7,7 +7,19 @@ from functools import reduce
 from pykern.ir import build, walk
 from pykern.ir.build import apply
 from pykern.ir.interface import Coarsening
-from pykern.ir.nodes import Assign, Block, Expression, For, If, Kernel, Parameter, Source, Variable, WorkItem
+from pykern.ir.nodes import (
+    Assign,
+    Block,
+    Expression,
+    For,
+    If,
+    Kernel,
+    Parameter,
+    RolledFor,
+    Source,
+    Variable,
+    WorkItem,
+)
 from pykern.ir.signature import Scale
 from pykern.ir.types import int32
 from pykern.targets.description import DeviceDescription
@@ -87,7 +99,7 @@ def _ranges(bundle: Bundle, order: list[int], sizes: Sizes, shared: set[Variable
     return [
         Assign((build.multiply(WorkItem(int32, (), "group_id", 0), length),), first),
         Assign((apply("min", build.add(first, length), reduce(build.multiply, lengths.values())),), stop),
-        For((start, stop, build.constant(threads, int32)), number, each),
+        (For if bundle.count > 1 else RolledFor)((start, stop, build.constant(threads, int32)), number, each),
     ]
 
 

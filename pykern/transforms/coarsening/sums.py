@@ -20,9 +20,9 @@ from pykern.ir.nodes import (
     Buffer,
     Collective,
     Expression,
-    For,
     If,
     Load,
+    RolledFor,
     Store,
     Variable,
     WorkItem,
@@ -50,7 +50,7 @@ class Sums:
         ids = [WorkItem(int32, (), "global_id", axis) for axis in axes]
         self._item = build.flatten(ids, [sizes[axis] for axis in axes])
         self.shared: set[Variable] = set()
-        # For a tally that has `most_items`: no element can overflow.
+        # RolledFor a tally that has `most_items`: no element can overflow.
         self.is_safe = build.variable("is_safe", bool_)
         self._first: Block = []
         # What the whole group must reach, and then what may end at a fault.
@@ -127,13 +127,13 @@ class Sums:
         slots = _THREAD, reduce(build.multiply, lengths, _ONE), build.constant(self._threads, int32)
         slot, total = build.variable("slot", int32), build.variable("total", type)
         clear: Block = [Store((slot, _nothing(type)), totals), Store((slot, _UNCLAIMED), keys)]
-        self._first.append(For(slots, slot, clear[: 1 + tally.is_keyed]))
+        self._first.append(RolledFor(slots, slot, clear[: 1 + tally.is_keyed]))
         slot = build.variable("slot", int32)
         index = Load(int32, (slot,), keys) if tally.is_keyed else build.add(start, slot)
         payment = self._payment([*by_site.values()] or additions, index, total, Load(uint32, (slot,), items))
         load = Assign((Load(type, (slot,), totals),), total)
         self._last.append(
-            For(
+            RolledFor(
                 slots,
                 slot,
                 [load, If((_is_something(total),), self._unless_safe(tally, payment), [])],

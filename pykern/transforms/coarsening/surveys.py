@@ -17,10 +17,10 @@ from pykern.ir.nodes import (
     Block,
     Buffer,
     Expression,
-    For,
     If,
     Load,
     Return,
+    RolledFor,
     Store,
     Variable,
     WorkItem,
@@ -47,7 +47,7 @@ def survey(tallies: list[Tally], sizes: Iterable[Expression], share: Expression,
     ]
 
 
-def _look(buffer: Buffer, threads: Expression) -> For:
+def _look(buffer: Buffer, threads: Expression) -> RolledFor:
     type, at, element = buffer.element, build.variable("at", int32), build.variable("element", buffer.element)
     size = reduce(build.multiply, [build.cast(length, int32) for length in buffer.shape])
     index = build.add(build.cast(buffer.offset, int32), at) if buffer.offset else at
@@ -58,4 +58,4 @@ def _look(buffer: Buffer, threads: Expression) -> For:
         Assign((Load(type, (index,), buffer),), element),
         If((is_far,), [Store((_FLAG, build.constant(1, uint32)), RECORD)], []),
     ]
-    return For((WorkItem(int32, (), "global_id", 0), size, threads), at, body)
+    return RolledFor((WorkItem(int32, (), "global_id", 0), size, threads), at, body)
