@@ -19,9 +19,11 @@ LARGE_WAVES = 3
 LONG_AXIS = 256
 SUMMED_AXIS = 16
 # How many work items each element of an array must have, on average, for a table of it to pay.
-ITEMS_PER_SLOT = 32
-_ELEMENTS_PER_ITEM = 2
-_ITEMS_PER_PAYMENT = 4
+ITEMS_PER_SLOT = 64
+# How many a group should have for each slot that it then adds to the array. With keys most items go past the table.
+_ITEMS_PER_PAYMENT, _ITEMS_PER_KEY = 16, 4
+# Looking at this many bytes of an array takes nearly as long as one work item saves by it.
+_SURVEYED_BYTES = 6
 _WAVES_OF_LINES = 2
 # Each size of table is a compilation.
 CAPACITIES = 1024, 4096, 5888, 8192, 16384, 28672
@@ -53,14 +55,17 @@ def scale_of(
         else 0
         for at in range(len(values))
     )
-    is_large = items >= LARGE_WAVES * resident * device.compute_units
+    spare_items = items - LARGE_WAVES * resident * device.compute_units
+    is_large = spare_items >= 0
     if not is_large and not any(capacities):
         return None
     long_axes, summed_axes = (
         tuple(axis for axis, length in enumerate(grid) if is_large and length >= least)
         for least in (LONG_AXIS, SUMMED_AXIS)
     )
-    dense = tuple(at for at, size in sizes.items() if is_large and size <= _ELEMENTS_PER_ITEM * items)
+    dense = tuple(
+        at for at in sizes if 0 < sizes[at] * values[at].dtype.itemsize <= _SURVEYED_BYTES * spare_items
+    )
     return Scale(is_large, long_axes, summed_axes, capacities, dense, bool(signature.group))
 
 
@@ -84,7 +89,8 @@ def geometry_of(interface: Interface, grid: Triple, device: DeviceDescription) -
     # As many groups as run at once. Work items that loop may be uneven, so they are dealt out more finely.
     groups = units * max(resident_threads(device) // size, 1) * (1 if coarsening.is_even else 8)
     # But each group pays for its tables.
-    groups = min(groups, max(math.prod(grid) // (_ITEMS_PER_PAYMENT * coarsening.slots or 1), units))
+    least_items = coarsening.slots * (_ITEMS_PER_KEY if coarsening.surveys else _ITEMS_PER_PAYMENT)
+    groups = min(groups, max(math.prod(grid) // (least_items or 1), units))
     trips = min(_ceiling(bundles, groups * size), _MOST_TRIPS)
     if coarsening.kind == "ranges":
         return Geometry((_ceiling(bundles, trips * size) * size, 1, 1), group, trips)

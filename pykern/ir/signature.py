@@ -70,7 +70,7 @@ class Scale(NamedTuple):
     summed_axes: tuple[int, ...]
     # For each argument: a bound on its size if it is a small array, else zero.
     capacities: tuple[int, ...]
-    # The arrays that have no more elements than there are work items, or not many more.
+    # The arrays that are quick to look through, beside the time that the work items take.
     dense_arrays: tuple[int, ...]
     # The caller has chosen a group.
     has_group: bool

@@ -236,7 +236,7 @@ def test_a_share_does_not_overtake_an_earlier_one(coarsened, indices):
 
 def test_an_array_too_large_for_a_table(coarsened):
     kernel, o = kernel_of("o[a[x]] += 1"), np.zeros(100_000, np.int32)
-    a = (np.random.default_rng(0).zipf(1.2, 30_000) % len(o)).astype(np.int32)
+    a = (np.random.default_rng(0).zipf(1.2, 70_000) % len(o)).astype(np.int32)
     kernel[len(a)](o, a)
     np.testing.assert_array_equal(o, np.bincount(a, minlength=len(o)))
     o[1] = MOST - o[1] + 1

@@ -29,15 +29,16 @@ def coarsen(kernel: Kernel, target: Target, usage: Usage, scale: Scale) -> None:
     if any(memory.space == "local" for memory in effects_of(kernel.body).memories):  # type: ignore[union-attr]
         return
     sizes: dict[int, Expression] = {axis: grid_sizes(int32)[axis] for axis in sorted({0, *usage.axes})}
-    if walk.any_is(statements, Atomic):
+    if has_atomics := walk.any_is(statements, Atomic):
         from pykern.transforms.coarsening.gathering import gather
 
         gather(kernel, target.device, sizes, scale)
     if scale.is_large and not kernel.group:
-        _spread(kernel, sizes, scale)
+        # Atomics that are not gathered take longer than anything that a bundle would save.
+        _spread(kernel, sizes, scale, may_grow=not has_atomics)
 
 
-def _spread(kernel: Kernel, sizes: dict[int, Expression], scale: Scale) -> None:
+def _spread(kernel: Kernel, sizes: dict[int, Expression], scale: Scale, may_grow: bool) -> None:
     """The hardware's grid is the user's, with its axes in order and one of them shortened."""
     axes = Axes(kernel.body, [*sizes])
     order, long = axes.order, [axis for axis in axes.order if axis in scale.long_axes]
@@ -45,7 +46,7 @@ def _spread(kernel: Kernel, sizes: dict[int, Expression], scale: Scale) -> None:
     # A group that the caller chose is meant for the axes as they are.
     if scale.has_group and (order != [*sizes] or axis or axes.is_crossed):
         return
-    bundle = Bundle(kernel.body, axes, axis, sizes[axis], scale if long else None)
+    bundle = Bundle(kernel.body, axes, axis, sizes[axis], scale if long and may_grow else None)
     is_crossed = axes.is_crossed and order[:2] == long[:2]
     if bundle.count == 1 and order == [*sizes] and not is_crossed:
         return

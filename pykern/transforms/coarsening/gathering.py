@@ -71,7 +71,8 @@ def gather(kernel: Kernel, device: DeviceDescription, sizes: Sizes, scale: Scale
         _Ungrouper(observed).run(body)
         body.insert(0, grid_guard(kernel, sizes))
     # With keys it is the atomics that take the time.
-    may_grow = (bool(long) or line is not None) and not any(tally.is_keyed for tally in tallies)
+    surveyed = [tally for tally in tallies if tally.is_keyed]
+    may_grow = (bool(long) or line is not None) and not surveyed
     axis = (long or order)[0] if line is None else line
     bundle = Bundle(body, Axes(body, [*sizes]), axis, sizes[axis], scale if may_grow else None)
     if line is None:
@@ -79,7 +80,6 @@ def gather(kernel: Kernel, device: DeviceDescription, sizes: Sizes, scale: Scale
     else:
         kind, work = "lines", _lines(bundle, order, sizes, sums.shared, team)
     slots = sum(tally.slots for tally in tallies)
-    surveyed = [tally for tally in tallies if tally.most_items]
     kernel.coarsening = Coarsening(
         kind, tuple(order), axis, bundle.count, team, slots, is_straight(body), bool(observed), bool(surveyed)
     )

@@ -50,7 +50,7 @@ class Sums:
         ids = [WorkItem(int32, (), "global_id", axis) for axis in axes]
         self._item = build.flatten(ids, [sizes[axis] for axis in axes])
         self.shared: set[Variable] = set()
-        # RolledFor a tally that has `most_items`: no element can overflow.
+        # RolledFor a keyed tally: no element can overflow.
         self.is_safe = build.variable("is_safe", bool_)
         self._first: Block = []
         # What the whole group must reach, and then what may end at a fault.
@@ -144,7 +144,7 @@ class Sums:
 
     def _unless_safe(self, tally: Tally, checked: Block) -> Block:
         """`checked` is an atomic and its checks."""
-        if not tally.most_items:
+        if not tally.is_keyed:
             return checked
         self.shared.add(self.is_safe)
         bare: Any = walk.copied(checked[0])

@@ -27,10 +27,13 @@ class Tally(NamedTuple):
     # The shares might overflow `type`, so each thread must count what it puts in.
     is_rationed: bool
     slots: int = 0
-    # The buffer has more elements than that. A slot serves the first that asks, and the rest go without.
-    is_keyed: bool = False
-    # Up to this many work items add less than half of the element's range. Zero if that is not worth knowing.
+    # For a keyed one: up to this many work items add less than half of the element's range.
     most_items: int = 0
+
+    @property
+    def is_keyed(self) -> bool:
+        """The buffer has more elements than slots. A slot serves the first that asks, and the rest go without."""
+        return self.most_items > 0
 
     @property
     def nbytes(self) -> int:
@@ -92,13 +95,13 @@ def _tallies(
     whole = Tally(others, type, is_checked and not holds_all(type), capacity)
     if capacity and buffer.strides is None and whole.nbytes <= spare:
         return [*found, whole]
-    # Only a check makes a contended atomic so slow that it is worth a search on every addition.
-    keyed = whole._replace(slots=_KEYED_SLOTS, is_keyed=True)
-    is_counter = not (found or repeats) and (element.is_signed or signs == {1})
-    if is_checked and is_counter and buffer.strides is None and buffer.source.argument in scale.dense_arrays:
-        most_items = element.maximum // 2 // (sum(one.magnitude for one in additions) or 1)
-        keyed = keyed._replace(most_items=most_items * (most_items >= _FEWEST_SURVEYED))
-    return [*found, keyed] if is_checked and scale.is_large and 0 < keyed.nbytes <= spare else found
+    # Keys cost a little where additions are spread evenly, which sparing the checks more than makes up for.
+    is_counter = is_checked and not (found or repeats) and (element.is_signed or signs == {1})
+    if not is_counter or buffer.strides is not None or buffer.source.argument not in scale.dense_arrays:
+        return found
+    most_items = element.maximum // 2 // (sum(one.magnitude for one in additions) or 1)
+    keyed = whole._replace(slots=_KEYED_SLOTS, most_items=most_items)
+    return [keyed] if most_items >= _FEWEST_SURVEYED and keyed.nbytes <= spare else []
 
 
 def is_fixed(index: Expression) -> bool:
