@@ -167,6 +167,15 @@ def test_every_item_adds_its_share(device):
     np.testing.assert_array_equal(own, values * (1 + 1j))
 
 
+def test_complex128_reaches_the_device_and_comes_back(device):
+    if not device.description.float64:
+        pytest.skip("the device has no float64")
+    values = np.arange(4) * 0.1j + 1 / 3
+    held = pk.array(values)
+    held[:1] = values[0] = 0.7j
+    assert held.numpy().tolist() == values.tolist()
+
+
 @pk.kernel
 def viewed(a, scalar):
     row = a[pk.global_id(0)]

@@ -170,7 +170,8 @@ class OpenCLDevice(Device):
 
     def _copy(self, memory: Memory, array: np.ndarray, inward: bool) -> None:
         handle, region = memory.handle, {}
-        array = array.view(f"u{array.itemsize}")  # the buffer protocol refuses the types of ml_dtypes
+        if array.itemsize <= 2:
+            array = array.view(f"u{array.itemsize}")  # the buffer protocol refuses the types of ml_dtypes
         if isinstance(memory, _Image):
             if memory.format.kind == "buffer" and memory.over:
                 handle = memory.over.handle
