@@ -42,13 +42,14 @@ class Blocks:
 
     def __init__(
         self,
+        owner: Any,
         definition: Definition,
         launch: Callable[..., None],
         bind: Callable[..., Callable[[], None]],
         leading: tuple[Any, ...] = (),
     ) -> None:
-        """`launch` and `bind` take a grid of work items. `leading` is a method's `self`."""
-        self._definition, self._bind, self._leading = definition, bind, leading
+        """This is `owner.blocks`. `launch` and `bind` take a grid of work items. `leading` is a method's `self`."""
+        self._owner, self._definition, self._bind, self._leading = owner, definition, bind, leading
         grids: dict[Hashable, Triple] = {}
 
         def run(grid: Any, /, *values: Any, group: Group = None, **keywords: Any) -> None:
@@ -71,6 +72,9 @@ class Blocks:
 
     def __call__(self, *values: Any, **keywords: Any) -> None:
         raise LaunchError("blocks needs a grid", f"Write {self._definition.name}.blocks[grid](...).")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._owner, "blocks")
 
     @entry_point
     def bind(self, grid: Any, /, *values: Any, **keywords: Any) -> Callable[[], None]:

@@ -81,7 +81,7 @@ class Kernel:
     @cached_property
     def blocks(self) -> Blocks:
         """`kernel.blocks[grid](...)` launches a grid that counts groups, as Triton's and Numba's do."""
-        return Blocks(self.definition, self._binder, self.bind)
+        return Blocks(self, self.definition, self._binder, self.bind)
 
     def __call__(self, *values: Any, **keywords: Any) -> None:
         raise LaunchError(
@@ -200,7 +200,9 @@ class _Method:
 
     @property
     def blocks(self) -> Blocks:
-        return Blocks(self._kernel.definition, self._kernel._binder, self._kernel.bind, (self._instance,))
+        return Blocks(
+            self, self._kernel.definition, self._kernel._binder, self._kernel.bind, (self._instance,)
+        )
 
     def __call__(self, *values: Any, **keywords: Any) -> None:
         self._kernel()

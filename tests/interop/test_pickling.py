@@ -36,6 +36,13 @@ sys.stdout.buffer.write(pickle.dumps(make(3)))
 """
 
 
+def test_blocks_travel_with_their_kernel():
+    kernel, counts = pk.from_source("def count(a):\n    a[pk.global_id(0)] += 1"), np.zeros(4)
+    for dumps in (pickle.dumps, cloudpickle.dumps):
+        pickle.loads(dumps(kernel.blocks))[2](counts, group=2, device="interpret")
+    assert counts.tolist() == [2] * 4
+
+
 def test_a_scripts_kernel_runs_where_its_file_is_missing_or_differs(tmp_path, device):
     script, sent = tmp_path / "script.py", {}
     for offset in (10, 20):
