@@ -24,6 +24,7 @@ from pykern.frontend.source import Definition, definition_of
 from pykern.frontend.tracer import FUNCTIONS, Frame, Tracer, implements, syntax, takes_views
 from pykern.frontend.values import (
     ArrayLike,
+    Bundle,
     Method,
     Special,
     Table,
@@ -39,9 +40,10 @@ from pykern.frontend.values import (
     map_expressions,
     refusal,
 )
-from pykern.ir import build
+from pykern.ir import build, walk
 from pykern.ir.aggregate_nodes import Field
 from pykern.ir.nodes import Expression, Leave, Operation, Region, Variable
+from pykern.ir.operations import can_fault
 from pykern.ir.types import Type
 from pykern.language.accessors import TensorAccessors
 from pykern.language.standard import NUMBER_METHODS, STAND_INS
@@ -311,6 +313,8 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
         return tracer.invoke(maths.construct, [callee, *arguments], keywords)
     kind = type(callee)
     is_key = callable(callee) and kind.__hash__ is not None and kind is not MethodType
+    if kind is BuiltinFunctionType:
+        _require_reals(callee, arguments)
     if is_key and arguments and callee in _REDUCERS and _is_argument(arguments[0]):
         return _reduce_view(tracer, callee, arguments, keywords)
     if is_key and (handler := FUNCTIONS.get(callee)):
@@ -372,6 +376,16 @@ def call(tracer: Tracer, callee: Value, arguments: list[Value], keywords: dict[s
         f"{name} cannot be called in a kernel",
         "Kernels call pk.*, math.*, simple builtins and plain Python functions. Compute constants outside.",
     )
+
+
+def _require_reals(callee: Any, arguments: list[Value]) -> None:
+    """The functions of `math` share their handlers with NumPy's, which take complex numbers."""
+    for argument in arguments:
+        if isinstance(argument, Bundle) and callee in vars(math).values():
+            raise CompileError(
+                f"math.{callee.__name__} cannot take {describe(argument)}",
+                "Pass a real number. For a complex one, use cmath or abs().",
+            )
 
 
 def _needs_one_array(callee: Value) -> bool:
@@ -586,25 +600,28 @@ def _inline(
     tracer.stack.append(frame)
     with tracer.nested() as body:
         if isinstance(node, ast.Lambda):
-            frame.returns.append(tracer.edge(tracer.visit(node.body)))
+            frame.returns.append(tracer.edge(tracer.visit(node.body, returned)))
         elif not tracer.run(node.body):
             frame.returns.append(tracer.edge())
-    if getattr(caller.function, "is_wrapper", False):
-        _compute_at_returns(tracer, name, frame)
     tracer.stack.pop()
     tracer.frame = caller
     result = _result(tracer, name, frame, Region((), body))
     return integers.chosen(result) if frame.has_chosen and bindings_in(node).returns > 1 else result
 
 
-def _compute_at_returns(tracer: Tracer, name: str, frame: Frame) -> None:
-    """A fault in a returned expression has the caller's line, and a generated wrapper's would tell nothing."""
-    for edge in frame.returns:
-        first = len(edge.block)
-        with tracer.nested(edge.block):
-            edge.value = map_expressions(edge.value, functools.partial(tracer.temporary, name))
-        for statement in edge.block[first:]:
-            statement.span = edge.span
+def returned(tracer: Tracer, node: ast.expr) -> Value:
+    """A helper's result, with any fault in it at its own line. For one of ours, the caller's line tells more."""
+    value = tracer.visit(node)
+    is_ours = (tracer.frame.function.__module__ or "").startswith("pykern.")
+    return value if is_ours else tracer.evaluated(value, _has_arithmetic_fault)
+
+
+def _has_arithmetic_fault(value: Expression) -> bool:
+    """An access knows its own line."""
+    return any(
+        type(part) is Operation and can_fault(part.name, part.type, part.exact)
+        for part in walk.subexpressions((value,))
+    )
 
 
 def _argument(tracer: Tracer, name: str, copy: bool, value: Expression) -> Expression:

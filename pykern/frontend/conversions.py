@@ -60,12 +60,15 @@ def chosen_mark(tracer: Tracer, values: Sequence[Value], type: Type) -> Mark | N
     if not type.is_integer:
         return None
     given = [(value.type, tracer.mark_of(value)) for value in values if isinstance(value, Expression)]
-    kinds = {not mark and wraps(item) and item.scalar for item, mark in given}
+    kinds = {mark in (None, Mark.OR_LITERAL) and wraps(item) and item.scalar for item, mark in given}
     marks = {mark for _, mark in given}
     if Mark.UNDECIDED in marks:
         return Mark.UNDECIDED
     if any(kinds):
-        return Mark.UNDECIDED if kinds != {wraps(type) and type.scalar} else None
+        if kinds != {wraps(type) and type.scalar}:
+            return Mark.UNDECIDED
+        has_int = any(isinstance(value, int) and value <= int64.maximum for value in values)
+        return Mark.OR_LITERAL if has_int or Mark.OR_LITERAL in marks else None
     # One large literal by itself is a uint64, as where a hash starts.
     if type.scalar is not uint64 or not (given or values[1:]):
         return None

@@ -88,9 +88,26 @@ def are_integers(*values: Value) -> bool:
 
 def operate(tracer: Tracer, name: str, *operands: Value) -> Expression:
     """An operator other than a division with / or a power."""
-    is_undecided = _is_undecided(tracer, name, operands[:1] if "shift" in name else operands)
+    mark = _mark_of_result(tracer, name, operands[:1] if "shift" in name else operands)
     result = (_shift if "shift" in name else _operate)(tracer, name, *operands)
-    return tracer.marked(result, Mark.UNDECIDED) if is_undecided and result.type.is_integer else result
+    return tracer.marked(result, mark) if result.type.is_integer else result
+
+
+def _mark_of_result(tracer: Tracer, name: str, operands: Sequence[Value]) -> Mark | None:
+    """Refuses arithmetic that would wrap on one path, and be Python's own among literals on another."""
+    if _is_undecided(tracer, name, operands):
+        return Mark.UNDECIDED
+    marks = tracer.marks and {tracer.mark_of(item) for item in operands if isinstance(item, Expression)}
+    if marks != {Mark.OR_LITERAL} or not _wrapping_type(tracer, name, operands):
+        return None
+    if any(is_literal(item) and _may_pass_int64(item) for item in operands):
+        return None
+    if name in _WRAPPING:
+        raise CompileError(
+            "this value wraps on one path, as a uint32 or a uint64, and is a literal that does not on another",
+            "To wrap, give the literal that type, as in pk.uint32(0). For an exact result, convert with int().",
+        )
+    return Mark.OR_LITERAL
 
 
 def _is_undecided(tracer: Tracer, name: str, operands: Sequence[Value]) -> bool:
@@ -214,7 +231,7 @@ def _shift(tracer: Tracer, name: str, value: Value, count: Value) -> Expression:
 
 def base_of_power(tracer: Tracer, base: Value, exponent: Value) -> Expression:
     """`base` at the type of its power. As in a shift, the right operand has no say."""
-    _is_undecided(tracer, "pow", [base])
+    _mark_of_result(tracer, "pow", [base])
     base = _widened(tracer, base)
     return convert(base, _shape((base, exponent)).with_scalar(base.type.scalar))
 

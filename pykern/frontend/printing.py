@@ -12,6 +12,7 @@ from pykern.frontend.elementwise import Elementwise, elementwise_in
 from pykern.frontend.operators import require_short
 from pykern.frontend.tracer import Tracer, implements, syntax
 from pykern.frontend.values import (
+    Bundle,
     Record,
     Value,
     as_vector,
@@ -42,6 +43,8 @@ def _formatted_string(tracer: Tracer, node: ast.JoinedStr) -> Value:
             return _constant_text(convert(value) if convert else value, specification)
         if not specification:
             return value
+        if _is_complex(value) and part.conversion not in _CONVERSIONS:
+            return _complex_text(tracer, value, specification)
         number = value.element if isinstance(value, Elementwise) else value
         if not isinstance(number, Expression) or part.conversion in _CONVERSIONS:
             raise CompileError(
@@ -86,6 +89,28 @@ class Text(Record):
     description = "an f-string of more than constant numbers and strings"
 
 
+def _is_complex(value: Value) -> bool:
+    if not isinstance(value, Bundle):
+        return False
+    from pykern.frontend.complex_numbers import Complex
+
+    return isinstance(value, Complex)
+
+
+def _complex_text(tracer: Tracer, number: Value, specification: str) -> Text:
+    from pykern.frontend.complex_numbers import parts_of
+
+    found = re.fullmatch(r"[-+ ]?((?:\.\d+)?[eEfFgG]|)", specification)
+    if not found or (specification and not found[1]):
+        raise CompileError(
+            f"a kernel cannot print a complex number with the format {specification!r}",
+            "Use [sign][.precision] with e, f or g, or format .real and .imag.",
+        )
+    real, imag = parts_of(tracer, number)
+    formats.parse(specification, real.type)
+    return Text((Field(real, specification), Field(imag, f"+{found[1]}"), "j"))
+
+
 def _member(label: str, item: Value) -> Text:
     """How a tuple shows one of its items."""
     if isinstance(item, Text):
@@ -111,6 +136,8 @@ def _print(tracer: Tracer, *values: Value, sep: Value = " ", end: Value = "\n", 
                 texts[-1] += f"{type(value).__name__}(" if labels else "("
                 add(map(_member, labels or [""] * len(value), value), ", ")
                 texts[-1] += ",)" if len(value) == 1 and not labels else ")"
+            elif _is_complex(value):
+                add(["(", _complex_text(tracer, value, ""), ")"], "")
             elif isinstance(value, Expression):
                 add([Field(value, "")], "")
             elif isinstance(value, Field) and value.value.type.lanes > 1:

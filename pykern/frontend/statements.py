@@ -274,7 +274,7 @@ def _if(tracer: Tracer, node: ast.If) -> bool:
 
 @syntax(ast.Return)
 def _return(tracer: Tracer, node: ast.Return) -> bool:
-    value = node.value and tracer.visit(node.value)
+    value = node.value and tracer.visit(node.value, calls.returned)
     if tracer.frame is not tracer.stack[0]:
         tracer.frame.returns.append(tracer.edge(value))
     elif value is None:

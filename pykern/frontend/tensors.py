@@ -9,7 +9,7 @@ from pykern.errors import CompileError
 from pykern.frontend import integers, operators
 from pykern.frontend.conversions import fit, integer
 from pykern.frontend.tracer import Tracer
-from pykern.frontend.values import Method, Record, Special, Value, describe, is_number, known
+from pykern.frontend.values import Method, Record, Special, Value, describe, is_literal, is_number, known
 from pykern.ir import build, nodes
 from pykern.ir.nodes import Expression, Parameter, Source
 from pykern.ir.signature import TensorType
@@ -138,7 +138,7 @@ def _read(
     type = tensor.type.element.with_lanes(4)
     if type.is_integer and isinstance(fill, float) and abs(fill) == float("inf"):
         fill = type.maximum if fill > 0 else type.minimum
-    refuse_fraction("fill", fill, type)
+    check_stand_in("fill", fill, type)
     padding = tracer.cheap("fill", fit(tracer, fill, type))
     return nodes.TensorRead(type, (*coordinates, padding), tensor, border, omitted, span=tracer.span)
 
@@ -206,7 +206,7 @@ _METHODS: dict[str, Value] = {
 }
 
 
-def refuse_fraction(what: str, value: Value, type: Type) -> None:
+def check_stand_in(what: str, value: Value, type: Type) -> None:
     """For what a read gives where there is no element, which has the elements' `type`."""
     value = known(value)
     is_float = (
@@ -216,4 +216,10 @@ def refuse_fraction(what: str, value: Value, type: Type) -> None:
         raise CompileError(
             f"{what} is {describe(value)}, and stands in for elements of {type.scalar}",
             "Give an integer, or convert what was read and use pk.where.",
+        )
+    is_unbounded = not type.is_float or type.row.infinities
+    if is_literal(value) and not is_unbounded and abs(value) > type.largest:
+        raise CompileError(
+            f"{what} is {value}, which would be NaN among elements of {type.scalar}",
+            f"Give at most {type.largest:g} in magnitude, or convert what was read and use pk.where.",
         )

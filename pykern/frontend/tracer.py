@@ -85,6 +85,8 @@ def takes_views(handler: Handler) -> Handler:
 class Mark(enum.Enum):
     # It wraps on only some of the paths that bring it.
     UNDECIDED = enum.auto()
+    # It wraps on some paths and is a literal on the others, so it wraps only with a value that always does.
+    OR_LITERAL = enum.auto()
     # An `int` that only a uint64 holds. It does not wrap.
     LARGE = enum.auto()
     # One of several literals that only a uint64 holds. It wraps with a uint64, and not by itself.
@@ -299,11 +301,9 @@ class Tracer:
             self.marks[value] = mark
         return value
 
-    def evaluated(self, value: Value) -> Value:
+    def evaluated(self, value: Value, may_fault: Callable[[Expression], bool] = _may_fault) -> Value:
         """`value`, with any fault in it met here, though what it is given to may drop it."""
-        return map_expressions(
-            value, lambda part: self.temporary("value", part) if _may_fault(part) else part
-        )
+        return map_expressions(value, lambda part: self.temporary("value", part) if may_fault(part) else part)
 
     def cheap(self, name: str, value: Expression) -> Expression:
         """`value` in a form that is fit to use several times in the current statement."""

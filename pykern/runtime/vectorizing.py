@@ -219,7 +219,6 @@ class Vectorized:
             namespace = {"__name__": "pykern_source", "function": self.scalar_function, "pk": intrinsics}
             source.execute(_text(names, pattern, rank, results), namespace)
             function: Any = namespace["elementwise"]
-            function.is_wrapper = True
             if results is None:
                 function.__annotations__["probe"] = Const
             self._kernels[key] = Kernel(function)

@@ -37,6 +37,13 @@ REFUSED = {
     "takes only a constant power": "v = pk.int4(n) ** n #!",
     "does not fit in an int": "a[0] = n * 0x9E3779B97F4A7C15 #!",
     "wraps on one path": "h = pk.uint32(n)\nfor k in range(n):\n    h = h * 31 + k #!",
+    "is a literal that does not on another": "a[0] = (pk.uint32(n) if n else 0) - 1 #!",
+    "a literal that does not": "h = 0\nif n:\n    h = pk.uint64(n)\na[0] = -(h >> 1) #!",
+    "math.fabs cannot take a complex number": "a[0] = math.fabs(n * 1j) #!",
+    "math.sqrt cannot take a complex number": "a[0] = math.sqrt(n * 1j).real #!",
+    "cannot print a complex number with the format": "print(f'{n * 1j:8.2f}') #!",
+    "would be NaN among elements": "p = pk.local_array(8, pk.float8_e4m3fn)\n"
+    "pk.tile.load(p, pk.tile.arange(0, 16), other=-math.inf) #!",
     "the step of a range cannot be zero": "for k in range(0, 4, 0): #!\n    pass",
     "this loop never ends": "while True: #!\n    a[0] += 1",
     "cannot be unrolled": "for k in pk.unroll(range(n)): #!\n    pass",

@@ -80,6 +80,14 @@ def test_a_fault_is_raised_just_past_the_edge(device, kind):
     assert body in str(caught.value)
 
 
+@pytest.mark.parametrize("helper", ["def share(x): return 7 // x, 1", "share = lambda x: (7 // x, 1)"])
+def test_a_fault_in_what_a_helper_returns_has_the_helpers_line(device, helper):
+    kernel = pk.from_source(f"{helper}\n@pk.kernel\ndef faulty(a):\n    a[0] = share(a[1])[0]")
+    with pytest.raises(pk.CheckError) as caught:
+        kernel[1](np.zeros(2, np.int32))
+    assert str(caught.value).splitlines()[1].strip() == helper
+
+
 @pytest.mark.parametrize(
     "operation",
     ["tl.store(o, at, t * 128)", "tl.atomic_add(o, at * 0, t * 4)", "tl.store(o, at, 1 / (2 - t))"],

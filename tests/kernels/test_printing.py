@@ -33,6 +33,12 @@ def printed(device, capfd):
     return run
 
 
+def test_a_complex_number_shows_both_parts(printed):
+    values = np.array([1.5 - 2.25j, complex(-0.1, math.inf)], np.complex64)
+    expected = [f"{z} {z:.2f} {z:+e}" for z in (1.5 - 2.25j, complex(-0.1, math.inf))]
+    assert printed("{x} {x:.2f} {x:+e}", values) == expected
+
+
 def floats(dtype, count):
     info, size = np.finfo(dtype), np.dtype(dtype).itemsize
     edges = [

@@ -9,7 +9,7 @@ from pykern.errors import CompileError
 from pykern.frontend import sequences
 from pykern.frontend.arrays import ArrayView, check_atomic
 from pykern.frontend.conversions import convert, fit, integer
-from pykern.frontend.tensors import Address, TensorView, coordinates_of, refuse_fraction
+from pykern.frontend.tensors import Address, TensorView, check_stand_in, coordinates_of
 from pykern.frontend.tiles.values import (
     Sizes,
     broadcast_sizes,
@@ -97,7 +97,7 @@ def _load(tracer: Tracer, source: Value, indices: Value, mask: Value = None, oth
     read, holds, sizes = _access(tracer, source, indices, mask)
     other = fitted("other", other, sizes)
     loaded = build.variable("tile", read.type.scalar)
-    refuse_fraction("other", other := element_of(tracer, other), loaded.type)
+    check_stand_in("other", other := element_of(tracer, other), loaded.type)
     tracer.emit(TileLoad((read, holds, fit(tracer, other, loaded.type)), loaded))
     return shaped(loaded, sizes)
 
