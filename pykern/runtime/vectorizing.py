@@ -19,6 +19,7 @@ from pykern.compiler.specialisation import specialise
 from pykern.errors import CompileError, LaunchError, entry_point
 from pykern.frontend import source
 from pykern.interop import arrays, pytorch
+from pykern.interop.dlpack import Layout
 from pykern.language import intrinsics
 from pykern.language.types import Const
 from pykern.runtime import borrowed, devices, foreign, memory
@@ -297,13 +298,29 @@ def _placed(names: Sequence[str], values: Sequence[Any], asked: Any) -> tuple[li
     seen = list(values)
     for at, (name, value) in enumerate(zip([*names, *["out"] * len(values)], values)):
         if borrowed.is_foreign(value):
-            seen[at], place = foreign.borrow(value, repr(name), False, place)
+            seen[at], place = _borrow(value, repr(name), place)
         elif isinstance(value, Array) and value.device is not place:
             raise LaunchError(
                 f"{name!r} is on {value.device.name!r}, and the launch is on {place and place.name!r}",
                 "Make every array with the same device=.",
             )
     return seen, place or devices.device()
+
+
+def _borrow(value: Any, name: str, place: Device | None) -> tuple[Any, Device]:
+    """A launch sees a complex tensor as pairs of floats, but here its own shape and dtype count."""
+    if not (pytorch.is_tensor(type(value)) and value.is_complex()):
+        return foreign.borrow(value, name, False, place)
+    if value.is_conj():
+        raise LaunchError(f"the conjugation of {name} is still pending", "Pass .resolve_conj().")
+    pairs, place = foreign.borrow(sys.modules["torch"].view_as_real(value), name, False, place)
+    if pairs.itemsize < 4:
+        raise LaunchError(f"{name} has the dtype {value.dtype}", "Use complex64 or complex128.")
+    dtype = np.result_type(pairs.dtype, np.complex64)
+    if isinstance(pairs, np.ndarray):
+        return pairs.view(dtype)[..., 0], place
+    layout = Layout(pairs.shape[:-1], pairs.strides[:-1], dtype)
+    return borrowed.BorrowedArray(layout, place, pairs.memory, pairs.stream), place
 
 
 def _breadth(dtype: np.dtype[Any]) -> int:

@@ -29,6 +29,18 @@ def test_views_are_read_and_written_in_place(torch, place, dtype):  # noqa: F811
     assert torch.equal(torch.from_dlpack(pk.array(z.cpu(), place)), z)
 
 
+def test_vectorize_takes_complex_tensors(torch, place):  # noqa: F811
+    turn = pk.vectorize(lambda z, scale: z * 1j * scale)
+    z = (torch.arange(12, device=place) * (1 - 2j)).reshape(3, 4)
+    for given in (z, z.T, z[1, 2], z[:0], z.real, z.to(torch.complex128)):
+        assert torch.equal(turn(given, z.imag[0, 1]), given * -2j)
+    expected = z[:-1] * 3j
+    turn(z[:-1], 3, out=z[1:])
+    assert torch.equal(z[1:], expected)
+    with pytest.raises(pk.LaunchError, match="resolve_conj"):
+        turn(z.conj(), 1)
+
+
 def test_real_and_complex_tensors_of_one_shape_take_turns(torch, place):  # noqa: F811
     real, z = torch.ones(4, device=place), torch.full((4,), 1j, device=place)
     for tensor in (real, z, real, z):
