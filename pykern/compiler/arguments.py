@@ -155,7 +155,7 @@ def triple(sizes: Any, what: str, least: int) -> Triple:
     ):
         raise LaunchError(
             f"a {what} is one to three integers of at least {least}, not {sizes!r}",
-            "The grid counts work items, as in kernel[width, height](..., group=(16, 16)).",
+            "Write kernel[width, height](..., group=(16, 16)), or kernel.blocks[...] to count groups.",
         )
     x, y, z = (*map(int, listed), 1, 1)[:3]
     return x, y, z

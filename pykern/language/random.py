@@ -10,13 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from pykern.errors import LaunchError
 from pykern.ir import philox
 
 
 def _on_host(generator: Callable[..., np.ndarray], seed: Any, offset: Any) -> Any:
-    operands = np.broadcast_arrays(seed, offset)
+    try:
+        operands = np.broadcast_arrays(seed, offset)
+    except ValueError as error:
+        raise LaunchError(f"{generator.__name__} cannot pair its seeds with its offsets: {error}") from None
     if any(operand.dtype.kind not in "biu" for operand in operands):
-        raise TypeError(f"{generator.__name__} takes a seed and an offset that are integers of up to 64 bits")
+        raise LaunchError(
+            f"{generator.__name__} takes a seed and an offset that are integers of up to 64 bits"
+        )
     flat = generator(*(operand.astype(np.uint64).ravel() for operand in operands))
     return flat.reshape(operands[0].shape)[()]
 

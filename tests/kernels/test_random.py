@@ -76,8 +76,10 @@ def test_a_float_is_no_seed_or_offset():
 
     with pytest.raises(pk.CompileError, match=r"offset of pk\.rand must be an integer"):
         drawn.source("ir", np.zeros(1, np.float32))
-    with pytest.raises(TypeError, match="integers"):
+    with pytest.raises(pk.LaunchError, match="integers"):
         pk.rand(0.5, 1)
+    with pytest.raises(pk.LaunchError, match="cannot pair"):
+        pk.rand([1, 2], [1, 2, 3])
 
 
 @pytest.mark.parametrize("language", ["cuda", "opencl"])
