@@ -133,7 +133,8 @@ def launches(device: Any) -> Iterator[Work]:
 def kernels(device: Any) -> Iterator[Work]:
     from benchmarks import cpu
 
-    for name in cpu.NAMES:
+    # The older checkout lacks what the later ones need.
+    for name in cpu.NAMES[: cpu.NAMES.index("nbody")]:
         work = cpu.make_work(name)
         arguments = [pk.array(item, device=device) if np.ndim(item) else item for item in work.arguments]
         (launch := partial(work.kernel[work.grid], *arguments))()

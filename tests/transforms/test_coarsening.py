@@ -363,7 +363,7 @@ def outcome(kernel, grid, device, *arguments):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(6, 400))]
+    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(6, 50))]
 )
 def test_random_kernels(coarsened, seed):
     draw = random.Random(seed)

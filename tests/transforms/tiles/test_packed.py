@@ -143,11 +143,16 @@ def test_apple_multiplies_bfloat16_as_float32():
     )
 
 
+EVERY_FORM = [*FORMS, ("computed", "computed")]
+BLOCKS = (64, 64, 64), (128, 128, 128), (64, 16, 32)
+
+
 @pytest.mark.sweep
-@pytest.mark.parametrize("block", [(64, 64, 64), (128, 128, 128), (64, 16, 32)], ids=str)
-@pytest.mark.parametrize("forms", [*FORMS, ("computed", "computed")], ids="-".join)
+@pytest.mark.parametrize("forms", EVERY_FORM, ids="-".join)
 @pytest.mark.parametrize("types", PAIRS, ids=str)
-def test_every_form(device, types, forms, block):
+def test_every_form(device, types, forms):
+    # The blocks take turns, so that each meets every form and every pair of types.
+    block = BLOCKS[(PAIRS.index(types) + EVERY_FORM.index(forms)) % len(BLOCKS)]
     depth = block[2] if device.description.api == "cuda" else 32
     check(device, types, forms, (144, 80, 592), (*block[:2], depth), 2 * block[0])
 

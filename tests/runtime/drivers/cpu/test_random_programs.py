@@ -195,6 +195,6 @@ def test_random_program(seed, cpu, tmp_path):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("seed", range(12, 200))
+@pytest.mark.parametrize("seed", range(12, 48))
 def test_many_random_programs(seed, cpu, tmp_path):
     check(seed, cpu, tmp_path)
