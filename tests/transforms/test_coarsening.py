@@ -402,7 +402,7 @@ def test_a_kernel_of_many_registers_fits_the_group_that_gathers(gpu):
     lines = [f"{name} = b[x + {at}]" for at, name in enumerate(names)]
     lines += ["for _ in range(a[x] % 2):", f"    {', '.join(names)} = {', '.join(names[1:] + names[:1])}"]
     kernel = kernel_of("\n".join([*lines, *(f"v0 += {name}" for name in names[1:]), "o[a[x]] += v0"]))
-    a, o = integers(0, 4000, 1 << 17), np.zeros(4000, np.float32)
+    a, o = integers(0, 4000, 1 << 18), np.zeros(4000, np.float32)
     kernel[len(a)](o, a, np.ones(len(a) + 200, np.float32))
     assert o.tolist() == (200 * np.bincount(a)).tolist()
     assert gathers(kernel)
