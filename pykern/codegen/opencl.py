@@ -237,7 +237,9 @@ class OpenCL(Printer):
         return call(f"as_{self.type_name(type)}", self.code(value))
 
     def infix(self, name: str, operands: tuple[Expression, ...]) -> Text:
-        text, type = super().infix(name, operands), operands[0].type
+        type = operands[0].type
+        # A mask's lanes are all ones or all zeros. NVIDIA's compiler has given 0 for `||` of two that were all ones.
+        text = super().infix(name.removeprefix("logical_") if type.lanes > 1 else name, operands)
         is_mask = name in ("lt", "le", "gt", "ge", "eq", "ne") and type.lanes > 1
         return (
             call(f"convert_int{type.lanes}", text.code)

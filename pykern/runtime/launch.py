@@ -249,6 +249,10 @@ class Launch:
                 before.append(f"staged{at} = stage(a{at}, device)")
                 passed.append(f"staged{at}")
                 after += [f"unstage(a{at}, device, staged{at})"] * slot.written
+        if self.interface.sites and not any(
+            slot.written for slot in self.interface.slots if slot.kind != "scalar"
+        ):
+            after = ["device.synchronize()"]  # there is no result at which the host would look
         lines = []
         if not self.plan.is_empty:
             scope["queue"] = self._queuer(fixed)

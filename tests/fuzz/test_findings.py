@@ -188,3 +188,18 @@ def test_one_lane_of_a_slice_of_a_strided_array(device, step):
 
     second[4](a := np.arange(64, dtype=np.int32)[::step], out := np.zeros(4, np.int32))
     assert out.tolist() == a[1:5].tolist()
+
+
+def test_a_vector_is_divided_in_a_loop(device):
+    """NVIDIA's OpenCL compiler took the test for overflow, which joins two masks, to have failed."""
+    text = (
+        "def k(a):\n v = pk.int2(a[0], a[1]) + 1\n for _ in range(a[2]):\n  v = v // (v | 1)\n a[0], a[1] = v"
+    )
+    pk.from_source(text)[1](a := np.array([5, -4, 1], np.int32))
+    assert a.tolist() == [6 // 7, -3 // -3, 1]
+
+
+def test_a_negated_id_is_divided_for_an_index(device):
+    kernel = pk.from_source("def k(out, a):\n i = pk.global_id(0)\n out[i] = i + a[i * -1 // 4 + -1]")
+    kernel[5](out := np.zeros(5, np.int64), a := np.arange(10) * 100)
+    assert out.tolist() == [i + a[-i // 4 - 1] for i in range(5)]

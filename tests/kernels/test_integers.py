@@ -363,7 +363,6 @@ def test_a_view_out_of_range_is_a_fault_though_it_is_unused(device, line):
     kernel = pk.from_source(f"def k(out, a):\n i = out[0]\n {line}")
     with pytest.raises(pk.CheckError, match="99"):
         kernel[1](np.int32([99]), np.zeros((3, 5), np.float32))
-        device.synchronize()
 
 
 def test_a_literal_that_a_dtype_chooses_wraps(device):
