@@ -1,8 +1,10 @@
-"""For PoCL: turns a kernel whose barriers depend on its path into a loop round one barrier.
+"""For PoCL: turns a kernel that has barriers into a loop round one barrier.
 
 Where code can end at more than one barrier, PoCL 3.0 can send the whole group down the path that its first work
 item took. More barriers do not help, since LLVM merges them. So the kernel is cut into numbered steps, and each
 work item runs steps until one asks it to wait.
+
+Straight code needs this too: after a barrier, PoCL 7.1 reads memory again rather than keep what it read before.
 """
 
 from __future__ import annotations
@@ -33,16 +35,8 @@ _END = -1
 
 
 def merge_barriers(kernel: Kernel, target: Target) -> None:
-    if target.merges_barriers and not _is_plain(kernel.body):
+    if target.merges_barriers and walk.only(walk.statements(kernel.body), Barrier):
         kernel.body[:] = _Steps(kernel.body).body()
-
-
-def _is_plain(body: Block) -> bool:
-    """Whether every barrier is passed exactly once."""
-    statements = walk.statements(body)
-    barriers = walk.only(statements, Barrier)
-    before = statements[: statements.index(barriers[-1])] if barriers else []
-    return barriers == walk.only(body, Barrier) and not walk.only(before, Return)
 
 
 def _leaves_step(statement: Statement, in_own_loop: bool = False) -> bool:
