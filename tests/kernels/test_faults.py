@@ -213,6 +213,9 @@ def test_tile_products_over_a_damaged_range(device):
 
 
 def test_no_thread_misses_its_fault(device):
+    if "Oclgrind" in repr(device):
+        pytest.skip("Oclgrind's runtime is not safe for threads (its issue 28)")
+
     def launch(number):
         with pytest.raises(pk.CheckError):
             POSITIVE[256](np.zeros(256, np.int32), ones(256, **{f"at{number}": 0}), device=device)
